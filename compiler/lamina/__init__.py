@@ -1,0 +1,1 @@
+"""Lamina: a staged array compiler with the API of JAX."""

@@ -1,0 +1,1 @@
+"""The passes over the dialect, one to a file."""

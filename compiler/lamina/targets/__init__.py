@@ -1,0 +1,1 @@
+"""Facts about each kind of machine, and the way from MLIR to its code."""

@@ -1,0 +1,88 @@
+"""Building ops, and rewriting blocks with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lamina_dialects.ir import Block, Location, Op, Value
+from lamina_dialects.types import DType, Shape, TensorType
+
+
+class Builder:
+    """Appends ops to a list, each at the current `location`."""
+
+    def __init__(self, location: Location | None = None) -> None:
+        self.ops: list[Op] = []
+        self.location = location
+
+    def append(self, op: Op) -> Sequence[Value]:
+        self.ops.append(op)
+        return op.results
+
+    def op(
+        self, name: str, /, *operands: Value, regions: Sequence[Block] = (), **attributes: Any
+    ) -> Sequence[Value]:
+        return self.append(Op(name, operands, attributes, regions, self.location))
+
+    def __call__(self, name: str, /, *operands: Value, **attributes: Any) -> Value:
+        """An op with one result."""
+        (result,) = self.op(name, *operands, **attributes)
+        return result
+
+    def constant(self, value: Any, dtype: DType) -> Value:
+        return self("constant", value=np.asarray(value, dtype))
+
+    def full(self, shape: Shape, value: Any, dtype: DType) -> Value:
+        scalar = self.constant(value, dtype)
+        return self("broadcast", scalar, shape=shape, axes=()) if shape else scalar
+
+    def region(
+        self, arguments: Sequence[TensorType], body: Callable[..., Sequence[Value]]
+    ) -> Block:
+        """The block that `body(builder, *arguments)` builds."""
+        inner = Builder(self.location)
+        values = [Value(type) for type in arguments]
+        results = body(inner, *values)
+        return Block(values, inner.ops, list(results))
+
+    def inline(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        """Append a copy of `block`'s ops, run on `arguments`, and give its results."""
+        replacements = dict(zip(block.arguments, arguments, strict=True))
+        for op in block.ops:
+            self.append(op.clone(replacements))
+        return [replacements.get(value, value) for value in block.results]
+
+
+Rewrite: TypeAlias = Callable[[Builder, Op], Sequence[Value] | None]
+
+
+def rewrite(block: Block, rule: Rewrite) -> bool:
+    """Replace each op, inner ones first, by what `rule` builds, and say whether any changed.
+
+    The rule gives the values that stand for the op's results, or None to keep it.
+    """
+    replacements: dict[Value, Value] = {}
+    changed = False
+
+    def visit(block: Block) -> None:
+        nonlocal changed
+        build = Builder()
+        for op in block.ops:
+            op.operands = [replacements.get(value, value) for value in op.operands]
+            for region in op.regions:
+                visit(region)
+            build.location = op.location
+            results = rule(build, op)
+            if results is None:
+                build.append(op)
+            else:
+                changed = True
+                replacements.update(zip(op.results, results, strict=True))
+        block.ops = build.ops
+        block.results = [replacements.get(value, value) for value in block.results]
+
+    visit(block)
+    return changed

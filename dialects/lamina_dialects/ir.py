@@ -1,0 +1,176 @@
+"""The dialect as plain Python objects.
+
+A walk through MLIR's bindings costs 24 µs an op, so passes work on this mirror of a module:
+`reader` makes it, and `printer` gives the text that MLIR parses back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lamina_dialects.ops import OPS
+from lamina_dialects.table import Effect, RegionType, TypeRuleError
+from lamina_dialects.types import DType, Shape, TensorType
+
+
+class Location(NamedTuple):
+    """The line of the user's source that an op came from."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Value:
+    """An SSA value: a result of `op`, or a block's argument if that is None."""
+
+    __slots__ = ("op", "type")
+
+    def __init__(self, type: TensorType, op: Op | None = None) -> None:
+        self.type = type
+        self.op = op
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name if self.op else 'argument'} {self.type}>"
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """The one block of a region. `results` are the operands of its terminator."""
+
+    arguments: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+
+    @property
+    def type(self) -> RegionType:
+        return RegionType(
+            tuple(value.type for value in self.arguments),
+            tuple(value.type for value in self.results),
+        )
+
+    def walk(self) -> Iterator[Op]:
+        """Every op, each before those in its regions."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+    def captures(self) -> list[Value]:
+        """The values used here and defined outside, in order of first use."""
+        defined = set(self.arguments)
+        used: dict[Value, None] = {}
+        for op in self.ops:
+            used.update(dict.fromkeys(op.inputs()))
+            defined.update(op.results)
+        used.update(dict.fromkeys(self.results))
+        return [value for value in used if value not in defined]
+
+    def substitute(self, replacements: Mapping[Value, Value]) -> None:
+        """Replace uses of values, at any depth."""
+        for op in self.ops:
+            op.substitute(replacements)
+        self.results = [replacements.get(value, value) for value in self.results]
+
+
+class Op:
+    """One operation. The op table gives its results their types.
+
+    `annotations` hold what a pass has decided about the op. They never change its value.
+    """
+
+    __slots__ = ("annotations", "attributes", "location", "name", "operands", "regions", "results")
+
+    def __init__(
+        self,
+        name: str,
+        operands: Iterable[Value] = (),
+        attributes: dict[str, Any] | None = None,
+        regions: Sequence[Block] = (),
+        location: Location | None = None,
+    ) -> None:
+        self.name = name
+        self.operands = list(operands)
+        self.attributes = attributes or {}
+        self.regions = list(regions)
+        self.location = location
+        self.annotations: dict[str, Any] = {}
+        self.results = [Value(type, self) for type in self.inferred_types()]
+
+    def inferred_types(self) -> Sequence[TensorType]:
+        attributes = self.attributes
+        if self.regions:
+            attributes = {**attributes, "regions": tuple(region.type for region in self.regions)}
+        return infer_types(self.name, [value.type for value in self.operands], attributes)
+
+    @property
+    def result(self) -> Value:
+        (only,) = self.results
+        return only
+
+    @property
+    def effect(self) -> Effect:
+        inner = (op.effect for region in self.regions for op in region.ops)
+        return max(OPS[self.name].effect, *inner, Effect.PURE)
+
+    def inputs(self) -> list[Value]:
+        """The operands, then the values that the regions capture."""
+        if not self.regions:
+            return self.operands
+        return self.operands + [value for region in self.regions for value in region.captures()]
+
+    def substitute(self, replacements: Mapping[Value, Value]) -> None:
+        self.operands = [replacements.get(value, value) for value in self.operands]
+        for region in self.regions:
+            region.substitute(replacements)
+
+    def clone(self, replacements: dict[Value, Value]) -> Op:
+        """A deep copy that uses `replacements`, to which its own values are added."""
+        regions = []
+        for region in self.regions:
+            arguments = [Value(argument.type) for argument in region.arguments]
+            replacements.update(zip(region.arguments, arguments, strict=True))
+            ops = [op.clone(replacements) for op in region.ops]
+            regions.append(Block(arguments, ops, [replacements.get(v, v) for v in region.results]))
+        operands = [replacements.get(value, value) for value in self.operands]
+        copy = Op(self.name, operands, self.attributes, regions, self.location)
+        copy.annotations = dict(self.annotations)
+        replacements.update(zip(self.results, copy.results, strict=True))
+        return copy
+
+    def __repr__(self) -> str:
+        return f"<{self.name} {self.attributes}>"
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """A whole program: one `func.func`."""
+
+    name: str
+    body: Block
+    annotations: dict[str, Any] = field(default_factory=dict)
+
+
+def infer_types(
+    name: str, operands: Sequence[TensorType], attributes: Mapping[str, Any]
+) -> Sequence[TensorType]:
+    """The types of an op's results, by its row in the table."""
+    try:
+        inferred = OPS[name].rule(*operands, **attributes)
+    except TypeRuleError as error:
+        given = [str(operand) for operand in operands]
+        given += [f"{key}={value}" for key, value in attributes.items() if key != "regions"]
+        raise TypeRuleError(f"{name}({', '.join(given)}): {error}") from None
+    return (inferred,) if isinstance(inferred, TensorType) else inferred

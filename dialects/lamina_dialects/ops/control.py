@@ -1,0 +1,53 @@
+"""Loops and branches. A region may use any value defined before its op."""
+
+from __future__ import annotations
+
+from lamina_dialects.table import RegionType, define, require
+from lamina_dialects.types import BOOL, I64, TensorType
+
+INDEX = TensorType((), I64)
+
+
+def _stacked(types: tuple[TensorType, ...], length: int) -> tuple[TensorType, ...]:
+    return tuple(TensorType((length, *shape), dtype) for shape, dtype in types)
+
+
+@define("for")
+def counted_loop(
+    lower: TensorType, upper: TensorType, *carries: TensorType, regions: tuple[RegionType, ...]
+) -> tuple[TensorType, ...]:
+    """Run the body on `(i, *carries)` for each `i` from `lower` up to `upper`."""
+    require(lower == upper == INDEX, "the bounds must be int64 scalars")
+    require(regions == (((INDEX, *carries), carries),), "the body must keep the carries' types")
+    return carries
+
+
+@define("while")
+def while_loop(*carries: TensorType, regions: tuple[RegionType, ...]) -> tuple[TensorType, ...]:
+    """Run the second region on the carries for as long as the first gives true."""
+    wanted = ((carries, (TensorType((), BOOL),)), (carries, carries))
+    require(regions == wanted, "it needs a scalar test, and a body that keeps the carries' types")
+    return carries
+
+
+@define("switch")
+def switch(index: TensorType, *, regions: tuple[RegionType, ...]) -> tuple[TensorType, ...]:
+    """Run one region. An int64 index is clamped; a boolean one picks the second when true."""
+    require(index.rank == 0 and index.dtype in (BOOL, I64), "the index must be a scalar")
+    require(regions and (index.dtype == I64 or len(regions) == 2), "a branch is missing")
+    results = regions[0].results
+    require(all(branch == ((), results) for branch in regions), "branches must give one type")
+    return results
+
+
+@define("lanes")
+def lanes(
+    *mapped: TensorType, count: int, regions: tuple[RegionType, ...]
+) -> tuple[TensorType, ...]:
+    """Run the body once for each index of the operands' first axis, and stack its results.
+
+    Each lane behaves as it would alone. Lanes with ordered effects run in order.
+    """
+    require(count >= 0 and len(regions) == 1, "it needs a count and one body")
+    require(_stacked(regions[0].arguments, count) == mapped, "the body must take one lane")
+    return _stacked(regions[0].results, count)

@@ -1,0 +1,81 @@
+"""Ops that read or write at positions known only at run time. None leaves its array.
+
+Positions are int64, and a negative one does not count from the end: the front end wraps it.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from lamina_dialects.table import Effect, define, require, require_axes, require_same_dtype
+from lamina_dialects.types import BOOL, COMPLEXES, I64, Shape, TensorType
+
+
+def _require_window(x: TensorType, starts: tuple[TensorType, ...], sizes: Shape) -> None:
+    require(len(starts) == len(sizes) == x.rank, "it needs a start and a size for each axis")
+    require(all(start == ((), I64) for start in starts), "starts must be int64 scalars")
+    fits = all(0 <= size <= extent for size, extent in zip(sizes, x.shape, strict=True))
+    require(fits, "the window must fit inside the array")
+
+
+def _indexed_shape(x: TensorType, indices: tuple[TensorType, ...], axes: tuple[int, ...]) -> Shape:
+    require_axes(axes, x.rank)
+    require(indices and len(indices) == len(axes), "it needs one index array for each axis")
+    wanted = (indices[0].shape, I64)
+    require(all(index == wanted for index in indices), "indices must be int64, of one shape")
+    return indices[0].shape + tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
+
+
+@define("dynamic_slice")
+def dynamic_slice(x: TensorType, *starts: TensorType, sizes: Shape) -> TensorType:
+    """A window, its starts clamped so that it lies inside `x`."""
+    _require_window(x, starts, sizes)
+    return TensorType(sizes, x.dtype)
+
+
+@define("dynamic_update_slice")
+def dynamic_update_slice(x: TensorType, update: TensorType, *starts: TensorType) -> TensorType:
+    """`x` with a window replaced, its starts clamped so that it lies inside `x`."""
+    require_same_dtype(x, update)
+    _require_window(x, starts, update.shape)
+    return x
+
+
+@define("gather")
+def gather(x: TensorType, *indices: TensorType, axes: tuple[int, ...]) -> TensorType:
+    """Index `axes` of `x`, clamping. The indices' axes come first, then the rest of `x`'s."""
+    shape = _indexed_shape(x, indices, axes)
+    require(0 in shape or all(x.shape[axis] for axis in axes), "an indexed axis is empty")
+    return TensorType(shape, x.dtype)
+
+
+@define("scatter")
+def scatter(
+    x: TensorType,
+    updates: TensorType,
+    *indices: TensorType,
+    axes: tuple[int, ...],
+    combine: Literal["set", "add", "mul", "min", "max"],
+) -> TensorType:
+    """Combine `updates`, in row-major order, into the elements that `gather` would read.
+
+    An update whose index is out of range is dropped.
+    """
+    require_same_dtype(x, updates)
+    require(updates.shape == _indexed_shape(x, indices, axes), "updates do not fit the indices")
+    require(x.dtype != BOOL or combine not in ("add", "mul"), "bools have no arithmetic")
+    require(x.dtype not in COMPLEXES or combine not in ("min", "max"), "complex has no order")
+    return x
+
+
+@define("check", effect=Effect.CHECKING)
+def check(
+    holds: TensorType, detail: TensorType, *, error: Literal["index", "value"], message: str
+) -> tuple[()]:
+    """Fail the call unless all of `holds` is true.
+
+    A `{}` in the message stands for the element of `detail` at one place where it is false.
+    """
+    require(holds.dtype == BOOL, "the condition must be boolean")
+    require(detail == (holds.shape, I64), "the detail must be int64, shaped like the condition")
+    return ()

@@ -1,0 +1,36 @@
+"""Ops that the back end makes as it groups work and plans memory."""
+
+from __future__ import annotations
+
+from lamina_dialects.table import RegionType, define, require
+from lamina_dialects.types import Shape, TensorType
+
+
+def _results_of_group(regions: tuple[RegionType, ...]) -> tuple[TensorType, ...]:
+    require(len(regions) == 1 and not regions[0].arguments, "it needs one region, no arguments")
+    return regions[0].results
+
+
+@define("kernel")
+def kernel(*, regions: tuple[RegionType, ...]) -> tuple[TensorType, ...]:
+    """Ops that run as one nest of loops. Only the region's results are stored."""
+    return _results_of_group(regions)
+
+
+@define("tiles")
+def tiles(
+    *, extents: Shape, sizes: Shape, tasks: int, regions: tuple[RegionType, ...]
+) -> tuple[TensorType, ...]:
+    """Kernels that run a tile at a time, the tiles shared among `tasks` independent tasks.
+
+    Each op inside says which of its loops are cut into tiles, in its `tiled` annotation.
+    """
+    require(len(extents) == len(sizes), "it needs a size for each extent")
+    require(tasks > 0 and all(size > 0 for size in sizes), "sizes must be positive")
+    return _results_of_group(regions)
+
+
+@define("copy")
+def copy(x: TensorType) -> TensorType:
+    """The same value in another buffer."""
+    return x

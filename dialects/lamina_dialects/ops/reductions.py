@@ -1,0 +1,68 @@
+"""Ops that combine elements along axes. Half-precision floats accumulate in float32."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from lamina_dialects.table import OPS, define, require, require_axes, require_same_dtype
+from lamina_dialects.types import COMPLEXES, I64, INEXACT, NUMBERS, Shape, TensorType
+
+Combiner: TypeAlias = Literal["add", "mul", "max", "min", "and", "or", "xor"]
+
+
+def _without(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    require_axes(axes, len(shape))
+    return tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
+
+
+@define("reduce")
+def reduce(x: TensorType, *, combine: Combiner, axes: tuple[int, ...]) -> TensorType:
+    """Combine along `axes`, in an order that depends on the shape alone."""
+    OPS[combine].rule(x, x)
+    return TensorType(_without(x.shape, axes), x.dtype)
+
+
+@define("arg_reduce")
+def arg_reduce(x: TensorType, *, combine: Literal["max", "min"], axis: int) -> TensorType:
+    """The first index of the extreme value along `axis`, or of the first NaN."""
+    shape = _without(x.shape, (axis,))
+    require(x.dtype not in COMPLEXES, "complex numbers have no order")
+    require(x.shape[axis], "the axis is empty")
+    return TensorType(shape, I64)
+
+
+@define("cumulative")
+def cumulative(
+    x: TensorType, *, combine: Literal["add", "mul", "max", "min"], axis: int, reverse: bool
+) -> TensorType:
+    """Each element combined with all before it along `axis`, or after it if `reverse`."""
+    OPS[combine].rule(x, x)
+    require_axes((axis,), x.rank)
+    return x
+
+
+@define("dot_general")
+def dot_general(
+    lhs: TensorType,
+    rhs: TensorType,
+    *,
+    lhs_batch: tuple[int, ...],
+    rhs_batch: tuple[int, ...],
+    lhs_contract: tuple[int, ...],
+    rhs_contract: tuple[int, ...],
+    keeps_zeros: bool,
+) -> TensorType:
+    """The batch axes, then the other axes of `lhs`, then those of `rhs`.
+
+    With `keeps_zeros` each product is a `scale`: zero if either factor is.
+    """
+    require_same_dtype(lhs, rhs)
+    require(lhs.dtype in (INEXACT if keeps_zeros else NUMBERS), "the dtype cannot be multiplied")
+    lhs_free = _without(lhs.shape, lhs_batch + lhs_contract)
+    rhs_free = _without(rhs.shape, rhs_batch + rhs_contract)
+    batch = [lhs.shape[axis] for axis in lhs_batch]
+    require(batch == [rhs.shape[axis] for axis in rhs_batch], "the batch axes differ in length")
+    contracted = [lhs.shape[axis] for axis in lhs_contract]
+    matches = contracted == [rhs.shape[axis] for axis in rhs_contract]
+    require(matches, "the contracted axes differ in length")
+    return TensorType((*batch, *lhs_free, *rhs_free), lhs.dtype)

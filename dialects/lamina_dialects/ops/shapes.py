@@ -1,0 +1,108 @@
+"""Ops that make arrays, or move their elements by a rule known at compile time."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lamina_dialects.table import define, require, require_axes, require_same_dtype
+from lamina_dialects.types import FLOATS, INTEGERS, DType, Shape, TensorType
+
+LARGEST_INLINE_CONSTANT = 64  # Elements. Larger ones are `captured`, and stay out of the IR.
+
+
+def _checked(shape: Shape, dtype: DType) -> TensorType:
+    require(all(extent >= 0 for extent in shape), "a shape cannot hold a negative length")
+    return TensorType(shape, dtype)
+
+
+@define("constant")
+def constant(*, value: np.ndarray[Any, Any]) -> TensorType:
+    return TensorType(value.shape, value.dtype)
+
+
+@define("captured")
+def captured(*, index: int, shape: Shape, dtype: DType) -> TensorType:
+    """Entry `index` of the table of constants that the caller's context holds."""
+    require(index >= 0, "the index cannot be negative")
+    return _checked(shape, dtype)
+
+
+@define("empty")
+def empty(*, shape: Shape, dtype: DType) -> TensorType:
+    """An array whose elements are unspecified until they are updated."""
+    return _checked(shape, dtype)
+
+
+@define("iota")
+def iota(*, shape: Shape, dtype: DType, axis: int) -> TensorType:
+    """Each element is its own index along `axis`."""
+    require_axes((axis,), len(shape))
+    require(dtype in INTEGERS | FLOATS, "the dtype must be an integer or a float")
+    return _checked(shape, dtype)
+
+
+@define("broadcast")
+def broadcast(x: TensorType, *, shape: Shape, axes: tuple[int, ...]) -> TensorType:
+    """Axis `i` of `x`, stretched if its length is 1, becomes axis `axes[i]` of `shape`."""
+    require_axes(axes, len(shape))
+    require(len(axes) == x.rank and axes == tuple(sorted(axes)), "it needs rising axes, one each")
+    fits = all(extent in (1, shape[axis]) for extent, axis in zip(x.shape, axes, strict=True))
+    require(fits, "the operand does not fit the shape")
+    return _checked(shape, x.dtype)
+
+
+@define("reshape")
+def reshape(x: TensorType, *, shape: Shape) -> TensorType:
+    require(math.prod(shape) == x.size, "the number of elements must stay the same")
+    return _checked(shape, x.dtype)
+
+
+@define("transpose")
+def transpose(x: TensorType, *, permutation: tuple[int, ...]) -> TensorType:
+    require(sorted(permutation) == list(range(x.rank)), "it must name each axis once")
+    return TensorType(tuple(x.shape[axis] for axis in permutation), x.dtype)
+
+
+@define("reverse")
+def reverse(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
+    require_axes(axes, x.rank)
+    return x
+
+
+@define("slice")
+def strided_slice(
+    x: TensorType, *, starts: tuple[int, ...], limits: tuple[int, ...], strides: tuple[int, ...]
+) -> TensorType:
+    require(len(starts) == len(limits) == len(strides) == x.rank, "it needs bounds for each axis")
+    shape = []
+    for start, limit, stride, extent in zip(starts, limits, strides, x.shape, strict=True):
+        require(0 <= start <= limit <= extent, "the bounds must be ordered and inside the array")
+        require(stride > 0, "strides must be positive")
+        shape.append(len(range(start, limit, stride)))
+    return TensorType(tuple(shape), x.dtype)
+
+
+@define("pad")
+def pad(
+    x: TensorType, fill: TensorType, *, low: tuple[int, ...], high: tuple[int, ...]
+) -> TensorType:
+    require_same_dtype(x, fill)
+    require(fill.rank == 0, "the fill must be a scalar")
+    require(len(low) == len(high) == x.rank, "it needs widths for each axis")
+    require(all(width >= 0 for width in low + high), "widths cannot be negative")
+    return TensorType(tuple(map(sum, zip(low, x.shape, high, strict=True))), x.dtype)
+
+
+@define("concatenate")
+def concatenate(first: TensorType, *others: TensorType, axis: int) -> TensorType:
+    require_same_dtype(first, *others)
+    require_axes((axis,), first.rank)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for other in others:
+        same = (other.rank, other.shape[:axis], other.shape[axis + 1 :])
+        require(same == (first.rank, before, after), "shapes may differ only along the axis")
+    length = sum(piece.shape[axis] for piece in (first, *others))
+    return TensorType((*before, length, *after), first.dtype)

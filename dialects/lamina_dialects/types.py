@@ -1,0 +1,70 @@
+"""Tensor types and the element types they hold."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+BOOL: DType = np.dtype(np.bool_)
+I32: DType = np.dtype(np.int32)
+I64: DType = np.dtype(np.int64)
+BF16: DType = np.dtype(ml_dtypes.bfloat16)
+F16: DType = np.dtype(np.float16)
+F32: DType = np.dtype(np.float32)
+F64: DType = np.dtype(np.float64)
+C64: DType = np.dtype(np.complex64)
+C128: DType = np.dtype(np.complex128)
+
+BOOLS = frozenset({BOOL})
+SIGNED: frozenset[DType] = frozenset(np.dtype(f"i{size}") for size in (1, 2, 4, 8))
+UNSIGNED: frozenset[DType] = frozenset(np.dtype(f"u{size}") for size in (1, 2, 4, 8))
+INTEGERS = SIGNED | UNSIGNED
+FLOATS = frozenset({BF16, F16, F32, F64})
+COMPLEXES = frozenset({C64, C128})
+INEXACT = FLOATS | COMPLEXES
+NUMBERS = INTEGERS | INEXACT
+
+ELEMENT_NAMES: dict[DType, str] = {
+    BOOL: "i1",
+    **{dtype: f"i{8 * dtype.itemsize}" for dtype in SIGNED},
+    **{dtype: f"ui{8 * dtype.itemsize}" for dtype in UNSIGNED},
+    BF16: "bf16",
+    F16: "f16",
+    F32: "f32",
+    F64: "f64",
+    C64: "complex<f32>",
+    C128: "complex<f64>",
+}
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The type of each part of a complex type; any other type is its own."""
+    return {C64: F32, C128: F64}.get(dtype, dtype)
+
+
+class TensorType(NamedTuple):
+    """A dense, row-major array of static shape."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"

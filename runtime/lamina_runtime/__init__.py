@@ -1,0 +1,1 @@
+"""What compiled code needs at run time. Imports NumPy only."""
