@@ -1,0 +1,1 @@
+"""Lamina beside JAX and Numba. `python -m benchmarks --help` says how to run them."""
