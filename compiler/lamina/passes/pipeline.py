@@ -1,0 +1,99 @@
+"""The order of the passes, and running them in MLIR's PassManager."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+from mlir.passmanager import PassManager
+
+from lamina.passes.definition import Pass
+from lamina.targets.target import Target
+from lamina_dialects.builder import Builder
+from lamina_dialects.context import shared_context
+from lamina_dialects.ir import Function
+from lamina_dialects.printer import print_function, print_functions
+from lamina_dialects.reader import read_functions
+from lamina_dialects.verifier import InvalidIRError, verify
+
+PASSES: dict[str, Pass] = {}
+"""The passes that stay inside the dialect, in the order in which they run."""
+
+EMIT = "emit"  # Leaves the dialect, so it comes last.
+STAGES = (*PASSES, EMIT)
+
+
+def run_passes(function: Function, target: Target, stop_after: str | None = None) -> ir.Module:
+    """Take a traced program through the stages. `function` itself is left as it was."""
+    names = STAGES[: STAGES.index(stop_after) + 1] if stop_after else STAGES
+    verify(function)
+    module = ir.Module.parse(print_function(function), shared_context())
+    _Run(module, [_copy(function)], target).through(names)
+    return module
+
+
+def run_on_module(module: ir.Module, names: Sequence[str], target: Target) -> None:
+    """Run the named stages, in the order given, on each function of a parsed module."""
+    if EMIT in names[:-1]:
+        raise InvalidIRError(f"no pass can follow {EMIT}, which leaves the dialect")
+    _Run(module, read_functions(module), target).through(names)
+
+
+def _copy(function: Function) -> Function:
+    original = function.body
+    body = Builder().region(
+        original.type.arguments, lambda build, *arguments: build.inline(original, arguments)
+    )
+    return Function(function.name, body, dict(function.annotations))
+
+
+class _Run:
+    """A module and its Python mirror, kept in step so that no pass has to read the module."""
+
+    def __init__(self, module: ir.Module, functions: list[Function], target: Target) -> None:
+        self.module = module
+        self.functions = functions
+        self.target = target
+
+    def through(self, names: Sequence[str]) -> None:
+        with self.module.context:
+            manager = PassManager("builtin.module")
+            manager.enable_verifier(False)  # Parsing verifies whatever a pass writes back.
+            for name in names:
+                step = self._emit if name == EMIT else functools.partial(self._apply, name)
+                manager.add(_as_mlir_pass(step), name=name, argument=name)
+            manager.run(self.module.operation)
+
+    def _apply(self, name: str) -> None:
+        changed = [function for function in self.functions if PASSES[name](function, self.target)]
+        try:
+            for function in changed:
+                verify(function)
+        except InvalidIRError as error:
+            error.add_note(f"The pass {name} made this IR.")
+            raise
+        if changed:
+            self._write_back(print_functions(self.functions))
+
+    def _emit(self) -> None:
+        from lamina.passes.emit import emit
+
+        if len(self.functions) != 1:
+            raise InvalidIRError(f"{EMIT} takes one function, not {len(self.functions)}")
+        self._write_back(emit(self.functions[0], self.target))
+
+    def _write_back(self, text: str) -> None:
+        parsed = ir.Module.parse(text)
+        body = self.module.body
+        for op in list(body.operations):
+            op.erase()
+        for op in list(parsed.body.operations):
+            body.append(op)
+        attributes = parsed.operation.attributes
+        for name in attributes:
+            self.module.operation.attributes[name] = attributes[name]
+
+
+def _as_mlir_pass(step: Callable[[], None]) -> Callable[[ir.Operation, object], None]:
+    return lambda _module, _pass: step()

@@ -1,0 +1,123 @@
+"""From an MLIR module to the Python mirror. Whatever is not valid gets an `InvalidIRError`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from mlir import ir
+
+from lamina_dialects.context import shared_context
+from lamina_dialects.ir import Block, Function, Location, Op, Value
+from lamina_dialects.ops import OPS
+from lamina_dialects.printer import ANNOTATIONS
+from lamina_dialects.signature import TERMINATOR, signature
+from lamina_dialects.syntax import SpellingError, parse_attribute, parse_type
+from lamina_dialects.table import TypeRuleError
+from lamina_dialects.types import TensorType
+from lamina_dialects.verifier import InvalidIRError, verify_result_types, verify_signature
+
+
+def parse_file(path: Path) -> ir.Module:
+    """Parse a file of IR. Its diagnostics, and ops that have no location, point into it."""
+    try:
+        return ir.Module.parseFile(str(path), shared_context())
+    except ir.MLIRError as error:
+        first = error.error_diagnostics[0]
+        raise InvalidIRError(first.message, _read_location(first.location)) from None
+
+
+def read_function(module: ir.Module) -> Function:
+    functions = read_functions(module)
+    if len(functions) != 1:
+        raise InvalidIRError(f"the module must hold one function, not {len(functions)}")
+    return functions[0]
+
+
+def read_functions(module: ir.Module) -> list[Function]:
+    return [_read_function(op.operation) for op in module.body.operations]
+
+
+def _read_function(op: ir.Operation) -> Function:
+    location = _read_location(op.location)
+    if op.name != "func.func":
+        raise InvalidIRError(f"a module may hold only functions, not {op.name}", location)
+    body = _read_region(op.regions[0], "func.return", {}, location)
+    attributes, annotations = _read_attributes(op)
+    return Function(attributes["sym_name"], body, annotations)
+
+
+def _read_region(
+    region: ir.Region, terminator: str, values: dict[ir.Value, Value], location: Location | None
+) -> Block:
+    if len(region.blocks) != 1:
+        raise InvalidIRError(f"a region needs one block, not {len(region.blocks)}", location)
+    source = region.blocks[0]
+    ops = [op.operation for op in source.operations]
+    if not ops or ops[-1].name != terminator or len(ops[-1].results) or len(ops[-1].regions):
+        raise InvalidIRError(f"the region must end with a plain {terminator}", location)
+    arguments = [Value(type) for type in _read_types(source.arguments, location)]
+    values.update(zip(source.arguments, arguments, strict=True))
+    body = [_read_op(op, values) for op in ops[:-1]]
+    return Block(arguments, body, _read_operands(ops[-1], values))
+
+
+def _read_operands(op: ir.Operation, values: dict[ir.Value, Value]) -> list[Value]:
+    # MLIR takes an unregistered op's region to be a graph, where a use may come first.
+    if not all(operand in values for operand in op.operands):
+        problem = f"an operand of {op.name} is used before it is defined"
+        raise InvalidIRError(problem, _read_location(op.location))
+    return [values[operand] for operand in op.operands]
+
+
+def _read_op(source: ir.Operation, values: dict[ir.Value, Value]) -> Op:
+    location = _read_location(source.location)
+    name = source.name.partition(".")[2]
+    if name not in OPS or signature(name).spelling != source.name:
+        hint = f"; did you mean {signature(name).spelling}?" if name in OPS else ""
+        raise InvalidIRError(f"{source.name} is not an op of the dialect{hint}", location)
+    operands = _read_operands(source, values)
+    attributes, annotations = _read_attributes(source)
+    regions = [_read_region(region, TERMINATOR, values, location) for region in source.regions]
+    verify_signature(name, len(operands), attributes, bool(regions), location)
+    with _blaming(location):
+        op = Op(name, operands, attributes, regions, location)
+    verify_result_types(op, _read_types(source.results, location))
+    op.annotations = annotations
+    values.update(zip(source.results, op.results, strict=True))
+    return op
+
+
+def _read_location(location: ir.Location) -> Location | None:
+    return Location(location.filename, location.start_line) if location.is_a_file() else None
+
+
+def _read_types(values: Iterable[ir.Value], location: Location | None) -> list[TensorType]:
+    with _blaming(location):
+        return [parse_type(str(value.type)) for value in values]
+
+
+def _read_attributes(op: ir.Operation) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The op's own attributes, and its annotations."""
+    attributes = {}
+    with _blaming(_read_location(op.location)):
+        for index in range(len(op.attributes)):
+            entry = op.attributes[index]
+            if op.name != "func.func" or entry.name in ("sym_name", ANNOTATIONS):
+                # An entry's `repr` is the one way to its text that cannot abort: see `syntax`.
+                text = repr(entry).removeprefix(f"NamedAttribute({entry.name}=")[:-1]
+                attributes[entry.name] = parse_attribute(text)
+        annotations = attributes.pop(ANNOTATIONS, {})
+        if not isinstance(annotations, dict):
+            raise SpellingError(f"{ANNOTATIONS} must be a dictionary")
+    return attributes, annotations
+
+
+@contextlib.contextmanager
+def _blaming(location: Location | None) -> Iterator[None]:
+    try:
+        yield
+    except (SpellingError, TypeRuleError) as error:
+        raise InvalidIRError(str(error), location) from None

@@ -1,0 +1,161 @@
+"""How types and attributes are spelled in MLIR, in both directions.
+
+Attributes are read from their printed form, which is exact, because the bindings abort the
+process when they are asked for a complex array or a wide integer.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lamina_dialects.types import BOOL, ELEMENT_NAMES, INEXACT, DType, TensorType, real_dtype
+
+_NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
+_ESCAPE = re.compile(rb"\\(\\|..)")
+_TENSOR = re.compile(r"tensor<((?:\d+x)*)([\w.!<>]+)>")
+_TOKEN = re.compile(r'"[^"]*"|\w+<(?:[^<>]|<[^<>]*>)*>|[-+\w.!]+|[^,\s]')
+
+
+class SpellingError(ValueError):
+    """The text is MLIR, but means nothing in the dialect."""
+
+
+@functools.lru_cache(maxsize=4096)
+def print_type(type: TensorType) -> str:
+    return f"tensor<{''.join(f'{extent}x' for extent in type.shape)}{ELEMENT_NAMES[type.dtype]}>"
+
+
+def print_string(text: str) -> str:
+    encoded = text.encode(errors="replace")
+    return '"' + _NEEDS_ESCAPE.sub(lambda byte: b"\\%02X" % byte[0][0], encoded).decode() + '"'
+
+
+def print_attribute(value: Any) -> str:
+    match value:
+        case bool() | np.bool_():
+            return "true" if value else "false"
+        case int() | np.integer():
+            return str(value) if -(2**63) <= value < 2**63 else f"{value} : i128"
+        case str():
+            return print_string(value)
+        case TensorType():
+            return print_type(value)
+        case tuple() if all(type(item) is int or isinstance(item, np.integer) for item in value):
+            return f"array<i64: {', '.join(map(str, value))}>" if value else "array<i64>"
+        case tuple():
+            return f"[{', '.join(map(print_attribute, value))}]"
+        case np.ndarray():
+            return f"dense<{_elements(value)}> : {print_type(TensorType(value.shape, value.dtype))}"
+        case np.dtype():
+            return ELEMENT_NAMES[value]
+        case float():
+            return f"{np.float64(value).view(np.uint64):#x} : f64"
+        case dict():
+            entries = (f"{key} = {print_attribute(value[key])}" for key in sorted(value))
+            return f"{{{', '.join(entries)}}}"
+    raise TypeError(f"{value!r} cannot be an attribute")
+
+
+def _elements(array: np.ndarray[Any, Any]) -> str:
+    if not array.size:
+        return ""
+    if array.dtype == BOOL:
+        return str(array.tolist()).lower()
+    return f'"0x{array.tobytes().hex()}"'  # Raw bytes keep every NaN and zero as it is.
+
+
+def parse_dtype(text: str) -> DType:
+    for dtype, name in ELEMENT_NAMES.items():
+        if name == text:
+            return dtype
+    raise SpellingError(f"{text} is not an element type of the dialect")
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_type(text: str) -> TensorType:
+    match = _TENSOR.fullmatch(text)
+    if match is None:
+        raise SpellingError(f"{text} is not a plain tensor of static shape")
+    return TensorType(tuple(map(int, match[1].split("x")[:-1])), parse_dtype(match[2]))
+
+
+def parse_attribute(text: str) -> Any:
+    """The value of an attribute as MLIR prints it."""
+    return _next_attribute(deque(_TOKEN.findall(text)))
+
+
+def _next_attribute(tokens: deque[str]) -> Any:
+    word = tokens.popleft()
+    type = ""
+    if tokens and tokens[0] == ":":
+        _, type = tokens.popleft(), tokens.popleft()
+    if word == "[":
+        return tuple(_items(tokens, "]", _next_attribute))
+    if word == "{":
+        return dict(_items(tokens, "}", _next_entry))
+    if word in ("true", "false"):
+        return word == "true"
+    if word.startswith('"'):
+        return _ESCAPE.sub(_unescape, word[1:-1].encode()).decode(errors="replace")
+    if word.startswith("array<i64"):
+        return tuple(map(int, re.findall(r"-?\d+", word.removeprefix("array<i64"))))
+    if word.startswith("dense<"):
+        return _parse_array(word[len("dense<") : -1], parse_type(type))
+    if word.startswith("tensor<"):
+        return parse_type(word)
+    if re.fullmatch(r"-?\d+", word):
+        return int(word)
+    if re.match(r"-?\d", word):
+        dtype = parse_dtype(type or "f64")
+        return float(np.frombuffer(_parse_number(word, dtype), dtype)[0])
+    if word in ELEMENT_NAMES.values():
+        return parse_dtype(word)
+    raise SpellingError(f"the dialect has no attribute like {word}")
+
+
+def _items(tokens: deque[str], closing: str, next_item: Callable[[deque[str]], Any]) -> list[Any]:
+    items = []
+    while tokens[0] != closing:
+        items.append(next_item(tokens))
+    tokens.popleft()
+    return items
+
+
+def _next_entry(tokens: deque[str]) -> tuple[str, Any]:
+    key = tokens.popleft()
+    if not key.isidentifier() or tokens.popleft() != "=":
+        raise SpellingError(f"the entry {key} needs a plain name and a value")
+    return key, _next_attribute(tokens)
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    return b"\\" if escape[1] == b"\\" else bytes([int(escape[1], 16)])
+
+
+def _parse_array(literal: str, type: TensorType) -> np.ndarray[Any, Any]:
+    if literal.startswith('"'):
+        raw = np.frombuffer(bytes.fromhex(literal[3:-1]), np.uint8)
+        if type.dtype == BOOL and raw.size != type.size:
+            raw = np.unpackbits(raw, count=type.size, bitorder="little")
+    else:
+        part = real_dtype(type.dtype)
+        words = re.findall(r"[^\[\](), ]+", literal)
+        raw = np.frombuffer(b"".join(_parse_number(word, part) for word in words), np.uint8)
+    elements = raw.view(type.dtype)
+    if elements.size == 1:  # It stands for all of them.
+        return np.broadcast_to(elements[0], type.shape)
+    return elements.reshape(type.shape)
+
+
+def _parse_number(word: str, dtype: DType) -> bytes:
+    if word.startswith("0x"):
+        return np.array(int(word, 16), f"u{dtype.itemsize}").tobytes()
+    if dtype == BOOL:
+        return bytes([word == "true"])
+    return np.array(float(word) if dtype in INEXACT else int(word), dtype).tobytes()

@@ -1,0 +1,87 @@
+"""Checks that a function obeys the op table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from lamina_dialects.ir import Block, Function, Location, Op, Value
+from lamina_dialects.ops import OPS
+from lamina_dialects.signature import signature
+from lamina_dialects.table import TypeRuleError
+from lamina_dialects.types import TensorType
+
+
+class InvalidIRError(ValueError):
+    """The IR breaks a rule of the dialect."""
+
+    def __init__(self, problem: str, location: Location | None = None) -> None:
+        super().__init__(f"{location}: {problem}" if location else problem)
+
+
+def verify(function: Function) -> None:
+    """Raise `InvalidIRError` unless every op fits its row and uses only values in scope."""
+    _verify_block(function.body, set(), None)
+
+
+def verify_signature(
+    name: str,
+    operand_count: int,
+    attributes: Mapping[str, Any],
+    has_regions: bool,
+    location: Location | None,
+) -> None:
+    """Check all that an op's type rule takes for granted."""
+    if name not in OPS:
+        raise InvalidIRError(f"there is no op named {name}", location)
+    declared = signature(name)
+    named = len(declared.operands)
+    if operand_count != named and not (declared.variadic and operand_count > named):
+        wanted = f"{named} or more" if declared.variadic else named
+        raise InvalidIRError(f"{name} takes {wanted} operands, not {operand_count}", location)
+    if has_regions != declared.has_regions:
+        problem = "takes no regions" if has_regions else "needs a region"
+        raise InvalidIRError(f"{name} {problem}", location)
+    for key in declared.required:
+        if key not in attributes:
+            raise InvalidIRError(f"{name} needs the attribute {key}", location)
+    for key, value in attributes.items():
+        kind = declared.attributes.get(key)
+        if kind is None:
+            raise InvalidIRError(f"{name} has no attribute {key}", location)
+        if not kind.admits(value):
+            problem = f"the {key} of {name} must be {kind.description}, not {value!r}"
+            raise InvalidIRError(problem, location)
+
+
+def verify_result_types(op: Op, claimed: Sequence[TensorType]) -> None:
+    try:
+        inferred = op.inferred_types()
+    except TypeRuleError as error:
+        raise InvalidIRError(str(error), op.location) from None
+    if tuple(inferred) != tuple(claimed):
+        problem = f"{op.name} gives ({_listed(inferred)}), not ({_listed(claimed)})"
+        raise InvalidIRError(problem, op.location)
+
+
+def _listed(types: Iterable[TensorType]) -> str:
+    return ", ".join(map(str, types))
+
+
+def _verify_block(block: Block, visible: set[Value], location: Location | None) -> None:
+    defined = list(block.arguments)
+    visible.update(defined)
+    for op in block.ops:
+        if not visible.issuperset(op.operands):
+            raise InvalidIRError(f"an operand of {op.name} is not in scope", op.location)
+        verify_signature(op.name, len(op.operands), op.attributes, bool(op.regions), op.location)
+        for region in op.regions:
+            _verify_block(region, visible, op.location)
+        verify_result_types(op, [value.type for value in op.results])
+        if not visible.isdisjoint(op.results):
+            raise InvalidIRError(f"a result of {op.name} is defined twice", op.location)
+        visible.update(op.results)
+        defined += op.results
+    if not visible.issuperset(block.results):
+        raise InvalidIRError("a result of a block is not in scope", location)
+    visible.difference_update(defined)
