@@ -1,0 +1,75 @@
+"""From LLVM IR to assembly, to object code, and into this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import llvmlite.binding as llvm
+
+from lamina.targets.cpu import this_machine
+from lamina.targets.half_precision import HALF_PRECISION_IR, needs_half_precision
+from lamina.targets.target import Target
+
+_library_numbers = itertools.count()
+
+
+def assembly(llvm_ir: str, target: Target) -> str:
+    with _parsed(llvm_ir, target) as module:
+        return str(_target_machine(target).emit_assembly(module))
+
+
+def object_code(llvm_ir: str, target: Target) -> bytes:
+    """A position-independent object file.
+
+    The mid-level optimiser does not run: it triples compile time, and emitted code is no faster.
+    """
+    with _parsed(llvm_ir, target) as module:
+        return bytes(_target_machine(target).emit_object(module))
+
+
+class Library:
+    """Object code linked into this process, and unloaded when the last reference goes."""
+
+    def __init__(self, code: bytes, exports: Iterable[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        if needs_half_precision(code):
+            builder.add_object_img(_half_precision_code())
+        for name in exports:
+            builder.export_symbol(name)
+        self._tracker = builder.link(_linker(), f"lamina{next(_library_numbers)}")
+
+    def address(self, name: str) -> int:
+        return int(self._tracker[name])
+
+
+@contextmanager
+def _parsed(llvm_ir: str, target: Target) -> Iterator[llvm.ModuleRef]:
+    # A context never frees the types and constants it has seen, so each module gets its own.
+    with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
+        module.triple = target.triple
+        module.data_layout = str(_target_machine(target).target_data)
+        module.verify()
+        yield module
+
+
+@functools.cache
+def _target_machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _linker() -> llvm.LLJIT:
+    llvm.initialize_native_target()
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+@functools.cache
+def _half_precision_code() -> bytes:
+    return object_code(HALF_PRECISION_IR, this_machine())
