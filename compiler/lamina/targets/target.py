@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -17,3 +18,12 @@ class Target:
 
     def has(self, feature: str) -> bool:
         return f"+{feature}," in f"{self.features},"
+
+    @cached_property
+    def has_fma(self) -> bool:
+        return self.has("fma") or self.has("neon")
+
+    @cached_property
+    def has_cheap_masks(self) -> bool:
+        """Whether a masked load or store costs no more than a plain one."""
+        return self.has("avx512bw")

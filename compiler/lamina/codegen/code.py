@@ -1,0 +1,383 @@
+"""Writes a module of upstream MLIR as text.
+
+LLVM's mid-level optimiser costs more than all the rest of a compile, so its three useful jobs
+are done here as the code is written: a repeated computation is shared, each one is placed in
+the outermost loop that can hold it, and those that nothing uses are left out.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lamina.codegen.register import POINTER, Reg, type_text
+from lamina.targets.target import Target
+from lamina_dialects.types import BOOL, F32, F64, I32, I64, INTEGERS, DType
+
+Carries: TypeAlias = Sequence[Reg]
+
+
+class Statement(NamedTuple):
+    """A line that is kept if its `result` is used, or always if it has none."""
+
+    text: str
+    operands: Sequence[Reg]
+    result: Reg | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """The body of a function, loop or branch."""
+
+    depth: int
+    floor: int  # Computations here can be hoisted out to this depth, and no further.
+    statements: list[Statement | Scope] = field(default_factory=list)
+    is_open: bool = True
+
+
+@dataclass(eq=False, slots=True)
+class _Function:
+    root: Scope
+    shared: dict[tuple[Any, ...], Reg] = field(default_factory=dict)
+
+
+class Code:
+    """A module under construction."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.definitions: list[str] = []  # Finished functions and globals.
+        self._numbers = itertools.count()
+        self._constant_scope = Scope(0, 0)
+        self._constants: dict[tuple[Any, ...], Reg] = {}
+        self._constant_lines: dict[Reg, str] = {}
+        self._scopes = [self._constant_scope]
+        self._functions: list[_Function] = []
+
+    def text(self) -> str:
+        return "\n".join(self.definitions)
+
+    def symbol(self, stem: str) -> str:
+        return f"@{stem}_{next(self._numbers)}"
+
+    # Values
+
+    def fresh(self, dtype: DType, width: int = 1) -> Reg:
+        """A new name, to be defined in the current scope."""
+        return Reg(self, f"%{next(self._numbers)}", dtype, width, self._scopes[-1])
+
+    def constant(self, value: Any, dtype: DType, width: int = 1) -> Reg:
+        """A number in every lane. Integers wrap to fit, and floats are rounded."""
+        key = (value, dtype, width) if value else (repr(value), dtype, width)  # 0.0 == -0.0
+        if (known := self._constants.get(key)) is None:
+            number, literal = _literal(value, dtype)
+            known = self._constants[key] = self._define_constant(literal, dtype, width, number)
+        return known
+
+    def constant_vector(self, values: Sequence[Any], dtype: DType) -> Reg:
+        key = (tuple(map(repr, values)), dtype)
+        if (known := self._constants.get(key)) is None:
+            literal = f"[{', '.join(_literal(value, dtype)[1] for value in values)}]"
+            known = self._constants[key] = self._define_constant(literal, dtype, len(values), None)
+        return known
+
+    def _define_constant(self, literal: str, dtype: DType, width: int, number: Any) -> Reg:
+        reg = Reg(self, f"%c{next(self._numbers)}", dtype, width, self._constant_scope, number)
+        if width > 1:
+            literal = f"dense<{literal}> : {reg.type}"
+        elif dtype != BOOL:
+            literal = f"{literal} : {reg.type}"
+        self._constant_lines[reg] = f"  {reg} = arith.constant {literal}"
+        return reg
+
+    def index(self, value: int | Reg) -> Reg:
+        return value if isinstance(value, Reg) else self.constant(value, I64)
+
+    def pure(
+        self, text: str, operands: Sequence[Reg], dtype: DType, width: int, after: Reg | None = None
+    ) -> Reg:
+        """The result of an op that cannot fail, and depends only on its operands and `after`."""
+        key = (text, dtype, after)
+        if (known := self.recall(key)) is not None:
+            return known
+        depth = max(self._scopes[-1].floor, 0 if after is None else after.scope.depth)
+        for operand in operands:
+            if operand.scope.depth > depth:
+                depth = operand.scope.depth
+        scope = self._scopes[depth]
+        result = Reg(self, f"%{next(self._numbers)}", dtype, width, scope)
+        scope.statements.append(Statement(f"{result.name} = {text}", operands, result))
+        return self.remember(key, result)
+
+    def recall(self, key: tuple[Any, ...]) -> Reg | None:
+        """What was remembered under `key`, if it can still be used here."""
+        known = self._functions[-1].shared.get(key)
+        return known if known is not None and known.scope.is_open else None
+
+    def remember(self, key: tuple[Any, ...], value: Reg) -> Reg:
+        self._functions[-1].shared[key] = value
+        return value
+
+    def here(self, text: str, operands: Sequence[Reg], dtype: DType, width: int = 1) -> Reg:
+        """The result of an op that must stay in its place, but can go if it is unused."""
+        result = self.fresh(dtype, width)
+        self._scopes[-1].statements.append(Statement(f"{result} = {text}", operands, result))
+        return result
+
+    def do(self, text: str, *operands: Reg) -> None:
+        """An op that is kept for its effect."""
+        self._scopes[-1].statements.append(Statement(text, operands))
+
+    def call(self, function: Reg, arguments: Sequence[Reg], result: DType | None = None) -> Reg:
+        """Call through a pointer. With no `result` type, the register given back is undefined."""
+        value = self.fresh(I64 if result is None else result)
+        call = f"llvm.call {function}({_names(arguments)}) : !llvm.ptr, ({_types(arguments)}) -> "
+        text = f"{call}()" if result is None else f"{value} = {call}{value.type}"
+        self.do(text, function, *arguments)
+        return value
+
+    def stack(self, nbytes: int) -> Reg:
+        """A pointer to memory that lasts until the current function returns."""
+        size, root = self.constant(max(nbytes, 1), I64), self._functions[-1].root
+        pointer = Reg(self, f"%{next(self._numbers)}", POINTER, 1, root)
+        alignment = 64 if nbytes >= 64 else 16
+        text = (
+            f"{pointer} = llvm.alloca {size} x i8 {{alignment = {alignment}}} : (i64) -> !llvm.ptr"
+        )
+        root.statements.insert(0, Statement(text, (size,), pointer))
+        return pointer
+
+    def table(self, values: np.ndarray[Any, Any]) -> Reg:
+        """A pointer to a read-only copy of `values` in the module."""
+        data = values.tobytes()
+        if (known := self.recall(("table", data))) is not None:
+            return known
+        name = self.symbol("table")
+        self.definitions.append(
+            f'llvm.mlir.global private constant {name}(dense<"0x{data.hex()}"> : '
+            f"tensor<{len(data)}xi8>) {{alignment = 64}} : !llvm.array<{len(data)} x i8>"
+        )
+        return self.remember(("table", data), self.address_of(name))
+
+    def address_of(self, symbol: str) -> Reg:
+        return self.pure(f"llvm.mlir.addressof {symbol} : !llvm.ptr", (), POINTER, 1)
+
+    # Control flow
+
+    @contextmanager
+    def _scope(self, *, hoists: bool) -> Iterator[Scope]:
+        depth = len(self._scopes)
+        scope = Scope(depth, self._scopes[-1].floor if hoists else depth)
+        self._scopes.append(scope)
+        yield scope
+        self._scopes.pop().is_open = False
+
+    def _yield(self, values: Carries, like: Carries) -> None:
+        values = [value.splat(model.width) for value, model in zip(values, like, strict=True)]
+        if values:
+            self.do(f"scf.yield {_names(values)} : {_types(values)}", *values)
+        else:
+            self.do("scf.yield")
+
+    def _structure(
+        self, header: str, operands: Carries, like: Carries, *parts: Scope | str
+    ) -> list[Reg]:
+        results = [self.fresh(model.dtype, model.width) for model in like]
+        self.do(f"{_names(results)} = {header}" if results else header, *operands)
+        statements = self._scopes[-1].statements
+        statements += [Statement(part, ()) if isinstance(part, str) else part for part in parts]
+        self.do("}")
+        return results
+
+    def loop(
+        self,
+        start: Reg | int,
+        stop: Reg | int,
+        step: int,
+        body: Callable[[Reg, Carries], Carries],
+        carries: Carries = (),
+    ) -> Carries:
+        """Run `carries = body(i, carries)` for `i` in `range(start, stop, step)`."""
+        start, stop = self.index(start), self.index(stop)
+        if start.constant is not None and stop.constant is not None:
+            if stop.constant <= start.constant:
+                return carries
+            if stop.constant - start.constant <= step:
+                results = body(start, carries)
+                return [new.splat(old.width) for new, old in zip(results, carries, strict=True)]
+        with self._scope(hoists=True) as scope:
+            counter = self.fresh(I64)
+            arguments = [self.fresh(carry.dtype, carry.width) for carry in carries]
+            self._yield(body(counter, arguments), carries)
+        stride = self.index(step)
+        header = f"scf.for {counter} = {start} to {stop} step {stride}"
+        if carries:
+            header += f" iter_args({_bindings(arguments, carries)}) -> ({_types(carries)})"
+        return self._structure(
+            f"{header} : i64 {{", (start, stop, stride, *carries), carries, scope
+        )
+
+    def each(
+        self, start: Reg | int, stop: Reg | int, step: int, body: Callable[[Reg], Any]
+    ) -> None:
+        """A loop that carries nothing."""
+
+        def carrying_nothing(counter: Reg, carries: Carries) -> Carries:
+            body(counter)
+            return carries
+
+        self.loop(start, stop, step, carrying_nothing)
+
+    def repeat(
+        self,
+        test: Callable[[Carries], tuple[Reg, Carries]],
+        body: Callable[[Carries], Carries],
+        carries: Carries,
+    ) -> Carries:
+        """A while loop. `test` gives the condition, and what `body` or the caller then gets."""
+        with self._scope(hoists=True) as before:
+            arguments = [self.fresh(carry.dtype, carry.width) for carry in carries]
+            condition, passed = test(arguments)
+            listed = f" {_names(passed)} : {_types(passed)}" if passed else ""
+            self.do(f"scf.condition({condition}){listed}", condition, *passed)
+        with self._scope(hoists=True) as after:
+            received = [self.fresh(value.dtype, value.width) for value in passed]
+            self._yield(body(received), carries)
+        signature = f"({_types(carries)}) -> ({_types(passed)})"
+        header = f"scf.while ({_bindings(arguments, carries)}) : {signature} {{"
+        label = f"}} do {{ ^body({_parameters(received)}):"
+        return self._structure(header, carries, passed, before, label, after)
+
+    def branch(
+        self, condition: Reg, then: Callable[[], Carries], otherwise: Callable[[], Carries]
+    ) -> Carries:
+        """Run one of two bodies. A result is a vector if either body gives a vector for it."""
+        if condition.constant is not None:
+            return then() if condition.constant else otherwise()
+        scopes, outcomes = [], []
+        for body in (then, otherwise):
+            with self._scope(hoists=False) as scope:
+                outcomes.append(body())
+            scopes.append(scope)
+        like = [max(pair, key=lambda value: value.width) for pair in zip(*outcomes, strict=True)]
+        for scope, outcome in zip(scopes, outcomes, strict=True):
+            self._scopes.append(scope)
+            self._yield(outcome, like)
+            self._scopes.pop()
+        header = f"scf.if {condition} -> ({_types(like)}) {{"
+        return self._structure(header, (condition,), like, scopes[0], "} else {", scopes[1])
+
+    def when(self, condition: Reg, body: Callable[[], Any]) -> None:
+        """A branch with one side, and no results."""
+
+        def giving_nothing() -> Carries:
+            body()
+            return ()
+
+        self.branch(condition, giving_nothing, tuple)
+
+    # Functions
+
+    def function(
+        self, name: str, parameters: Sequence[DType], body: Callable[..., Reg | None]
+    ) -> None:
+        """Define `name` as `body(*parameters)`."""
+        scope, signature = self._build_function(parameters, body)
+        lines, _ = self._render(scope)
+        self.definitions.append("\n".join([f"llvm.func {name}{signature} {{", *lines, "}"]))
+
+    def closure(self, parameters: Sequence[DType], body: Callable[..., None]) -> tuple[Reg, Reg]:
+        """A function that may use the current one's scalars, and the first argument it needs."""
+        received: list[Reg] = []
+
+        def with_environment(environment: Reg, *arguments: Reg) -> None:
+            received.append(environment)
+            body(*arguments)
+
+        scope, signature = self._build_function([POINTER, *parameters], with_environment)
+        lines, captured = self._render(scope)
+        environment, name, unpack = self.stack(8 * len(captured)), self.symbol("task"), []
+        for slot, value in enumerate(captured):
+            # Names are unique in the module, so the function defines each again under its own.
+            field = f"llvm.getelementptr {{}}[{slot}] : (!llvm.ptr) -> !llvm.ptr, i64"
+            address = self.pure(field.format(environment), (environment,), POINTER, 1)
+            self.do(f"llvm.store {value}, {address} : {value.type}, !llvm.ptr", value, address)
+            unpack.append(f"  %slot{slot} = {field.format(received[0])}")
+            unpack.append(f"  {value} = llvm.load %slot{slot} : !llvm.ptr -> {value.type}")
+        header = f"llvm.func internal {name}{signature} {{"
+        self.definitions.append("\n".join([header, *unpack, *lines, "}"]))
+        return self.address_of(name), environment
+
+    def _build_function(
+        self, parameters: Sequence[DType], body: Callable[..., Reg | None]
+    ) -> tuple[Scope, str]:
+        with self._scope(hoists=False) as scope:
+            self._functions.append(_Function(scope))
+            arguments = [self.fresh(dtype) for dtype in parameters]
+            result = body(*arguments)
+            if result is None:
+                self.do("llvm.return")
+            else:
+                self.do(f"llvm.return {result} : {result.type}", result)
+            self._functions.pop()
+        return scope, f"({_parameters(arguments)})" + (
+            "" if result is None else f" -> {result.type}"
+        )
+
+    def _render(self, root: Scope) -> tuple[list[str], list[Reg]]:
+        """The lines of a function that matter, and the values it takes from an enclosing one."""
+        lines: list[str] = []
+        used: dict[Reg, None] = {}
+
+        def backwards(scope: Scope) -> None:
+            indent = "  " * (scope.depth - root.depth + 1)
+            for statement in reversed(scope.statements):
+                if isinstance(statement, Scope):
+                    backwards(statement)
+                elif statement.result is None or statement.result in used:
+                    lines.append(indent + statement.text)
+                    for operand in statement.operands:
+                        used[operand] = None
+
+        backwards(root)
+        lines += [self._constant_lines[value] for value in used if value in self._constant_lines]
+        return lines[::-1], [value for value in used if 0 < value.scope.depth < root.depth]
+
+
+def _literal(value: Any, dtype: DType) -> tuple[Any, str]:
+    """The number that `dtype` holds for `value`, and its spelling. Floats are spelt by bits."""
+    if dtype == BOOL:
+        return bool(value), "true" if value else "false"
+    if dtype in INTEGERS:
+        modulus = 1 << 8 * dtype.itemsize
+        signed = (int(value) + modulus // 2) % modulus - modulus // 2
+        return signed if dtype.kind == "i" else signed % modulus, str(signed)
+    if dtype == F64:
+        return float(value), f"0x{struct.pack('>d', value).hex()}"
+    with np.errstate(over="ignore"):
+        number = np.array(value, dtype)
+    if dtype == F32:
+        return float(number), f"0x{int(number.view(I32)) % (1 << 32):08x}"
+    return float(number), str(number.view(np.int16))
+
+
+def _names(values: Carries) -> str:
+    return ", ".join([value.name for value in values])
+
+
+def _types(values: Carries) -> str:
+    return ", ".join([type_text(value.dtype, value.width) for value in values])
+
+
+def _parameters(values: Carries) -> str:
+    return ", ".join([f"{value.name}: {value.type}" for value in values])
+
+
+def _bindings(arguments: Carries, values: Carries) -> str:
+    return ", ".join([f"{name} = {value}" for name, value in zip(arguments, values, strict=True)])

@@ -1,0 +1,87 @@
+"""Loads and stores of scalars and vectors. Bools are bytes in memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lamina.codegen.register import POINTER, Reg, type_text
+from lamina_dialects.types import BOOL, I64, DType
+
+BYTE: DType = np.dtype(np.uint8)
+
+
+def _stored(dtype: DType) -> DType:
+    return BYTE if dtype == BOOL else dtype
+
+
+def advance(pointer: Reg, elements: Reg | int, dtype: DType = BYTE) -> Reg:
+    """A pointer moved by a count of elements. A vector of counts gives a vector of pointers."""
+    element = type_text(_stored(dtype))
+    if isinstance(elements, Reg) and elements.constant is not None and elements.width == 1:
+        elements = elements.constant
+    if isinstance(elements, int):
+        if elements == 0:
+            return pointer
+        if abs(elements) < 1 << 28:  # MLIR holds a literal index in 29 bits.
+            text = f"llvm.getelementptr {pointer}[{elements}] : (!llvm.ptr) -> !llvm.ptr, {element}"
+            return pointer.code.pure(text, (pointer,), POINTER, 1)
+        elements = pointer.code.constant(elements, I64)
+    signature = f"(!llvm.ptr, {elements.type}) -> {type_text(POINTER, elements.width)}"
+    text = f"llvm.getelementptr {pointer}[{elements}] : {signature}, {element}"
+    return pointer.code.pure(text, (pointer, elements), POINTER, elements.width)
+
+
+def load(
+    pointer: Reg, dtype: DType, width: int = 1, mask: Reg | None = None, since: Reg | None = None
+) -> Reg:
+    """Consecutive elements, or one from each of a vector of pointers. Masked lanes are zero.
+
+    `since` is any register defined after the last write to this memory. With it the load can be
+    shared, and hoisted as far as that register.
+    """
+    code, stored = pointer.code, _stored(dtype)
+    result, alignment = type_text(stored, width), f"{{alignment = {stored.itemsize} : i32}}"
+    if mask is not None and mask.constant:
+        mask = None
+    operands: tuple[Reg, ...] = (pointer,)
+    if mask is None and pointer.width == 1:
+        text = f"llvm.load {pointer} {{alignment = {stored.itemsize}}} : !llvm.ptr -> {result}"
+    else:
+        mask = code.constant(True, BOOL, width) if mask is None else mask.splat(width)
+        zero = code.constant(0, stored, width)
+        op = "load" if pointer.width == 1 else "gather"
+        signature = f"({pointer.type}, {mask.type}, {result}) -> {result}"
+        text = f"llvm.intr.masked.{op} {pointer}, {mask}, {zero} {alignment} : {signature}"
+        operands = (pointer, mask, zero)
+    if since is None:
+        value = code.here(text, operands, stored, width)
+    else:
+        value = code.pure(text, operands, stored, width, after=since)
+    return value.ne(0) if dtype == BOOL else value
+
+
+def store(value: Reg, pointer: Reg, mask: Reg | None = None) -> None:
+    """The counterpart of `load`."""
+    code = pointer.code
+    if value.dtype == BOOL:
+        value = value.resize(BYTE)
+    size = value.dtype.itemsize
+    if mask is not None and mask.constant:
+        mask = None
+    if mask is None and pointer.width == 1:
+        text = f"llvm.store {value}, {pointer} {{alignment = {size}}} : {value.type}, !llvm.ptr"
+        code.do(text, value, pointer)
+    elif value.width == 1 and mask is not None:
+        code.when(mask.any(), lambda: store(value, pointer))
+    else:
+        mask = code.constant(True, BOOL, value.width) if mask is None else mask.splat(value.width)
+        op = "store" if pointer.width == 1 else "scatter"
+        types = f"{value.type}, {mask.type} into {pointer.type}"
+        text = f"llvm.intr.masked.{op} {value}, {pointer}, {mask} {{alignment = {size} : i32}} : {types}"
+        code.do(text, value, pointer, mask)
+
+
+def copy(destination: Reg, source: Reg, nbytes: int) -> None:
+    size = source.code.constant(nbytes, I64)
+    text = f'"llvm.intr.memcpy"({destination}, {source}, {size}) <{{isVolatile = false}}>'
+    source.code.do(f"{text} : (!llvm.ptr, !llvm.ptr, i64) -> ()", destination, source, size)
