@@ -6,6 +6,7 @@ A walk through MLIR's bindings costs 24 µs an op, so passes work on this mirror
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -67,6 +68,15 @@ class Block:
             yield op
             for region in op.regions:
                 yield from region.walk()
+
+    def use_counts(self) -> Counter[Value]:
+        """How often each value is used, at any depth."""
+        used = list(self.results)
+        for op in self.walk():
+            used += op.operands
+            for region in op.regions:
+                used += region.results
+        return Counter(used)
 
     def captures(self) -> list[Value]:
         """The values used here and defined outside, in order of first use."""

@@ -8,7 +8,10 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 from mlir.passmanager import PassManager
 
+from lamina.passes.contract_fma import contract_fma
 from lamina.passes.definition import Pass
+from lamina.passes.lower_complex import lower_complex
+from lamina.passes.simplify import simplify
 from lamina.targets.target import Target
 from lamina_dialects.builder import Builder
 from lamina_dialects.context import shared_context
@@ -17,7 +20,11 @@ from lamina_dialects.printer import print_function, print_functions
 from lamina_dialects.reader import read_functions
 from lamina_dialects.verifier import InvalidIRError, verify
 
-PASSES: dict[str, Pass] = {}
+PASSES: dict[str, Pass] = {
+    "simplify": simplify,
+    "lower-complex": lower_complex,
+    "contract-fma": contract_fma,
+}
 """The passes that stay inside the dialect, in the order in which they run."""
 
 EMIT = "emit"  # Leaves the dialect, so it comes last.
