@@ -1,0 +1,1 @@
+"""Arrays and their types, the stack of interpreters, and the graph that tracing builds."""

@@ -1,0 +1,229 @@
+"""`Array`, and the kind of array that holds its elements."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Self, TypeAlias
+
+import numpy as np
+
+from lamina.core.devices import HOST, Device
+from lamina.core.errors import explain
+from lamina.core.forwarding import FromNumpy
+from lamina.core.types import ArrayType
+from lamina_dialects.types import BF16, DType, Shape
+
+Buffer: TypeAlias = np.ndarray[Any, Any]
+_Method = FromNumpy[Callable[..., "Array"]]
+
+
+class Array:
+    """An immutable n-dimensional array: a `ConcreteArray`, or a `Tracer` that stands for one."""
+
+    __slots__ = ("type",)
+    __array_priority__ = 100  # Makes `numpy_array + array` call our reflected operator.
+
+    type: ArrayType
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def weak_type(self) -> bool:
+        return self.type.weak
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.type.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.type.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.type.tensor.nbytes
+
+    @property
+    def device(self) -> Device:
+        return HOST
+
+    def devices(self) -> set[Device]:
+        return {self.device}
+
+    def block_until_ready(self) -> Self:
+        """Work on the CPU is done when its call returns, so there is nothing to wait for."""
+        return self
+
+    def known_value(self) -> Buffer | None:
+        """The elements, if they are known now. Derivatives do not flow through them."""
+        raise NotImplementedError
+
+    def required_value(self, use: str) -> Buffer:
+        """The elements, or an error that says that `use`, such as "a shape", needs them."""
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
+        raise NotImplementedError
+
+    def item(self, *index: int) -> Any:
+        return self.required_value("`item`").item(*index)
+
+    def tolist(self) -> Any:
+        return self.required_value("`tolist`").tolist()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        return self.required_value("`tobytes`").tobytes(order)
+
+    def __bool__(self) -> bool:
+        return bool(self.required_value("`bool`"))
+
+    def __int__(self) -> int:
+        return int(self.required_value("`int`"))
+
+    def __index__(self) -> int:
+        return operator.index(self.required_value("an index"))
+
+    def __float__(self) -> float:
+        return float(self.required_value("`float`"))
+
+    def __complex__(self) -> complex:
+        return complex(self.required_value("`complex`"))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        if not self.shape:
+            raise TypeError(explain("iteration over a 0-d array."))
+        return (self[index] for index in range(self.shape[0]))
+
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        fix = "write `x = x.at[index].set(value)`, which `jit` turns into an update in place."
+        raise TypeError(explain("arrays are immutable and do not support item assignment.", fix))
+
+    def __copy__(self) -> Array:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self.__copy__()
+
+    __hash__ = None  # type: ignore[assignment]
+    __eq__ = _Method()  # type: ignore[assignment]
+    __ne__ = _Method()  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__ = _Method(), _Method(), _Method(), _Method()
+    __neg__, __pos__, __abs__, __invert__ = _Method(), _Method(), _Method(), _Method()
+    __add__, __radd__, __sub__, __rsub__ = _Method(), _Method(), _Method(), _Method()
+    __mul__, __rmul__, __matmul__, __rmatmul__ = _Method(), _Method(), _Method(), _Method()
+    __truediv__, __rtruediv__, __pow__, __rpow__ = _Method(), _Method(), _Method(), _Method()
+    __floordiv__, __rfloordiv__, __mod__, __rmod__ = _Method(), _Method(), _Method(), _Method()
+    __lshift__, __rlshift__, __rshift__, __rrshift__ = _Method(), _Method(), _Method(), _Method()
+    __and__, __rand__, __or__, __ror__ = _Method(), _Method(), _Method(), _Method()
+    __xor__, __rxor__, __round__, __getitem__ = _Method(), _Method(), _Method(), _Method()
+    __divmod__ = FromNumpy[Callable[..., tuple["Array", "Array"]]]()
+    __rdivmod__ = FromNumpy[Callable[..., tuple["Array", "Array"]]]()
+
+    at = FromNumpy[Any]()
+    T, mT = FromNumpy["Array"](), FromNumpy["Array"]()
+    real, imag = FromNumpy["Array"](), FromNumpy["Array"]()
+
+    all, any, argmax, argmin, argsort = _Method(), _Method(), _Method(), _Method(), _Method()
+    astype, clip, conj, conjugate, copy = _Method(), _Method(), _Method(), _Method(), _Method()
+    cumprod, cumsum, diagonal, dot, flatten = _Method(), _Method(), _Method(), _Method(), _Method()
+    max, mean, min, prod, ptp = _Method(), _Method(), _Method(), _Method(), _Method()
+    ravel, repeat, reshape, round, sort = _Method(), _Method(), _Method(), _Method(), _Method()
+    squeeze, std, sum, swapaxes, take = _Method(), _Method(), _Method(), _Method(), _Method()
+    trace, transpose, var, view = _Method(), _Method(), _Method(), _Method()
+
+
+ArrayLike: TypeAlias = Array | Buffer | np.generic | bool | int | float | complex
+
+
+class ConcreteArray(Array):
+    """An array with elements. It takes `buffer` for its own: nothing else may write to it."""
+
+    __slots__ = ("buffer",)
+
+    def __init__(self, buffer: Buffer, type: ArrayType) -> None:
+        buffer.setflags(write=False)
+        self.buffer = buffer
+        self.type = type
+
+    def known_value(self) -> Buffer:
+        return self.buffer
+
+    def required_value(self, use: str) -> Buffer:
+        return self.buffer
+
+    def delete(self) -> None:
+        """Let go of the elements. Any later use of this array is an error."""
+        if not self.is_deleted():
+            del self.buffer
+            self.__class__ = DeletedArray
+
+    def is_deleted(self) -> bool:
+        return isinstance(self, DeletedArray)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
+        return np.array(self.buffer.view(), dtype, copy=copy)
+
+    def __dlpack__(self, *, max_version: tuple[int, int] | None = None, **options: Any) -> Any:
+        # Before version 1, DLPack cannot mark memory as read-only.
+        can_share = max_version is not None and max_version >= (1, 0)
+        if can_share and self.buffer.flags.c_contiguous:
+            return self.buffer.__dlpack__(max_version=max_version, **options)
+        if options.get("copy") is False:
+            raise BufferError("this array cannot be exported without a copy")
+        return self.buffer.copy().__dlpack__(max_version=max_version, **options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.buffer.__dlpack_device__()
+
+    def __copy__(self) -> Array:
+        # A separate object, so that it outlives the donation of this one.
+        return ConcreteArray(self.buffer, self.type)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ConcreteArray, (self.buffer, self.type)
+
+    def __str__(self) -> str:
+        return str(self.buffer)
+
+    def __format__(self, specification: str) -> str:
+        value = self.buffer
+        if self.shape:
+            return format(value, specification)
+        return format(float(value) if self.dtype == BF16 else value[()], specification)
+
+    def __repr__(self) -> str:
+        elements = np.array2string(self.buffer, separator=", ", prefix="Array(")
+        shape = f", shape={self.shape}" if self.size == 0 and self.ndim > 1 else ""
+        weak = ", weak_type=True" if self.weak_type else ""
+        return f"Array({elements}{shape}, dtype={self.dtype}{weak})"
+
+
+class DeletedArray(ConcreteArray):
+    """What a donated array turns into, so that live arrays never pay for a test."""
+
+    __slots__ = ()
+
+    @property
+    def buffer(self) -> NoReturn:  # type: ignore[override]
+        cause = f"Array has been deleted: this {self.type} was donated to a jitted function."
+        raise RuntimeError(explain(cause, "use the function's result, or do not donate it."))
+
+    def __repr__(self) -> str:
+        return f"Array(<deleted>, shape={self.shape}, dtype={self.dtype})"

@@ -1,0 +1,99 @@
+"""Turning what users pass into arrays."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from lamina.core.array import Array, Buffer, ConcreteArray
+from lamina.core.dtypes import canonical_dtype, default_dtype
+from lamina.core.errors import explain
+from lamina.core.interpreter import stack
+from lamina.core.types import ArrayType, ShapeDtypeStruct
+from lamina_dialects.ops.shapes import LARGEST_INLINE_CONSTANT
+from lamina_dialects.types import DType
+
+PYTHON_SCALARS = (bool, int, float, complex)
+
+# Copies of the NumPy arrays that traced code has read, by the address of the original.
+_snapshots: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
+
+
+def to_array(value: object) -> Array:
+    """An `Array` that no later change to `value` can reach. Python scalars are weakly typed."""
+    if isinstance(value, Array):
+        return value
+    if type(value) in PYTHON_SCALARS:
+        return scalar(value, default_dtype(type(value)))
+    source = _as_numpy(value)
+    dtype = canonical_dtype(source.dtype)
+    return ConcreteArray(_snapshot(source, dtype), ArrayType(source.shape, dtype))
+
+
+def borrow(value: object) -> Array:
+    """Like `to_array` but with no copy, for a use that ends before the user's code runs again."""
+    if type(value) is np.ndarray and value.dtype == canonical_dtype(value.dtype):
+        return ConcreteArray(value.view(), ArrayType(value.shape, value.dtype))
+    return to_array(value)
+
+
+def scalar(value: Any, dtype: DType, weak: bool = True) -> ConcreteArray:
+    """A Python number as an array of the given dtype."""
+    if isinstance(value, (float, complex)) and not -65504 <= value.real <= 65504:
+        with np.errstate(over="ignore"):
+            return ConcreteArray(np.array(value, dtype), ArrayType((), dtype, weak))
+    try:
+        return ConcreteArray(np.array(value, dtype), ArrayType((), dtype, weak))
+    except OverflowError:
+        cause = f"the Python integer {value} does not fit in {dtype}."
+        raise OverflowError(explain(cause, "use a float, or a wider dtype.")) from None
+
+
+def type_of(value: object) -> ArrayType:
+    """The type that `to_array` would give. A `ShapeDtypeStruct` has one too."""
+    if isinstance(value, Array):
+        return value.type
+    if isinstance(value, ShapeDtypeStruct):
+        return ArrayType(value.shape, canonical_dtype(value.dtype), value.weak_type)
+    return borrow(value).type
+
+
+def without_repeats(buffer: Buffer) -> Buffer:
+    """A view in which each axis of stride zero has length 1."""
+    return buffer[(*(slice(None) if stride else slice(1) for stride in buffer.strides), ...)]
+
+
+def _as_numpy(value: object) -> Buffer:
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        cause = "masked arrays are not supported: the mask would be lost."
+        raise ValueError(explain(cause, "pass `value.filled(...)`, and the mask separately."))
+    if isinstance(value, PYTHON_SCALARS) or hasattr(type(value), "__array__"):
+        return np.asarray(value)
+    fix = "pass an array or a number."
+    if isinstance(value, (list, tuple)):
+        fix = "convert it with `jnp.array(...)`."
+    raise TypeError(explain(f"a value of type {type(value).__name__} is not an array.", fix))
+
+
+def _snapshot(source: Buffer, dtype: DType) -> Buffer:
+    distinct = without_repeats(source) if 0 in source.strides else source
+    with np.errstate(over="ignore"):
+        copy = np.array(distinct, dtype, order="C")
+    if copy.shape != source.shape:
+        return np.broadcast_to(copy, source.shape)
+    if copy.size <= LARGEST_INLINE_CONSTANT or not stack.top.symbolic:
+        return copy
+    # A function that reads one matrix a hundred times should capture it once.
+    earlier = _snapshots.get(id(source))
+    if earlier is not None and earlier.dtype == dtype and _same_bits(earlier, copy):
+        return earlier
+    _snapshots[id(source)] = copy
+    return copy
+
+
+def _same_bits(first: Buffer, second: Buffer) -> bool:
+    return np.array_equal(first.view(np.uint8), second.view(np.uint8))

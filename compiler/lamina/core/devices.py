@@ -1,0 +1,21 @@
+"""The places where an array can live."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Device:
+    platform: str
+    id: int
+
+    @property
+    def device_kind(self) -> str:
+        return self.platform
+
+    def __repr__(self) -> str:
+        return f"{self.platform.capitalize()}Device(id={self.id})"
+
+
+HOST = Device("cpu", 0)

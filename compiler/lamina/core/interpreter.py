@@ -1,0 +1,153 @@
+"""The stack of interpreters that give primitives their meaning.
+
+A primitive goes to the interpreter on top. Each one handles its own tracers by applying other
+primitives in its parent, and treats every other array as a constant. At the bottom is NumPy.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
+
+import numpy as np
+
+from lamina.core import errors
+from lamina.core.array import Array, Buffer, ConcreteArray
+from lamina.core.errors import explain
+
+if TYPE_CHECKING:
+    from lamina.core.primitive import Operation
+
+Result = TypeVar("Result")
+
+
+class Interpreter:
+    """One level of the stack. It is on top for the length of a `with` block."""
+
+    parent: Interpreter
+    depth = 0
+    symbolic = False  # Whether this level, or one below, hides values from Python.
+    finished = False
+
+    def __init__(self, activity: str) -> None:
+        self.activity = activity  # Such as "jit is tracing `loss`".
+
+    def apply(self, operation: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+        raise NotImplementedError
+
+    def in_parent(self, rule: Callable[..., Result], *arguments: Any) -> Result:
+        """Call `rule` with this level, and any above it, off the stack."""
+        top, stack.top = stack.top, self.parent
+        try:
+            return rule(*arguments)
+        finally:
+            stack.top = top
+
+    def __enter__(self) -> Self:
+        self.parent = stack.top
+        self.depth = self.parent.depth + 1
+        self.symbolic = self.symbolic or self.parent.symbolic
+        stack.top = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        stack.top = self.parent
+        self.finished = True
+
+
+class Tracer(Array):
+    """An array that an interpreter follows through the user's function."""
+
+    __slots__ = ("interpreter",)
+
+    interpreter: Interpreter
+
+    def origin(self) -> str:
+        """Completes "this value ..." with the reason why it is not known."""
+        return f"is traced while {self.interpreter.activity}"
+
+    def known_value(self) -> Buffer | None:
+        return None
+
+    def required_value(self, use: str) -> Buffer:
+        fix = "mark the argument with `static_argnums`, or compute the value with NumPy."
+        return self._value_for(use, errors.ConcretizationTypeError, fix)
+
+    def _value_for(self, use: str, error: type[Exception], fix: str) -> Buffer:
+        value = self.known_value()
+        if value is None:
+            self._refuse(use, error, fix)
+        return value
+
+    def _refuse(self, use: str, error: type[Exception], fix: str) -> NoReturn:
+        if self.interpreter.finished:
+            raise self.escaped()
+        raise error(explain(f"{use} needs a value now, but this {self.type} {self.origin()}.", fix))
+
+    def escaped(self) -> errors.UnexpectedTracerError:
+        cause = (
+            f"a traced {self.type} is used outside the transformation that made it. "
+            f"It {self.origin()}."
+        )
+        fix = "return it from the function, instead of keeping it in a global, list or attribute."
+        return errors.UnexpectedTracerError(explain(cause, fix))
+
+    def __bool__(self) -> bool:
+        fix = "select with `jnp.where(condition, x, y)`, or branch with `lax.cond`."
+        return bool(self._value_for("a Python branch", errors.TracerBoolConversionError, fix))
+
+    def __index__(self) -> int:
+        fix = "mark the argument with `static_argnums`, index an Array, or use `lax.fori_loop`."
+        value = self._value_for("a Python integer", errors.TracerIntegerConversionError, fix)
+        return value.__index__()
+
+    # These refuse even a known value, since its derivative would silently be lost.
+
+    def __float__(self) -> float:
+        fix = "use `x.astype(float)`, and `jnp` functions in place of `math` ones."
+        self._refuse("`float`", errors.ConcretizationTypeError, fix)
+
+    def __complex__(self) -> complex:
+        self._refuse("`complex`", errors.ConcretizationTypeError, "use `x.astype(complex)`.")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
+        fix = "call `jnp` in place of `np`, and wrap a NumPy array in `jnp.asarray` to index it."
+        self._refuse("NumPy", errors.TracerArrayConversionError, fix)
+
+    def __reduce__(self) -> NoReturn:
+        self._refuse("pickling", errors.ConcretizationTypeError, "return the array first.")
+
+    def __repr__(self) -> str:
+        value = self.known_value()
+        return f"Traced<{self.type}>" + ("" if value is None else f" with value {value}")
+
+
+class Evaluator(Interpreter):
+    """The bottom of the stack: runs each primitive at once."""
+
+    @np.errstate(all="ignore")
+    def apply(self, operation: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+        buffers, types = [], []
+        for operand in operands:
+            if not isinstance(operand, ConcreteArray):
+                assert isinstance(operand, Tracer)
+                raise operand.escaped()
+            buffers.append(operand.buffer)
+            types.append(operand.type)
+        result_types = operation.result_types(*types)
+        results = []
+        for value, type in zip(operation.evaluate_all(*buffers), result_types, strict=True):
+            results.append(ConcreteArray(np.asarray(value, type.dtype), type))
+        return results
+
+
+EVALUATOR = Evaluator("NumPy is evaluating")
+
+
+class _Stack(threading.local):
+    top: Interpreter = EVALUATOR
+    jit_disabled: bool | None = None  # Set inside `disable_jit`, where it overrides the option.
+
+
+stack = _Stack()

@@ -1,0 +1,73 @@
+"""From a graph to the dialect, op for op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lamina.core.array import Buffer
+from lamina.core.conversion import without_repeats
+from lamina.core.graph import Atom, Graph, Variable, without_dead_nodes
+from lamina.core.source import replay
+from lamina_dialects.builder import Builder
+from lamina_dialects.ir import Block, Function, Location, Value
+from lamina_dialects.ops.shapes import LARGEST_INLINE_CONSTANT
+from lamina_dialects.types import TensorType
+
+
+class Lowering(Builder):
+    """A builder that can also append whole graphs, and keeps their large constants aside."""
+
+    def __init__(self, constants: dict[int, tuple[int, Buffer]], location: Location | None) -> None:
+        super().__init__(location)
+        self.constants = constants  # By the buffer's address: its index in the table, and itself.
+
+    def graph(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        """Append the ops of `graph`, run on `arguments`, and give its results."""
+        values = dict(zip(graph.inputs, arguments, strict=True))
+
+        def read(atom: Atom) -> Value:
+            return values[atom] if isinstance(atom, Variable) else self._constant(atom.buffer)
+
+        outer_location, outer_replay = self.location, replay.location
+        try:
+            for node in graph.nodes:
+                self.location = replay.location = node.location or outer_location
+                results = node.operation.lower(self, *map(read, node.operands))
+                values.update(zip(node.results, results, strict=True))
+        finally:
+            self.location, replay.location = outer_location, outer_replay
+        return list(map(read, graph.outputs))
+
+    def block(self, arguments: Sequence[TensorType], body: Callable[..., Sequence[Value]]) -> Block:
+        """The region that `body(lowering, *arguments)` builds. It may use outer values."""
+        inner = Lowering(self.constants, self.location)
+        values = [Value(type) for type in arguments]
+        results = body(inner, *values)
+        return Block(values, inner.ops, list(results))
+
+    def _constant(self, buffer: Buffer) -> Value:
+        distinct = without_repeats(buffer) if buffer.ndim else buffer
+        if distinct.size <= LARGEST_INLINE_CONSTANT:
+            value = self("constant", value=np.array(distinct, order="C"))
+        else:
+            if id(buffer) not in self.constants:
+                self.constants[id(buffer)] = len(self.constants), buffer
+            index, _ = self.constants[id(buffer)]
+            value = self("captured", index=index, shape=distinct.shape, dtype=buffer.dtype)
+        if distinct.shape == buffer.shape:
+            return value
+        return self("broadcast", value, shape=buffer.shape, axes=tuple(range(buffer.ndim)))
+
+
+def lower(graph: Graph, name: str) -> tuple[Function, list[Buffer]]:
+    """The function that computes `graph`, and the table that its `captured` ops index."""
+    graph = without_dead_nodes(graph)
+    build = Lowering({}, None)
+    body = build.block(
+        [type.tensor for type in graph.input_types],
+        lambda inner, *arguments: inner.graph(graph, arguments),
+    )
+    table = [np.ascontiguousarray(without_repeats(held)) for _, held in build.constants.values()]
+    return Function(name, body), table

@@ -1,0 +1,103 @@
+"""The type of an array: all that tracing knows about it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lamina_dialects.types import BOOL, DType, Shape, TensorType
+
+
+class ArrayType:
+    """A shape and a dtype. A weak type, like a Python scalar's, yields to others in promotion.
+
+    Types are interned, so they are compared and hashed by identity.
+    """
+
+    __slots__ = ("dtype", "shape", "tensor", "weak")
+    _interned: ClassVar[dict[tuple[Shape, DType, bool], ArrayType]] = {}
+
+    shape: Shape
+    dtype: DType
+    weak: bool
+    tensor: TensorType  # The same type in the dialect, which knows nothing of weakness.
+
+    def __new__(cls, shape: Shape, dtype: DType, weak: bool = False) -> ArrayType:
+        found = cls._interned.get((shape, dtype, weak))
+        if found is not None:
+            return found
+        if weak and dtype == BOOL:
+            return cls(shape, dtype)
+        self = super().__new__(cls)
+        self.shape, self.dtype, self.weak = tuple(map(operator.index, shape)), np.dtype(dtype), weak
+        self.tensor = TensorType(self.shape, self.dtype)
+        return cls._interned.setdefault((self.shape, self.dtype, weak), self)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def with_shape(self, shape: Shape) -> ArrayType:
+        return ArrayType(shape, self.dtype, self.weak)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayType, (self.shape, self.dtype, self.weak)
+
+    def __repr__(self) -> str:
+        return str(self.tensor)
+
+
+class ShapeDtypeStruct:
+    """Stands for an array where only its type matters, as in `eval_shape` and `lower`."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: bool = False) -> None:
+        if dtype is None:
+            raise ValueError("ShapeDtypeStruct needs a dtype")
+        self.type = ArrayType(tuple(map(operator.index, shape)), np.dtype(dtype), weak_type)
+        if any(extent < 0 for extent in self.shape):
+            raise ValueError(f"the shape {self.shape} holds a negative length")
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def weak_type(self) -> bool:
+        return self.type.weak
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ShapeDtypeStruct) and self.type is other.type
+
+    def __hash__(self) -> int:
+        return hash(self.type)
+
+    def __repr__(self) -> str:
+        weak = ", weak_type=True" if self.weak_type else ""
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype}{weak})"

@@ -1,0 +1,117 @@
+"""The general matrix product."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lamina.core.array import Array, Buffer
+from lamina.core.primitive import Mask, Operand, Primitive, Tangent
+from lamina.core.types import ArrayType
+from lamina.primitives import pointwise, shapes
+from lamina.primitives.tangents import add_tangents
+from lamina_dialects.types import INEXACT
+
+Axes = tuple[int, ...]
+Labels = list[int]  # A name for each axis, as in `einsum`.
+
+
+@dataclass(frozen=True)
+class DotGeneral(Primitive):
+    """The result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
+
+    With `keeps_zeros`, each product is zero if either factor is, even if the other is not finite.
+    """
+
+    name = "dot_general"
+
+    lhs_batch: Axes
+    rhs_batch: Axes
+    lhs_contract: Axes
+    rhs_contract: Axes
+    keeps_zeros: bool = False
+
+    def _free(self, lhs_rank: int, rhs_rank: int) -> tuple[Axes, Axes]:
+        lhs_used, rhs_used = self.lhs_batch + self.lhs_contract, self.rhs_batch + self.rhs_contract
+        return (
+            tuple(axis for axis in range(lhs_rank) if axis not in lhs_used),
+            tuple(axis for axis in range(rhs_rank) if axis not in rhs_used),
+        )
+
+    def _labels(self, lhs_rank: int, rhs_rank: int) -> tuple[Labels, Labels, Labels]:
+        """Names for the axes of `lhs`, of `rhs` and of the result."""
+        rhs_paired = self.rhs_batch + self.rhs_contract
+        partners = dict(zip(rhs_paired, self.lhs_batch + self.lhs_contract, strict=True))
+        rhs = [partners.get(axis, lhs_rank + axis) for axis in range(rhs_rank)]
+        lhs_free, rhs_free = self._free(lhs_rank, rhs_rank)
+        return list(range(lhs_rank)), rhs, [*self.lhs_batch, *lhs_free, *(rhs[i] for i in rhs_free)]
+
+    def evaluate(self, lhs: Buffer, rhs: Buffer) -> Any:
+        lhs_free, rhs_free = self._free(lhs.ndim, rhs.ndim)
+        left = _grouped(lhs, self.lhs_batch, lhs_free, self.lhs_contract)
+        right = _grouped(rhs, self.rhs_batch, self.rhs_contract, rhs_free)
+        product = left @ right
+        if self.keeps_zeros and np.isnan(product).any():
+            product = _product_keeping_zeros(left, right)
+        shape = [lhs.shape[i] for i in self.lhs_batch + lhs_free] + [rhs.shape[i] for i in rhs_free]
+        return product.reshape(shape)
+
+    def jvp(self, result: Array, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Tangent:
+        (lhs, rhs), (lhs_tangent, rhs_tangent) = operands, tangents
+        careful = replace(self, keeps_zeros=True)
+        return add_tangents(
+            None if lhs_tangent is None else careful(lhs_tangent, rhs),
+            None if rhs_tangent is None else careful(lhs, rhs_tangent),
+        )
+
+    def transpose(self, cotangent: Array, lhs: Operand, rhs: Operand) -> Sequence[Tangent]:
+        left, right, result = self._labels(lhs.ndim, rhs.ndim)
+        careful = cotangent.dtype in INEXACT
+        if not isinstance(rhs, ArrayType):
+            return [_contract(cotangent, result, rhs, right, left, careful)]
+        if not isinstance(lhs, ArrayType):
+            return [None, _contract(lhs, left, cotangent, result, right, careful)]
+        raise self.not_linear()
+
+    def batch(self, operands: Sequence[Array], batched: Mask, size: int) -> Array:
+        lhs, rhs = operands
+        left, right, result = self._labels(lhs.ndim - batched[0], rhs.ndim - batched[1])
+        lane = [-1]
+        left, right = lane * batched[0] + left, lane * batched[1] + right
+        return _contract(lhs, left, rhs, right, lane + result, self.keeps_zeros)
+
+
+def _contract(
+    lhs: Array, left: Labels, rhs: Array, right: Labels, result: Labels, keeps_zeros: bool
+) -> Array:
+    """The einsum `left, right -> result`, with the operands swapped if that saves a transpose."""
+    batch = [label for label in result if label in left and label in right]
+    summed = [label for label in left if label not in result]
+    lhs_free = [label for label in left if label not in right]
+    rhs_free = [label for label in right if label not in left]
+    order = batch + lhs_free + rhs_free
+    if order != result and batch + rhs_free + lhs_free == result:
+        lhs, left, rhs, right, order = rhs, right, lhs, left, result
+    axes = (tuple(map(side.index, labels)) for labels in (batch, summed) for side in (left, right))
+    lhs_batch, rhs_batch, lhs_contract, rhs_contract = axes
+    product = DotGeneral(lhs_batch, rhs_batch, lhs_contract, rhs_contract, keeps_zeros)(lhs, rhs)
+    return shapes.transpose(product, map(order.index, result))
+
+
+def _grouped(x: Buffer, *groups: Axes) -> Buffer:
+    """`x` with one axis for each group of its axes, laid out so that BLAS can read it."""
+    shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
+    grouped = pointwise.widened(x).transpose(sum(groups, ())).reshape(shape)
+    return np.ascontiguousarray(grouped) if 0 in grouped.strides[1:] else grouped
+
+
+def _product_keeping_zeros(left: Buffer, right: Buffer) -> Any:
+    finite = np.isfinite(left).all((0, 1)) & np.isfinite(right).all((0, 2))
+    product = left[:, :, finite] @ right[:, finite]
+    for index in np.flatnonzero(~finite):
+        product += pointwise.scale(left[:, :, index, None], right[:, None, index])
+    return product

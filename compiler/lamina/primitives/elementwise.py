@@ -1,0 +1,330 @@
+"""Primitives on one element at a time. Operands have one shape, except that any may be a scalar.
+
+This file has arithmetic, comparison and conversion; `transcendental` has the rest.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from lamina.core.array import Array, ArrayLike, Buffer
+from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
+from lamina.core.dtypes import default_dtype, promote
+from lamina.core.primitive import Mask, Operand, Primitive, Tangent
+from lamina.core.types import ArrayType
+from lamina.primitives import pointwise, reductions, shapes
+from lamina_dialects.ir import Value
+from lamina_dialects.table import Effect
+from lamina_dialects.types import COMPLEXES, INEXACT, DType
+
+if TYPE_CHECKING:
+    from lamina.core.lowering import Lowering
+
+# What one operand adds to the result's tangent, from `(tangent, result, *operands)`.
+Partial: TypeAlias = Callable[..., Array]
+# An operand's cotangent, from `(cotangent, *operands)`.
+Pullback: TypeAlias = Callable[..., Array]
+
+
+class Pointwise(Primitive):
+    """The rules that all elementwise primitives share."""
+
+    partials: Sequence[Partial | None] = ()  # One for each operand; none if the result is flat.
+    pullbacks: Sequence[Pullback | None] = ()  # For each operand in which it can be linear.
+
+    def __call__(self, *operands: ArrayLike) -> Array:
+        """A Python number takes the dtype of the last array, where promotion would give it that."""
+        for operand in operands:
+            if not isinstance(operand, Array):
+                return self.bind(_with_numbers_converted(operands))[0]
+        return self.bind(operands)[0]  # type: ignore[arg-type]
+
+    def jvp(self, result: Array, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Tangent:
+        terms = [
+            partial(tangent, result, *operands)
+            for partial, tangent in zip(self.partials, tangents, strict=False)
+            if partial is not None and tangent is not None
+        ]
+        return shapes.broadcast_to(functools.reduce(add, terms), result.shape) if terms else None
+
+    def transpose(self, cotangent: Array, *operands: Operand) -> Sequence[Tangent]:
+        cotangents: list[Tangent] = [None] * len(operands)
+        for index, operand in enumerate(operands):
+            if isinstance(operand, ArrayType):
+                pullback = self.pullbacks[index] if self.pullbacks else None
+                if pullback is None:
+                    raise self.not_linear()
+                share = pullback(cotangent, *operands)
+                cotangents[index] = share if operand.shape else reductions.total(share)
+        return cotangents
+
+    def batch(self, operands: Sequence[Array], batched: Mask, size: int) -> Array:
+        pairs = list(zip(operands, batched, strict=True))
+        shape = (size, *max((x.shape[1:] if mapped else x.shape for x, mapped in pairs), key=len))
+        # Checked for one lane, so that an error shows the shapes that the user sees.
+        self.result_types(*(x.type.with_shape(x.shape[mapped:]) for x, mapped in pairs))
+
+        def aligned(x: Array, mapped: bool) -> Array:
+            if mapped:
+                return shapes.broadcast(x, shape, range(x.ndim))
+            return shapes.broadcast_to(x, shape) if x.shape else x
+
+        return self(*(aligned(x, mapped) for x, mapped in pairs))
+
+
+def _with_numbers_converted(operands: Sequence[ArrayLike]) -> list[Array]:
+    arrays = [None if type(x) in PYTHON_SCALARS else to_array(x) for x in operands]
+    model = next((array.dtype for array in reversed(arrays) if array is not None), None)
+
+    def converted(number: ArrayLike) -> Array:
+        own = default_dtype(type(number))
+        fits = model is not None and promote([(model, False), (own, True)])[0] == model
+        return scalar(number, model if model is not None and fits else own)
+
+    return [converted(x) if a is None else a for x, a in zip(operands, arrays, strict=True)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Elementwise(Pointwise):
+    """A row of the op table that has no attributes."""
+
+    name: str
+    function: Callable[..., Any]
+    partials: Sequence[Partial | None] = ()
+    pullbacks: Sequence[Pullback | None] = ()
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {}
+
+    def evaluate(self, *operands: Buffer) -> Any:
+        return self.function(*operands)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def slope(formula: Callable[..., ArrayLike]) -> Partial:
+    """The partial that multiplies a tangent by `formula(result, *operands)`, keeping zeros."""
+    return lambda tangent, *values: scale(tangent, formula(*values))
+
+
+def constant_like(value: complex, model: Array) -> Array:
+    return scalar(value, model.dtype)
+
+
+def _same(tangent: Array, *values: Operand) -> Array:
+    return tangent
+
+
+def _negated(tangent: Array, *values: Operand) -> Array:
+    return neg(tangent)
+
+
+def _product(name: str, function: Callable[..., Any]) -> Elementwise:
+    def times(cotangent: Array, factor: Operand) -> Array:
+        if isinstance(factor, ArrayType):
+            raise product.not_linear()
+        return (scale if cotangent.dtype in INEXACT else mul)(cotangent, factor)
+
+    partials = slope(lambda _, x, y: y), slope(lambda _, x, y: x)
+    pullbacks = (lambda c, x, y: times(c, y)), (lambda c, x, y: times(c, x))
+    product = Elementwise(name, function, partials, pullbacks)
+    return product
+
+
+def _dividend_cotangent(cotangent: Array, x: Operand, y: Operand) -> Array:
+    if isinstance(y, ArrayType):
+        raise div.not_linear()
+    return select(eq(cotangent, 0), cotangent, div(cotangent, y))
+
+
+def share_of_extreme(result: Array, own: Array, other: Array) -> Array:
+    """The slope of `max` or `min` in one operand. A tie is shared equally."""
+    share = select(eq(other, result), constant_like(0.5, result), 1)
+    return select(eq(own, result), share, 0)
+
+
+def _abs_tangent(tangent: Array, result: Array, x: Array) -> Array:
+    if x.dtype not in COMPLEXES:
+        return select(ge(x, 0), tangent, neg(tangent))
+    length = convert(select(eq(result, 0), 1, result), x.dtype)
+    return real(scale(tangent, div(conj(x), length)))
+
+
+def _real_to_complex(part: Array, *values: Operand) -> Array:
+    return make_complex(part, 0)
+
+
+_EXTREME = slope(share_of_extreme), slope(lambda result, x, y: share_of_extreme(result, y, x))
+
+neg: Elementwise = Elementwise("neg", np.negative, [_negated], [_negated])
+add: Elementwise = Elementwise("add", np.add, [_same, _same], [_same, _same])
+sub: Elementwise = Elementwise("sub", np.subtract, [_same, _negated], [_same, _negated])
+mul: Elementwise = _product("mul", np.multiply)
+scale: Elementwise = _product("scale", pointwise.scale)
+div: Elementwise = Elementwise(
+    "div",
+    pointwise.div,
+    # -x / y² is written with the quotient, since y² may overflow or underflow.
+    [slope(lambda _, x, y: div(1, y)), slope(lambda quotient, x, y: neg(div(quotient, y)))],
+    [_dividend_cotangent, None],
+)
+rem = Elementwise("rem", np.fmod, [_same, slope(lambda left, x, y: round(div(sub(left, x), y)))])
+maximum = Elementwise("max", np.maximum, _EXTREME)
+minimum = Elementwise("min", np.minimum, _EXTREME)
+absolute = Elementwise("abs", np.abs, [_abs_tangent])
+nextafter = Elementwise("nextafter", np.nextafter, [_same])
+
+sign = Elementwise("sign", np.sign)
+floor = Elementwise("floor", np.floor)
+ceil = Elementwise("ceil", np.ceil)
+trunc = Elementwise("trunc", np.trunc)
+round = Elementwise("round", np.rint)
+
+eq = Elementwise("eq", np.equal)
+ne = Elementwise("ne", np.not_equal)
+lt = Elementwise("lt", np.less)
+le = Elementwise("le", np.less_equal)
+gt = Elementwise("gt", np.greater)
+ge = Elementwise("ge", np.greater_equal)
+
+bitwise_not = Elementwise("not", np.invert)
+bitwise_and = Elementwise("and", np.bitwise_and)
+bitwise_or = Elementwise("or", np.bitwise_or)
+bitwise_xor = Elementwise("xor", np.bitwise_xor)
+popcount = Elementwise("popcount", pointwise.popcount)
+clz = Elementwise("clz", pointwise.clz)
+shift_left = Elementwise("shift_left", np.left_shift)
+shift_right_logical = Elementwise("shift_right_logical", pointwise.shift_right_logical)
+shift_right_arithmetic = Elementwise("shift_right_arithmetic", pointwise.shift_right_arithmetic)
+
+# As in JAX, a cotangent c pairs with a tangent t as Re(c t), with no conjugate.
+conj: Elementwise = Elementwise("conj", np.conj, [lambda t, *_: conj(t)], [lambda c, _: conj(c)])
+real: Elementwise = Elementwise("real", np.real, [lambda t, *_: real(t)], [_real_to_complex])
+imag: Elementwise = Elementwise(
+    "imag", np.imag, [lambda t, *_: imag(t)], [lambda c, _: make_complex(0, neg(c))]
+)
+make_complex: Elementwise = Elementwise(
+    "complex",
+    pointwise.from_parts,
+    [_real_to_complex, lambda t, *_: make_complex(0, t)],
+    [lambda c, *_: real(c), lambda c, *_: neg(imag(c))],
+)
+
+
+@dataclass(frozen=True)
+class Select(Pointwise):
+    """`on_true` where the condition holds, and `on_false` elsewhere."""
+
+    name = "select"
+    pullbacks = (
+        None,
+        lambda cotangent, condition, *_: select(condition, cotangent, 0),
+        lambda cotangent, condition, *_: select(condition, 0, cotangent),
+    )
+
+    def is_weak(self, *operands: ArrayType) -> bool:
+        return super().is_weak(*operands[1:])
+
+    def evaluate(self, condition: Buffer, on_true: Buffer, on_false: Buffer) -> Buffer:
+        return np.where(condition, on_true, on_false)
+
+    def jvp(self, result: Array, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Tangent:
+        branches = (0 if tangent is None else tangent for tangent in tangents[1:])
+        return shapes.broadcast_to(select(operands[0], *branches), result.shape)
+
+
+select: Select = Select()
+
+
+@dataclass(frozen=True)
+class IntegerPow(Pointwise):
+    name = "integer_pow"
+
+    exponent: int
+
+    def evaluate(self, x: Buffer) -> Any:
+        return pointwise.integer_pow(x, self.exponent)
+
+    def jvp(self, result: Array, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Tangent:
+        (x,), (tangent,) = operands, tangents
+        if tangent is None or self.exponent == 0:
+            return None
+        if self.exponent == 1:
+            return tangent
+        lower = x if self.exponent == 2 else IntegerPow(self.exponent - 1)(x)
+        return scale(tangent, mul(self.exponent, lower))
+
+
+@dataclass(frozen=True)
+class Convert(Pointwise):
+    """Change the dtype, or only whether it is weak."""
+
+    name = "convert"
+
+    dtype: DType
+    weak: bool = False
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {"dtype": self.dtype}
+
+    def is_weak(self, *operands: ArrayType) -> bool:
+        return self.weak
+
+    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
+        return operands if operands[0].dtype == self.dtype else super().lower(build, *operands)
+
+    def evaluate(self, x: Buffer) -> Any:
+        return pointwise.convert(x, self.dtype)
+
+    def jvp(self, result: Array, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Tangent:
+        return None if tangents[0] is None else self(tangents[0])
+
+    def transpose(self, cotangent: Array, *operands: Operand) -> Sequence[Tangent]:
+        (x,) = operands
+        return [convert(cotangent, x.dtype, isinstance(x, ArrayType) and x.weak)]
+
+
+def convert(x: Array, dtype: DType, weak: bool = False) -> Array:
+    """`Convert`, unless `x` has that type already."""
+    return x if x.type is ArrayType(x.shape, dtype, weak) else Convert(dtype, weak)(x)
+
+
+@dataclass(frozen=True)
+class Bitcast(Pointwise):
+    """Read the same bits as another dtype of the same width."""
+
+    name = "bitcast"
+    data_operands = 0
+
+    dtype: DType
+
+    def evaluate(self, x: Buffer) -> Buffer:
+        return x.view(self.dtype)
+
+
+@dataclass(frozen=True)
+class StopGradient(Pointwise):
+    """The identity, with a derivative of zero."""
+
+    name = "stop_gradient"
+    effect = Effect.PURE
+
+    def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        return operands
+
+    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
+        return operands
+
+    def evaluate(self, x: Buffer) -> Buffer:
+        return x
+
+
+stop_gradient = StopGradient()

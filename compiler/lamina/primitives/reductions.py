@@ -1,0 +1,181 @@
+"""Primitives that combine elements along axes. Half-precision floats accumulate in float32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from lamina.core.array import Array, Buffer
+from lamina.core.conversion import scalar
+from lamina.core.primitive import Mask, Primitive, Tangent
+from lamina.core.types import ArrayType
+from lamina.primitives import elementwise, shapes
+from lamina.primitives.pointwise import widened
+from lamina_dialects.ops.reductions import Combiner
+from lamina_dialects.types import BOOL, F32, INTEGERS, DType
+
+UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+def identity(combine: str, dtype: DType) -> Any:
+    """The value that `combine` leaves any other unchanged by."""
+    if combine == "and":
+        return ~np.zeros((), dtype)
+    if combine not in ("max", "min"):
+        return int(combine == "mul")
+    if dtype == BOOL:
+        return combine == "min"
+    if dtype in INTEGERS:
+        return np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max
+    return -math.inf if combine == "max" else math.inf
+
+
+def attains(x: Array, extreme: Array) -> Array:
+    """Where `x` is the one that a maximum or minimum came from. A NaN always is."""
+    return elementwise.bitwise_or(elementwise.eq(x, extreme), elementwise.ne(x, x))
+
+
+def counting_dtype(dtype: DType) -> DType:
+    """A float in which ties can be counted: half precision stops at 256 or 2048."""
+    return F32 if dtype.itemsize < 4 else dtype
+
+
+def shared_between(tangent: Array, count: Array) -> Array:
+    return elementwise.scale(tangent, elementwise.convert(elementwise.div(1, count), tangent.dtype))
+
+
+def _delayed(x: Array, axis: int, steps: int, reverse: bool, fill: Any) -> Array:
+    """`x` moved `steps` places in the direction of a running total."""
+    widths = [(0, 0, 0)] * x.ndim
+    widths[axis] = (-steps, steps, 0) if reverse else (steps, -steps, 0)
+    return shapes.pad(x, scalar(fill, x.dtype), widths)
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    name = "reduce"
+
+    combine: Combiner
+    axes: tuple[int, ...]
+
+    def evaluate(self, x: Buffer) -> Any:
+        x = widened(x)
+        initial = identity(self.combine, x.dtype)
+        return UFUNCS[self.combine].reduce(x, self.axes, x.dtype, initial=initial)
+
+    def _kept(self, rank: int) -> list[int]:
+        return [axis for axis in range(rank) if axis not in self.axes]
+
+    def jvp(self, result: Array, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Tangent:
+        (x,), (tangent,) = operands, tangents
+        assert tangent is not None
+        if self.combine == "add":
+            return self(tangent)
+        if self.combine == "mul":
+            return self._product_tangent(result, x, tangent)
+        is_extreme = attains(x, shapes.broadcast(result, x.shape, self._kept(x.ndim)))
+        count = total(elementwise.convert(is_extreme, counting_dtype(x.dtype)), self.axes)
+        return shared_between(total(elementwise.select(is_extreme, tangent, 0), self.axes), count)
+
+    def _product_tangent(self, result: Array, x: Array, tangent: Array) -> Array:
+        # Each slope is the product of the other elements. Dividing would fail at a zero.
+        order = (*self._kept(x.ndim), *self.axes)
+        rows = (*result.shape, math.prod(x.shape[axis] for axis in self.axes))
+        x, tangent = (shapes.reshape(shapes.transpose(y, order), rows) for y in (x, tangent))
+        last = result.ndim
+        before, after = (
+            _delayed(Cumulative("mul", last, reverse)(x), last, 1, reverse, 1)
+            for reverse in (False, True)
+        )
+        return total(elementwise.scale(tangent, elementwise.mul(before, after)), [last])
+
+    def transpose(self, cotangent: Array, x: ArrayType) -> Sequence[Tangent]:
+        if self.combine != "add":
+            raise self.not_linear()
+        return [shapes.broadcast(cotangent, x.shape, self._kept(x.ndim))]
+
+    def batch(self, operands: Sequence[Array], batched: Mask, size: int) -> Array:
+        return replace(self, axes=shapes.shifted(self.axes))(*operands)
+
+
+def total(x: Array, axes: Iterable[int] | None = None) -> Array:
+    """The sum along `axes`, or along all."""
+    axes = tuple(range(x.ndim) if axes is None else axes)
+    return Reduce("add", axes)(x) if axes else x
+
+
+@dataclass(frozen=True)
+class ArgReduce(Primitive):
+    """The first index, an int64, of the extreme value along `axis`, or of the first NaN."""
+
+    name = "arg_reduce"
+    data_operands = 0
+
+    combine: Literal["max", "min"]
+    axis: int
+
+    def evaluate(self, x: Buffer) -> Any:
+        return (np.argmax if self.combine == "max" else np.argmin)(widened(x), self.axis)
+
+    def batch(self, operands: Sequence[Array], batched: Mask, size: int) -> Array:
+        return replace(self, axis=self.axis + 1)(*operands)
+
+
+@dataclass(frozen=True)
+class Cumulative(Primitive):
+    """Each element combined with all before it along `axis`, or after it if `reverse`."""
+
+    name = "cumulative"
+
+    combine: Literal["add", "mul", "max", "min"]
+    axis: int
+    reverse: bool
+
+    def evaluate(self, x: Buffer) -> Buffer:
+        flipped = (self.axis,) if self.reverse else ()
+        x = np.flip(widened(x), flipped)
+        return np.flip(UFUNCS[self.combine].accumulate(x, self.axis, x.dtype), flipped)
+
+    def jvp(self, result: Array, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Tangent:
+        (x,), (tangent,) = operands, tangents
+        assert tangent is not None
+        if self.combine == "add":
+            return self(tangent)
+        # y[i] = f(y[i-1], x[i]), so dy[i] = carried[i] dy[i-1] + fresh[i] dx[i].
+        previous = self._delayed(result, 1, identity(self.combine, x.dtype))
+        if self.combine == "mul":
+            carried, fresh = x, previous
+        else:
+            carried = elementwise.share_of_extreme(result, previous, x)
+            fresh = elementwise.share_of_extreme(result, x, previous)
+        # That recurrence is solved by doubling the reach of each element, with no division.
+        tangent, reach = elementwise.scale(tangent, fresh), 1
+        while reach < x.shape[self.axis]:
+            earlier = elementwise.scale(self._delayed(tangent, reach, 0), carried)
+            tangent = elementwise.add(tangent, earlier)
+            carried = elementwise.scale(carried, self._delayed(carried, reach, 1))
+            reach *= 2
+        return tangent
+
+    def _delayed(self, x: Array, steps: int, fill: Any) -> Array:
+        return _delayed(x, self.axis, steps, self.reverse, fill)
+
+    def transpose(self, cotangent: Array, x: ArrayType) -> Sequence[Tangent]:
+        if self.combine != "add":
+            raise self.not_linear()
+        return [replace(self, reverse=not self.reverse)(cotangent)]
+
+    def batch(self, operands: Sequence[Array], batched: Mask, size: int) -> Array:
+        return replace(self, axis=self.axis + 1)(*operands)
