@@ -40,10 +40,10 @@ def target_named(cpu: str) -> Target:
     """A CPU by name, whether or not this machine can run its code."""
     if cpu not in _NAMED_CPUS:
         raise ValueError(f"unknown CPU {cpu!r}: choose from {', '.join(_NAMED_CPUS)}")
-    architecture, llvm_name, features = _NAMED_CPUS[cpu]
+    wanted, llvm_name, features = _NAMED_CPUS[cpu]
     triple = this_machine().triple
-    if _architecture(triple) != architecture:
-        triple = f"{architecture}-unknown-linux-gnu"
+    if architecture(triple) != wanted:
+        triple = f"{wanted}-unknown-linux-gnu"
     return _target(triple, llvm_name, ",".join(f"+{feature}" for feature in features))
 
 
@@ -61,19 +61,19 @@ def _runnable_target(cpu: str) -> Target:
         return machine
     target = target_named(cpu)
     # Some systems report no features on AArch64, where every CPU has the ones that we use.
-    needed = _NAMED_CPUS[cpu][2] if _architecture(machine.triple) == "x86_64" else ()
+    needed = _NAMED_CPUS[cpu][2] if architecture(machine.triple) == "x86_64" else ()
     if target.triple != machine.triple or not all(map(machine.has, needed)):
         raise ValueError(f"LAMINA_CPU={cpu}: this machine ({machine.cpu}) cannot run that code")
     return target
 
 
-def _architecture(triple: str) -> str:
+def architecture(triple: str) -> str:
     return triple.partition("-")[0].replace("arm64", "aarch64")
 
 
 def _target(triple: str, cpu: str, features: str) -> Target:
     enabled = features.split(",")
-    if _architecture(triple) == "aarch64":
+    if architecture(triple) == "aarch64":
         vector_bytes, vector_registers = 16, 32
     elif "+avx512bw" in enabled:
         vector_bytes, vector_registers = 64, 32

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import llvmlite.binding as llvm
@@ -13,6 +13,8 @@ from lamina.targets.cpu import this_machine
 from lamina.targets.half_precision import HALF_PRECISION_IR, needs_half_precision
 from lamina.targets.target import Target
 
+# A linker keeps 10 KB for each library that it has ever loaded, so it is replaced now and then.
+_LIBRARIES_PER_LINKER = 16
 _library_numbers = itertools.count()
 
 
@@ -21,25 +23,38 @@ def assembly(llvm_ir: str, target: Target) -> str:
         return str(_target_machine(target).emit_assembly(module))
 
 
-def object_code(llvm_ir: str, target: Target) -> bytes:
+def object_code(llvm_ir: str, target: Target, *, promote_locals: bool = False) -> bytes:
     """A position-independent object file.
 
     The mid-level optimiser does not run: it triples compile time, and emitted code is no faster.
+    `promote_locals` is for code that keeps its variables on the stack.
     """
+    machine = _target_machine(target)
     with _parsed(llvm_ir, target) as module:
-        return bytes(_target_machine(target).emit_object(module))
+        if promote_locals:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
+        return bytes(machine.emit_object(module))
 
 
 class Library:
     """Object code linked into this process, and unloaded when the last reference goes."""
 
-    def __init__(self, code: bytes, exports: Iterable[str]) -> None:
+    def __init__(
+        self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None
+    ) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         if needs_half_precision(code):
             builder.add_object_img(_half_precision_code())
         for name in exports:
             builder.export_symbol(name)
-        self._tracker = builder.link(_linker(), f"lamina{next(_library_numbers)}")
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        number = next(_library_numbers)
+        self._linker = _linker(number // _LIBRARIES_PER_LINKER)
+        self._tracker = builder.link(self._linker, f"lamina{number}")
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
@@ -64,8 +79,8 @@ def _target_machine(target: Target) -> llvm.TargetMachine:
     )
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
+@functools.lru_cache(maxsize=1)
+def _linker(_generation: int) -> llvm.LLJIT:
     llvm.initialize_native_target()
     return llvm.create_lljit_compiler(use_jit_link=True)
 

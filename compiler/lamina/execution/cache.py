@@ -1,0 +1,97 @@
+"""Compile each program once, however many Python functions trace to it."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from lamina.execution.executable import Executable, NumPyArray
+from lamina.targets.target import Target
+from lamina_dialects.ir import Block, Function, Location, Value
+from lamina_dialects.ops import OPS
+from lamina_dialects.syntax import print_attribute, print_type
+from lamina_dialects.table import Effect
+
+if TYPE_CHECKING:
+    from lamina.execution.backend import MachineCode
+
+CAPACITY = 512
+
+
+class _Entry(NamedTuple):
+    code: MachineCode
+    locations: list[Location | None]
+
+
+_logger = logging.getLogger("lamina")
+_entries: OrderedDict[tuple[bytes, Target], _Entry] = OrderedDict()
+
+# MLIR's context and LLVM's target machines serve one compile at a time, and a fork waits for it.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def compile(function: Function, constants: Sequence[NumPyArray], reason: str) -> Executable:
+    """Bind machine code to `constants`. If it must be made, `reason` goes to the log."""
+    digest, locations = fingerprint(function)
+    with _lock:
+        from lamina.execution.backend import build
+        from lamina.targets.cpu import host_target
+
+        key = (digest, host_target())
+        if key not in _entries:
+            start = time.perf_counter()
+            _entries[key] = _Entry(build(function, host_target()), locations)
+            milliseconds = 1e3 * (time.perf_counter() - start)
+            arguments = ", ".join(map(str, function.body.type.arguments))
+            _logger.debug(
+                "compiled %s(%s) in %.0f ms: %s", function.name, arguments, milliseconds, reason
+            )
+        _entries.move_to_end(key)
+        code, compiled_locations = _entries[key]
+        if len(_entries) > CAPACITY:
+            _entries.popitem(last=False)
+        moved = dict(zip(compiled_locations, locations, strict=True))
+        sites = [
+            site._replace(location=moved.get(site.location) or site.location) for site in code.sites
+        ]
+        return Executable(code, function.body.type, constants, sites)
+
+
+def fingerprint(function: Function) -> tuple[bytes, list[Location | None]]:
+    """A digest of what a function computes, and the distinct places of its ops that can fail.
+
+    Names and places are left out of the digest, except for which of those ops share a place.
+    So the lists of two functions with one digest correspond item by item.
+    """
+    numbers: dict[Value, int] = {}
+    places: dict[Location | None, int] = {None: 0}
+    parts: list[object] = []
+
+    def describe(block: Block) -> None:
+        for argument in block.arguments:
+            numbers[argument] = len(numbers)
+        parts.append([print_type(argument.type) for argument in block.arguments])
+        for op in block.ops:
+            parts.append((op.name, len(op.regions), *[numbers[value] for value in op.operands]))
+            if op.attributes or op.annotations:
+                parts.append(print_attribute((op.attributes, op.annotations)))
+            if OPS[op.name].effect != Effect.PURE:
+                parts.append(places.setdefault(op.location, len(places)))
+            for region in op.regions:
+                describe(region)
+            for result in op.results:
+                numbers[result] = len(numbers)
+        parts.append([numbers[value] for value in block.results])
+
+    describe(function.body)
+    parts.append(print_attribute(function.annotations))
+    return hashlib.sha256(repr(parts).encode()).digest(), list(places)

@@ -1,0 +1,95 @@
+"""Match a call's arguments against patterns, and collect their buffers. No Python code runs."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import cast
+
+from lamina.execution.native.cpython import DENSE, EQUAL, NumPyArray, Object, numpy, python, type_of
+from lamina.execution.native.language import Int32, Words, machine, struct
+from lamina.execution.native.plans import Kind, Leaf, Pattern
+
+
+@struct
+class Buffers(ctypes.Structure):
+    """The inputs and then the outputs of one call."""
+
+    count: int
+    data: Words[int]
+    owners: Words[object]
+    integers: Words[int]  # Where Python integers are unpacked to.
+    overflow: Int32
+
+
+def matches(pattern: Pattern, value: object, buffers: Buffers) -> bool:
+    kind = pattern.kind
+    if kind == Kind.LEAF:
+        return matches_leaf(cast(Leaf, pattern.value), value, buffers)
+    if type_of(value) is not pattern.type:
+        return False
+    if kind == Kind.SAME:
+        return value is pattern.value
+    if kind == Kind.EQUAL:
+        return python.PyObject_RichCompareBool(value, pattern.value, EQUAL) == 1
+    length = python.PyDict_Size(value) if kind == Kind.DICT else len(cast(list[object], value))
+    if length != len(pattern.children):
+        return False
+    for index in range(length):
+        if kind == Kind.DICT:
+            child = python.PyDict_GetItem(value, pattern.keys[index])
+        elif kind == Kind.LIST:
+            child = cast(list[object], value)[index]
+        else:
+            child = cast(tuple[object, ...], value)[index]
+        if child is None or not matches(pattern.children[index], child, buffers):
+            return False
+    return True
+
+
+def matches_leaf(leaf: Leaf, value: object, buffers: Buffers) -> bool:
+    type = type_of(value)
+    if type is leaf.wrapper:
+        # The wrapper's type vouches for the dtype and the shape, but not for the strides.
+        if slots(value, leaf.type_offset)[0] is not leaf.wrapper_type:
+            return False
+        value = slots(value, leaf.buffer_offset)[0]
+        array = cast(NumPyArray, value)
+        if value is None or array.type is not leaf.ndarray or array.flags & DENSE != DENSE:
+            return False
+        data = array.data
+    elif type is leaf.ndarray:
+        array = cast(NumPyArray, value)
+        if not leaf.takes_ndarray or not fits(array, leaf):
+            return False
+        data = array.data
+    elif type is leaf.inline_scalar:
+        data = cast(int, value) + ctypes.sizeof(Object)
+    elif type is leaf.integer_scalar:
+        number = python.PyLong_AsLongLongAndOverflow(value, machine.address_of(buffers.overflow))
+        if buffers.overflow or number > leaf.largest or number < -1 - leaf.largest:
+            return False
+        buffers.integers[buffers.count] = number  # Little-endian, so right for any width.
+        data = machine.address_of(buffers.integers[buffers.count])
+    else:
+        return False
+    append(buffers, data, value)
+    return True
+
+
+def fits(array: NumPyArray, leaf: Leaf) -> bool:
+    if array.flags & DENSE != DENSE or array.rank != leaf.rank:
+        return False
+    for axis in range(array.rank):
+        if array.shape[axis] != python.PyBytes_AsString(leaf.shape)[axis]:
+            return False
+    return array.dtype is leaf.dtype or numpy.PyArray_EquivTypes(array.dtype, leaf.dtype) != 0
+
+
+def slots(value: object, offset: int) -> Words[object]:
+    return cast(Words[object], cast(int, value) + offset)
+
+
+def append(buffers: Buffers, data: int, owner: object) -> None:
+    buffers.data[buffers.count] = data
+    buffers.owners[buffers.count] = owner
+    buffers.count += 1

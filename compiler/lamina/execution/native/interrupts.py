@@ -1,0 +1,90 @@
+"""Run a long program without the GIL, and let Ctrl-C stop it.
+
+Python's handler for SIGINT only sets a flag that the interpreter reads later. Ours goes in front
+of it and also sets the status of the main thread's call, which the program's loops poll.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import signal
+from collections.abc import Callable
+from typing import Annotated, TypeAlias, cast
+
+from lamina.execution.native.cpython import python
+from lamina.execution.native.language import Int32, Words, machine, struct, variable
+from lamina.execution.native.posix import SignalAction, libc
+from lamina_runtime.convention import Context, Status
+
+Entry: TypeAlias = Callable[[Context, Words[int]], Int32]
+Handler: TypeAlias = Callable[[int, int, int], None]
+
+
+@struct
+class Watch(ctypes.Structure):
+    main_thread: int
+    busy: bool
+    interrupted: bool
+    forwarding: int
+    displaced: Handler
+    first_displaced: Handler | None
+    # Not on a stack, as the handler may run on any thread and be late.
+    context: Annotated[Context, Context]
+
+
+watch = variable(Watch)
+
+
+def run_long(entry: Entry, context: Context, buffers: Words[int]) -> int:
+    """The program's status, which is INTERRUPTED only with a Python exception set."""
+    if watch.busy or python.PyThread_get_thread_ident() != watch.main_thread:
+        return run_without_gil(entry, context, buffers)
+    watch.busy = True
+    while True:
+        libc.memcpy(watch.context, context, ctypes.sizeof(Context))
+        watch.interrupted = False
+        install_handler()
+        status: int = Status.INTERRUPTED
+        if python.PyErr_CheckSignals():  # One that came just before would go unseen.
+            break
+        status = run_without_gil(entry, watch.context, buffers)
+        if status == Status.OK or not watch.interrupted:
+            break
+        if python.PyErr_CheckSignals():
+            status = Status.INTERRUPTED
+            break
+        # The user's handler chose to go on. The outputs are partial, so start again.
+    context.site = watch.context.site
+    context.detail = watch.context.detail
+    watch.busy = False
+    return status
+
+
+def run_without_gil(entry: Entry, context: Context, buffers: Words[int]) -> int:
+    state = python.PyEval_SaveThread()
+    status = entry(context, buffers)
+    python.PyEval_RestoreThread(state)
+    return status
+
+
+def install_handler() -> None:
+    """Any call of `signal.signal` removes our handler, so every long call looks for it."""
+    action = machine.stack_struct(SignalAction)
+    libc.sigaction(signal.SIGINT, None, action)
+    if action.handler == cast(int, on_interrupt) or action.handler <= signal.SIG_IGN:
+        return
+    watch.displaced = cast(Handler, action.handler)
+    if watch.first_displaced is None:
+        watch.first_displaced = watch.displaced
+    action.handler = cast(int, on_interrupt)
+    libc.sigaction(signal.SIGINT, action, None)
+
+
+def on_interrupt(number: int, information: int, frame: int) -> None:
+    # A library that once displaced us forwards to us in turn. Do not go round in circles.
+    nested = machine.atomic_add(watch.forwarding, 1)
+    handler: Handler = cast(Handler, watch.first_displaced) if nested else watch.displaced
+    handler(number, information, frame)
+    machine.atomic_add(watch.forwarding, -1)
+    watch.interrupted = True
+    machine.compare_and_set(watch.context.status, Status.OK, Status.INTERRUPTED)

@@ -1,0 +1,96 @@
+"""Compile the native support code, or find it on disk, and link it into the process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, cast
+
+import llvmlite
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+from lamina.execution.disk_cache import cached_on_disk
+from lamina.execution.native.cpython import NUMPY_FUNCTIONS
+from lamina.execution.native.interrupts import Watch
+from lamina.execution.native.plans import Table
+from lamina.execution.native.trampoline import Threads, trampoline
+from lamina.targets.cpu import architecture, this_machine
+from lamina.targets.machine_code import Library, object_code
+from lamina_runtime import convention
+from lamina_runtime.threads import thread_count
+
+_FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _python_function(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+_new_function = _python_function(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
+
+
+def native_callable(table: Table) -> Callable[..., Any]:
+    """The trampoline, bound to a table."""
+    return cast(Callable[..., Any], _new_function(ctypes.addressof(_load()), table, None))
+
+
+@functools.cache
+def _load() -> _MethodDefinition:
+    exports = [trampoline.__name__, Threads.__name__, Watch.__name__]
+    library = Library(cached_on_disk("runtime", _sources(), _compile), exports, _numpy_functions())
+    threads = Threads.from_address(library.address(Threads.__name__))
+    watch = Watch.from_address(library.address(Watch.__name__))
+
+    def start_process() -> None:
+        # After a fork the workers are gone, and the thread that forked is the main one.
+        threads.pool = cast(None, 0)
+        threads.count = thread_count()
+        watch.main_thread = cast(int, threading.main_thread().ident)
+        watch.busy = False
+
+    start_process()
+    os.register_at_fork(after_in_child=start_process)
+    entry = library.address(trampoline.__name__)
+    method = _MethodDefinition(b"compiled", entry, _FASTCALL_WITH_KEYWORDS)
+    # Workers, the signal handler and arrays' destructors use this code until the process ends.
+    _python_function("Py_IncRef", None, ctypes.py_object)((library, method))
+    return method
+
+
+def _compile() -> bytes:
+    from lamina.execution.native.translator import translate
+
+    machine = this_machine()
+    llvm_ir = translate([trampoline], architecture(machine.triple))
+    return object_code(llvm_ir, machine, promote_locals=True)
+
+
+def _sources() -> bytes:
+    """Everything that the object code depends on."""
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(convention.__file__)]
+    versions = repr((this_machine(), sys.version, llvmlite.__version__))
+    return b"".join([versions.encode(), *map(Path.read_bytes, files)])
+
+
+def _numpy_functions() -> dict[str, int]:
+    table_of = _python_function(
+        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+    )
+    table = table_of(_multiarray_umath._ARRAY_API, None)
+    return {name: table[position] for name, position in NUMPY_FUNCTIONS.items()}

@@ -1,0 +1,86 @@
+"""What Python tells the trampoline. It is one function for all programs, driven by this data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import NamedTuple, NoReturn
+
+
+class Program(NamedTuple):
+    """Machine code with its constants."""
+
+    entry: int
+    context: bytes  # A `Context` with the fields that are the same for every call.
+    workspace_bytes: int
+    thread_bytes: int
+    threaded: bool
+    long: bool  # Worth releasing the GIL for, and listening for Ctrl-C.
+    fail: Callable[[int, int, int], NoReturn]  # Takes the status, the site and the detail.
+    resources: object  # What the addresses above point into.
+
+
+class Leaf(NamedTuple):
+    """One input or output, and the Python values that may stand for it."""
+
+    dtype: object
+    rank: int
+    shape: bytes  # Of 64-bit integers.
+    nbytes: int
+    ndarray: object  # `np.ndarray`. An argument may be a bare one only if `takes_ndarray`.
+    takes_ndarray: bool = True
+    # `wrapper` is a class whose two slots, at these offsets, hold an ndarray and `wrapper_type`.
+    wrapper: object = None
+    wrapper_type: object = None
+    buffer_offset: int = 0
+    type_offset: int = 0
+    inline_scalar: object = None  # A class whose instances hold the bytes after their header.
+    integer_scalar: object = None  # `int` or `bool`, with `largest` as its bound.
+    largest: int = 0
+
+
+class Kind(IntEnum):
+    LEAF = 0
+    SAME = 1  # This very object.
+    EQUAL = 2  # An equal object of the same class, whose comparison runs no Python code.
+    TUPLE = 3
+    NAMED_TUPLE = 4
+    LIST = 5
+    DICT = 6
+
+
+class Pattern(NamedTuple):
+    """A tree to match arguments against, or to build a result by. Leaves are numbered in order."""
+
+    kind: Kind
+    type: object
+    value: object  # The `Leaf` or the constant. For a dict, one with the keys in their order.
+    children: tuple[Pattern, ...] = ()
+    keys: tuple[object, ...] = ()  # Of a dict's children.
+
+
+class Output(NamedTuple):
+    leaf: Leaf
+    wrapped: bool
+    # Earlier results, which are handed out again once nothing else refers to them.
+    spares: list[object]
+
+
+class Signature(NamedTuple):
+    """One way to call one program."""
+
+    mode: object  # What `Table.current_mode` must give.
+    arguments: tuple[Pattern, ...]  # The positional ones, then those given by keyword.
+    keywords: tuple[Pattern, ...]  # Their names.
+    inputs: int
+    outputs: tuple[Output, ...]
+    result: Pattern
+    program: Program
+
+
+class Table(NamedTuple):
+    """All that one native callable knows."""
+
+    signatures: list[Signature]
+    current_mode: Callable[[], object]
+    fallback: Callable[..., object]  # Takes any call that no signature matches.

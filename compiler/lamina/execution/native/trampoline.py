@@ -1,0 +1,122 @@
+"""The native function that Python calls: match a signature, run its program, build its result."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import cast
+
+from lamina.execution.native.arguments import Buffers, append, matches
+from lamina.execution.native.cpython import python
+from lamina.execution.native.interrupts import Entry, run_long
+from lamina.execution.native.language import Words, machine, struct, variable
+from lamina.execution.native.memory import obtain, recycle
+from lamina.execution.native.plans import Program, Signature, Table
+from lamina.execution.native.pool import Pool, parallel, start_pool
+from lamina.execution.native.posix import libc
+from lamina.execution.native.results import array_of, build, new_output
+from lamina_runtime.convention import Context, Status
+
+NO_MATCH = 1  # Neither null nor the address of an object.
+
+
+@struct
+class Threads(ctypes.Structure):
+    count: int
+    pool: Pool | None  # Started by the first program that needs it.
+
+
+threads = variable(Threads)
+
+
+def trampoline(
+    table: Table, arguments: Words[object], count: int, keywords: tuple[object, ...] | None
+) -> object:
+    """A CPython method of the kind METH_FASTCALL | METH_KEYWORDS."""
+    mode = python.PyObject_CallNoArgs(table.current_mode)
+    if mode is None:
+        return None
+    python.Py_DecRef(mode)  # Only compared, and a signature keeps its own mode alive.
+    for signature in table.signatures:
+        if signature.mode is mode:
+            result = try_signature(signature, arguments, count, keywords)
+            if cast(int, result) != NO_MATCH:
+                return result
+    return python.PyObject_Vectorcall(table.fallback, arguments, count, keywords)
+
+
+def try_signature(
+    signature: Signature, arguments: Words[object], count: int, keywords: tuple[object, ...] | None
+) -> object:
+    named = 0 if keywords is None else len(keywords)
+    if named != len(signature.keywords) or count + named != len(signature.arguments):
+        return NO_MATCH
+    total = signature.inputs + len(signature.outputs)
+    buffers = machine.stack_struct(Buffers)
+    buffers.count = 0
+    buffers.data = machine.stack_words(total)
+    buffers.owners = machine.stack_words(total)
+    buffers.integers = machine.stack_words(total)
+    for index in range(named):
+        name = cast(tuple[object, ...], keywords)[index]
+        if not matches(signature.keywords[index], name, buffers):
+            return NO_MATCH
+    for index in range(count + named):
+        if not matches(signature.arguments[index], arguments[index], buffers):
+            return NO_MATCH
+    # From here on other Python code may run, and drop the signature or empty a list of arguments.
+    python.Py_IncRef(signature)
+    for index in range(buffers.count):
+        python.Py_IncRef(buffers.owners[index])
+    result: object = None
+    if add_outputs(signature, buffers) and run(signature.program, buffers.data):
+        buffers.count = signature.inputs
+        result = build(signature.result, buffers)
+        buffers.count = total
+    for index in range(buffers.count):
+        python.Py_DecRef(buffers.owners[index])
+    python.Py_DecRef(signature)
+    return result
+
+
+def add_outputs(signature: Signature, buffers: Buffers) -> bool:
+    for output in signature.outputs:
+        value = new_output(output)
+        if value is None:
+            return False
+        append(buffers, array_of(value, output).data, value)
+    return True
+
+
+def run(program: Program, buffers: Words[int]) -> bool:
+    """Whether the program succeeded. If not, an exception is set."""
+    context = machine.stack_struct(Context)
+    libc.memcpy(context, python.PyBytes_AsString(program.context), ctypes.sizeof(Context))
+    context.parallel = parallel
+    context.threads = 1
+    if program.threaded and threads.count > 1:
+        if threads.pool is None:
+            threads.pool = start_pool(threads.count)
+        context.pool = threads.pool
+        context.threads = threads.count
+    size = program.workspace_bytes + context.threads * program.thread_bytes
+    context.workspace = obtain(size) if size else 0
+    if size and not context.workspace:
+        return report(program, Status.OUT_OF_MEMORY, context)
+    entry = cast(Entry, program.entry)
+    status = run_long(entry, context, buffers) if program.long else entry(context, buffers)
+    if size:
+        recycle(context.workspace, size)
+    return status == Status.OK or report(program, status, context)
+
+
+def report(program: Program, status: int, context: Context) -> bool:
+    if status != Status.INTERRUPTED:
+        numbers: Words[object] = machine.stack_words(3)
+        numbers[0] = python.PyLong_FromLongLong(status)
+        numbers[1] = python.PyLong_FromLongLong(context.site)
+        numbers[2] = python.PyLong_FromLongLong(context.detail)
+        if numbers[1] is not None and numbers[2] is not None:
+            python.PyObject_Vectorcall(program.fail, numbers, 3, None)
+        for index in range(3):
+            python.Py_DecRef(numbers[index])
+    return False
