@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from contextvars import ContextVar
 from typing import Any
 
 from mlir import ir
@@ -19,14 +19,20 @@ from lamina_dialects.table import TypeRuleError
 from lamina_dialects.types import TensorType
 from lamina_dialects.verifier import InvalidIRError, verify_result_types, verify_signature
 
+_UNNAMED = "-"  # What MLIR calls the file of any text that it is given to parse.
+_text_file = ContextVar("text_file", default=_UNNAMED)
 
-def parse_file(path: Path) -> ir.Module:
-    """Parse a file of IR. Its diagnostics, and ops that have no location, point into it."""
+
+def read_text(text: str, file: str) -> list[Function]:
+    """The functions in the text of `file`. Errors, and ops with no location, point into it."""
+    token = _text_file.set(file)
     try:
-        return ir.Module.parseFile(str(path), shared_context())
+        return read_functions(ir.Module.parse(text, shared_context()))
     except ir.MLIRError as error:
         first = error.error_diagnostics[0]
         raise InvalidIRError(first.message, _read_location(first.location)) from None
+    finally:
+        _text_file.reset(token)
 
 
 def read_function(module: ir.Module) -> Function:
@@ -91,7 +97,10 @@ def _read_op(source: ir.Operation, values: dict[ir.Value, Value]) -> Op:
 
 
 def _read_location(location: ir.Location) -> Location | None:
-    return Location(location.filename, location.start_line) if location.is_a_file() else None
+    if not location.is_a_file():
+        return None
+    file = location.filename
+    return Location(_text_file.get() if file == _UNNAMED else file, location.start_line)
 
 
 def _read_types(values: Iterable[ir.Value], location: Location | None) -> list[TensorType]:

@@ -8,7 +8,7 @@ from lamina_dialects.builder import Builder
 from lamina_dialects.context import shared_context
 from lamina_dialects.ir import Block, Function, Location, Value
 from lamina_dialects.printer import print_function
-from lamina_dialects.reader import parse_file, read_function
+from lamina_dialects.reader import read_function, read_text
 from lamina_dialects.types import BOOL, ELEMENT_NAMES, F32, I64, NUMBERS, TensorType
 from lamina_dialects.verifier import InvalidIRError, verify
 
@@ -89,11 +89,9 @@ V = "tensor<4xf32>"
         ("what", "what"),
     ],
 )
-def test_invalid_ir_gets_a_diagnostic_with_its_line(tmp_path, line, complaint):
-    path = tmp_path / "bad.mlir"
-    path.write_text(f"func.func @main(%x: {V}) {{\n%y = {line}\nreturn\n}}")
+def test_invalid_ir_gets_a_diagnostic_with_its_line(line, complaint):
     with pytest.raises(InvalidIRError, match=f"bad.mlir:2: .*{complaint}"):
-        read_function(parse_file(path))
+        read_text(f"func.func @main(%x: {V}) {{\n%y = {line}\nreturn\n}}", "bad.mlir")
 
 
 def test_the_verifier_catches_what_a_pass_may_break():

@@ -1,7 +1,5 @@
 """The dialect's meaning in plain NumPy: what a pass must leave unchanged."""
 
-import itertools
-
 import numpy as np
 
 from lamina_dialects.types import COMPLEXES, FLOATS, INTEGERS
@@ -139,14 +137,27 @@ def _pad(x, fill, low, high):
 
 _SAME_NAMES = """abs sign floor ceil trunc sqrt exp exp2 expm1 log log2 log1p sin cos tan asin acos
 atan sinh cosh tanh asinh acosh atanh atan2 conj real imag add pow"""
-_OTHER_NAMES = """neg=negative sub=subtract mul=multiply rem=fmod max=maximum min=minimum round=rint
-and=bitwise_and or=bitwise_or xor=bitwise_xor not=invert eq=equal ne=not_equal lt=less select=where
-le=less_equal gt=greater ge=greater_equal shift_left=left_shift shift_right_arithmetic=right_shift"""
-_PAIRS = itertools.chain(
-    ((name, name) for name in _SAME_NAMES.split()),
-    (pair.split("=") for pair in _OTHER_NAMES.split()),
-)
-OPS = {name: getattr(np, numpy_name) for name, numpy_name in _PAIRS} | {
+OPS = {name: getattr(np, name) for name in _SAME_NAMES.split()} | {
+    "neg": np.negative,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "rem": np.fmod,
+    "max": np.maximum,
+    "min": np.minimum,
+    "round": np.rint,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "select": np.where,
+    "shift_left": np.left_shift,
+    "shift_right_arithmetic": np.right_shift,
     "div": lambda x, y: (x - np.fmod(x, y)) // y if x.dtype in INTEGERS else x / y,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),

@@ -183,6 +183,27 @@ class _Writer:
         changed = self.build(name, base, *operands, **attributes)
         return [part, changed, self.build("add", self.like(x.shape, x.dtype), changed)]
 
+    def step_sparse_branches(self, x):
+        total = self.like((70,), x.dtype)
+        branches = []
+        for _ in range(2):
+            inner = _Writer(self.rng, self.dtype, self.values, self.depth + 1)
+            terms = [inner.sparse(total) for _ in range(self.rng.randint(1, 2))]
+            branches.append(Block([], inner.build.ops, [inner.build("add", terms[0], terms[-1])]))
+        return self.build("add", total, *self.build.op("switch", self.test(), regions=branches))
+
+    def sparse(self, x):
+        zeros, update = self.build.full(x.shape, 0, x.dtype), self.like((2,), x.dtype)
+        low = self.rng.randint(0, x.shape[0] - 2)
+        zero, high = self.build.constant(0, x.dtype), x.shape[0] - 2 - low
+        choices = [
+            zeros,
+            self.build("pad", update, zero, low=(low,), high=(high,)),
+            self.build("dynamic_update_slice", zeros, update, self.index()),
+            self.build("scatter", zeros, update, self.index((2,)), axes=(0,), combine="add"),
+        ]
+        return self.rng.choice(choices)
+
     def step_check(self, x):
         if self.rng.random() < 0.2:
             message = str(self.rng.random())

@@ -16,8 +16,7 @@ from lamina.targets.target import Target
 from lamina_dialects.builder import Builder
 from lamina_dialects.context import shared_context
 from lamina_dialects.ir import Function
-from lamina_dialects.printer import print_function, print_functions
-from lamina_dialects.reader import read_functions
+from lamina_dialects.printer import print_functions
 from lamina_dialects.verifier import InvalidIRError, verify
 
 PASSES: dict[str, Pass] = {
@@ -32,19 +31,20 @@ STAGES = (*PASSES, EMIT)
 
 
 def run_passes(function: Function, target: Target, stop_after: str | None = None) -> ir.Module:
-    """Take a traced program through the stages. `function` itself is left as it was."""
+    """Take a traced program through the stages, in their order."""
     names = STAGES[: STAGES.index(stop_after) + 1] if stop_after else STAGES
-    verify(function)
-    module = ir.Module.parse(print_function(function), shared_context())
-    _Run(module, [_copy(function)], target).through(names)
-    return module
+    return run_stages([function], names, target)
 
 
-def run_on_module(module: ir.Module, names: Sequence[str], target: Target) -> None:
-    """Run the named stages, in the order given, on each function of a parsed module."""
+def run_stages(functions: Sequence[Function], names: Sequence[str], target: Target) -> ir.Module:
+    """The module that the named stages make of `functions`, which stay as they were."""
     if EMIT in names[:-1]:
         raise InvalidIRError(f"no pass can follow {EMIT}, which leaves the dialect")
-    _Run(module, read_functions(module), target).through(names)
+    for function in functions:
+        verify(function)
+    module = ir.Module.parse(print_functions(functions), shared_context())
+    _Run(module, [_copy(function) for function in functions], target).through(names)
+    return module
 
 
 def _copy(function: Function) -> Function:

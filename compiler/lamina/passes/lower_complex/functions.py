@@ -18,7 +18,10 @@ _LN2 = math.log(2)
 
 def _sign(z: Complex) -> Complex:
     larger = z.larger_part()
-    re, im = ((x / larger).unless(x.is_infinite(), x.op("sign")) for x in (z.re, z.im))
+    re, im = (
+        (x / larger).unless(x.is_infinite() & other.is_finite(), x.op("sign"))
+        for x, other in ((z.re, z.im), (z.im, z.re))
+    )
     length = (re * re + im * im).op("sqrt")
     return Complex(re / length, im / length).unless(z.is_zero(), z.like(0))
 

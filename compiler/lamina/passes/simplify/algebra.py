@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +16,8 @@ from lamina_dialects.ir import Op, Value
 from lamina_dialects.types import BOOL, COMPLEXES, F16, FLOATS, INEXACT, INTEGERS, DType, real_dtype
 
 RULES = Rules()
+
+_float_info: Callable[[DType], np.finfo[Any]] = ml_dtypes.finfo  # NumPy's lacks bfloat16.
 
 
 @RULES.on(*COMMUTATIVE)
@@ -81,7 +85,7 @@ def over_power_of_two(build: Rewriter, op: Op) -> Outcome:
     number = number_of(y)
     if x.dtype not in FLOATS or number is None or abs(math.frexp(number)[0]) != 0.5:
         return None
-    if abs(1 / number) > float(ml_dtypes.finfo(x.dtype).max):
+    if abs(1 / number) > float(_float_info(x.dtype).max):
         return None
     return build("mul", x, build.constant(1 / number, x.dtype))
 
@@ -154,10 +158,10 @@ def _holds(wide: DType, narrow: DType) -> bool:
         return limits(wide)[0] <= limits(narrow)[0] and limits(narrow)[1] <= limits(wide)[1]
     if narrow in COMPLEXES and wide not in COMPLEXES:
         return False
-    room = ml_dtypes.finfo(real_dtype(wide))
+    room = _float_info(real_dtype(wide))
     if narrow not in INEXACT:
         return bool(limits(narrow)[1] < 2 ** (room.nmant + 1))
-    needed = ml_dtypes.finfo(real_dtype(narrow))
+    needed = _float_info(real_dtype(narrow))
     return bool(needed.nmant <= room.nmant and needed.nexp <= room.nexp)
 
 

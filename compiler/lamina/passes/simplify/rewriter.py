@@ -63,8 +63,6 @@ class Scope:
     floor: int  # The least depth to which its ops may be hoisted.
     ops: list[Op] = field(default_factory=list)
     twins: dict[Hashable, Op] = field(default_factory=dict)
-    # Sums of arrays that are zero outside a small part, and the ops that made those arrays.
-    sparse_sums: dict[Value, tuple[Op, ...]] = field(default_factory=dict)
 
 
 class Rewriter(Builder):
@@ -72,13 +70,15 @@ class Rewriter(Builder):
 
     def __init__(self, rules: Rules) -> None:
         super().__init__()
-        self.ranges: dict[Value, tuple[int, int]] = {}
+        self.ranges: dict[Value, tuple[int, int]] = {}  # Kept by `ranges`.
+        self.sparse_sums: dict[Value, tuple[Op, ...]] = {}  # Kept by `accumulation`.
         self._rules = rules
         self._scopes: list[Scope] = []
         self._replacements: dict[Value, Value] = {}
         self._depths: dict[Value, int] = {}  # Of the outermost scope that could compute the value.
         self._view_scopes: dict[Value, Scope] = {}
         self._uses: Counter[Value] = Counter()
+        self._rebuilt: set[Block] = set()
         self._changed = False
 
     def run(self, body: Block) -> bool:
@@ -97,6 +97,10 @@ class Rewriter(Builder):
     def is_visible(self, value: Value) -> bool:
         """Whether a value from a simplified region can be used outside it."""
         return self._depths[value] <= self.scope.depth
+
+    def outlasts(self, value: Value, other: Value) -> bool:
+        """Whether, of two values in scope now, the first is in scope wherever the other is."""
+        return self._depths[value] <= self._depths[other]
 
     def replace(self, old: Value, new: Value) -> None:
         """Use `new` for `old` in the ops that the sweep has yet to reach."""
@@ -172,6 +176,9 @@ class Rewriter(Builder):
         depth = len(self._scopes)
         scope = Scope(depth, self.scope.floor if repeats else depth)
         self._scopes.append(scope)
+        if block in self._rebuilt:
+            self.sparse_sums.clear()  # Their terms may be about to change.
+        self._rebuilt.add(block)
         for argument in block.arguments:
             self._depths[argument] = depth
             if 0 in argument.shape:

@@ -1,0 +1,123 @@
+// RUN: lamina opt %s --pass simplify | filecheck %s
+
+// CHECK-LABEL: func.func @constants_fold(
+// CHECK-NEXT: dense<[3.000000e+00, 6.000000e+00]>
+// CHECK-NEXT: return
+func.func @constants_fold() -> tensor<2xf32> {
+  %0 = "lamina.constant"() {value = dense<[1.000000e+00, 2.000000e+00]> : tensor<2xf32>} : () -> tensor<2xf32>
+  %1 = "lamina.constant"() {value = dense<3.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %2 = "lamina.mul"(%0, %1) : (tensor<2xf32>, tensor<f32>) -> tensor<2xf32>
+  return %2 : tensor<2xf32>
+}
+
+// CHECK-LABEL: func.func @exp_is_left_to_the_target(
+// CHECK: lamina.exp
+func.func @exp_is_left_to_the_target() -> tensor<f32> {
+  %0 = "lamina.constant"() {value = dense<1.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %1 = "lamina.exp"(%0) : (tensor<f32>) -> tensor<f32>
+  return %1 : tensor<f32>
+}
+
+// CHECK-LABEL: func.func @twins_merge_and_dead_ops_go(
+// CHECK-NEXT: %0 = "lamina.mul"
+// CHECK-NEXT: return %0, %0
+func.func @twins_merge_and_dead_ops_go(%arg0: tensor<4xf32>, %arg1: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
+  %0 = "lamina.exp"(%arg0) : (tensor<4xf32>) -> tensor<4xf32>
+  %1 = "lamina.mul"(%arg0, %arg1) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  %2 = "lamina.mul"(%arg1, %arg0) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return %1, %2 : tensor<4xf32>, tensor<4xf32>
+}
+
+// CHECK-LABEL: func.func @identities_vanish(
+// CHECK-NEXT: return %arg0
+func.func @identities_vanish(%arg0: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "lamina.constant"() {value = dense<1.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %1 = "lamina.mul"(%0, %arg0) : (tensor<f32>, tensor<4xf32>) -> tensor<4xf32>
+  %2 = "lamina.constant"() {value = dense<-0.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %3 = "lamina.add"(%1, %2) : (tensor<4xf32>, tensor<f32>) -> tensor<4xf32>
+  %4 = "lamina.neg"(%3) : (tensor<4xf32>) -> tensor<4xf32>
+  %5 = "lamina.neg"(%4) : (tensor<4xf32>) -> tensor<4xf32>
+  return %5 : tensor<4xf32>
+}
+
+// CHECK-LABEL: func.func @positive_zero_and_times_zero_stay(
+// CHECK: lamina.add
+// CHECK: lamina.mul
+func.func @positive_zero_and_times_zero_stay(%arg0: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "lamina.constant"() {value = dense<0.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %1 = "lamina.add"(%arg0, %0) : (tensor<4xf32>, tensor<f32>) -> tensor<4xf32>
+  %2 = "lamina.constant"() {value = dense<0.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %3 = "lamina.mul"(%1, %2) : (tensor<4xf32>, tensor<f32>) -> tensor<4xf32>
+  return %3 : tensor<4xf32>
+}
+
+// CHECK-LABEL: func.func @only_a_power_of_two_has_an_exact_reciprocal(
+// CHECK: dense<2.500000e-01>
+// CHECK-NEXT: lamina.mul
+// CHECK: lamina.div
+func.func @only_a_power_of_two_has_an_exact_reciprocal(%arg0: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "lamina.constant"() {value = dense<4.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %1 = "lamina.div"(%arg0, %0) : (tensor<4xf32>, tensor<f32>) -> tensor<4xf32>
+  %2 = "lamina.constant"() {value = dense<3.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %3 = "lamina.div"(%1, %2) : (tensor<4xf32>, tensor<f32>) -> tensor<4xf32>
+  return %3 : tensor<4xf32>
+}
+
+// CHECK-LABEL: func.func @widening_cancels(
+// CHECK-NEXT: return %arg0
+func.func @widening_cancels(%arg0: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "lamina.convert"(%arg0) {dtype = f64} : (tensor<4xf32>) -> tensor<4xf64>
+  %1 = "lamina.convert"(%0) {dtype = f32} : (tensor<4xf64>) -> tensor<4xf32>
+  return %1 : tensor<4xf32>
+}
+
+// CHECK-LABEL: func.func @narrowing_stays(
+// CHECK-NEXT: lamina.convert
+// CHECK-NEXT: lamina.convert
+func.func @narrowing_stays(%arg0: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "lamina.convert"(%arg0) {dtype = f16} : (tensor<4xf32>) -> tensor<4xf16>
+  %1 = "lamina.convert"(%0) {dtype = f32} : (tensor<4xf16>) -> tensor<4xf32>
+  return %1 : tensor<4xf32>
+}
+
+// CHECK-LABEL: func.func @scale_by_a_finite_number_is_mul(
+// CHECK-NOT: lamina.scale
+// CHECK: lamina.mul
+// CHECK-NOT: lamina.scale
+// CHECK: return
+func.func @scale_by_a_finite_number_is_mul(%arg0: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "lamina.constant"() {value = dense<2.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %1 = "lamina.scale"(%0, %arg0) : (tensor<f32>, tensor<4xf32>) -> tensor<4xf32>
+  return %1 : tensor<4xf32>
+}
+
+// CHECK-LABEL: func.func @scale_by_infinity_or_some_zeros_stays(
+// CHECK: lamina.scale
+// CHECK: lamina.scale
+func.func @scale_by_infinity_or_some_zeros_stays(%arg0: tensor<2xf32>) -> tensor<2xf32> {
+  %0 = "lamina.constant"() {value = dense<0x7F800000> : tensor<f32>} : () -> tensor<f32>
+  %1 = "lamina.scale"(%arg0, %0) : (tensor<2xf32>, tensor<f32>) -> tensor<2xf32>
+  %2 = "lamina.constant"() {value = dense<[0.000000e+00, 1.000000e+00]> : tensor<2xf32>} : () -> tensor<2xf32>
+  %3 = "lamina.scale"(%1, %2) : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+  return %3 : tensor<2xf32>
+}
+
+// CHECK-LABEL: func.func @only_a_matrix_without_zeros_drops_keeps_zeros(
+// CHECK: keeps_zeros = false
+// CHECK: keeps_zeros = true
+func.func @only_a_matrix_without_zeros_drops_keeps_zeros(%arg0: tensor<2x2xf32>) -> tensor<2x2xf32> {
+  %0 = "lamina.constant"() {value = dense<[[1.000000e+00, 2.000000e+00], [3.000000e+00, 4.000000e+00]]> : tensor<2x2xf32>} : () -> tensor<2x2xf32>
+  %1 = "lamina.dot_general"(%arg0, %0) {keeps_zeros = true, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
+  %2 = "lamina.constant"() {value = dense<[[1.000000e+00, 0.000000e+00], [0.000000e+00, 1.000000e+00]]> : tensor<2x2xf32>} : () -> tensor<2x2xf32>
+  %3 = "lamina.dot_general"(%1, %2) {keeps_zeros = true, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
+  return %3 : tensor<2x2xf32>
+}
+
+// CHECK-LABEL: func.func @cube(
+// CHECK-NEXT: %0 = "lamina.mul"(%arg0, %arg0)
+// CHECK-NEXT: "lamina.mul"(%0, %arg0)
+// CHECK-NEXT: return
+func.func @cube(%arg0: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "lamina.integer_pow"(%arg0) {exponent = 3 : i64} : (tensor<4xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}

@@ -1,0 +1,120 @@
+// RUN: lamina opt %s --pass simplify | filecheck %s
+
+// CHECK-LABEL: func.func @inverse_views_cancel(
+// CHECK-NEXT: return %arg0
+func.func @inverse_views_cancel(%arg0: tensor<2x3xf32>) -> tensor<2x3xf32> {
+  %0 = "lamina.transpose"(%arg0) {permutation = array<i64: 1, 0>} : (tensor<2x3xf32>) -> tensor<3x2xf32>
+  %1 = "lamina.transpose"(%0) {permutation = array<i64: 1, 0>} : (tensor<3x2xf32>) -> tensor<2x3xf32>
+  %2 = "lamina.reshape"(%1) {shape = array<i64: 6>} : (tensor<2x3xf32>) -> tensor<6xf32>
+  %3 = "lamina.reverse"(%2) {axes = array<i64: 0>} : (tensor<6xf32>) -> tensor<6xf32>
+  %4 = "lamina.reverse"(%3) {axes = array<i64: 0>} : (tensor<6xf32>) -> tensor<6xf32>
+  %5 = "lamina.reshape"(%4) {shape = array<i64: 2, 3>} : (tensor<6xf32>) -> tensor<2x3xf32>
+  return %5 : tensor<2x3xf32>
+}
+
+// CHECK-LABEL: func.func @different_reversals_join(
+// CHECK-NEXT: axes = array<i64: 0, 1>
+// CHECK-NEXT: return
+func.func @different_reversals_join(%arg0: tensor<2x3xf32>) -> tensor<2x3xf32> {
+  %0 = "lamina.reverse"(%arg0) {axes = array<i64: 0>} : (tensor<2x3xf32>) -> tensor<2x3xf32>
+  %1 = "lamina.reverse"(%0) {axes = array<i64: 1>} : (tensor<2x3xf32>) -> tensor<2x3xf32>
+  return %1 : tensor<2x3xf32>
+}
+
+// CHECK-LABEL: func.func @work_comes_before_a_broadcast(
+// CHECK: lamina.exp
+// CHECK-SAME: (tensor<3xf32>)
+// CHECK-NEXT: lamina.broadcast
+func.func @work_comes_before_a_broadcast(%arg0: tensor<3x1xf32>) -> tensor<3x9xf32> {
+  %0 = "lamina.broadcast"(%arg0) {axes = array<i64: 0, 1>, shape = array<i64: 3, 9>} : (tensor<3x1xf32>) -> tensor<3x9xf32>
+  %1 = "lamina.exp"(%0) : (tensor<3x9xf32>) -> tensor<3x9xf32>
+  return %1 : tensor<3x9xf32>
+}
+
+// CHECK-LABEL: func.func @a_broadcast_scalar_is_a_scalar(
+// CHECK-NEXT: "lamina.add"(%arg0, %arg1)
+func.func @a_broadcast_scalar_is_a_scalar(%arg0: tensor<4xf32>, %arg1: tensor<f32>) -> tensor<4xf32> {
+  %0 = "lamina.broadcast"(%arg1) {axes = array<i64>, shape = array<i64: 4>} : (tensor<f32>) -> tensor<4xf32>
+  %1 = "lamina.add"(%arg0, %0) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return %1 : tensor<4xf32>
+}
+
+// CHECK-LABEL: func.func @a_merge_sinks_into_a_sum(
+// CHECK-NEXT: lamina.exp
+// CHECK-NEXT: "lamina.reshape"(%arg1)
+// CHECK-NEXT: lamina.mul
+// CHECK-NEXT: axes = array<i64: 0, 1>
+// CHECK-NEXT: return
+func.func @a_merge_sinks_into_a_sum(%arg0: tensor<2x3xf32>, %arg1: tensor<6xf32>) -> tensor<f32> {
+  %0 = "lamina.exp"(%arg0) : (tensor<2x3xf32>) -> tensor<2x3xf32>
+  %1 = "lamina.reshape"(%0) {shape = array<i64: 6>} : (tensor<2x3xf32>) -> tensor<6xf32>
+  %2 = "lamina.mul"(%1, %arg1) : (tensor<6xf32>, tensor<6xf32>) -> tensor<6xf32>
+  %3 = "lamina.reduce"(%2) {axes = array<i64: 0>, combine = "add"} : (tensor<6xf32>) -> tensor<f32>
+  return %3 : tensor<f32>
+}
+
+// CHECK-LABEL: func.func @a_merge_of_an_argument_is_free(
+// CHECK-NEXT: lamina.reshape
+// CHECK-NEXT: lamina.exp
+func.func @a_merge_of_an_argument_is_free(%arg0: tensor<2x3xf32>) -> tensor<6xf32> {
+  %0 = "lamina.reshape"(%arg0) {shape = array<i64: 6>} : (tensor<2x3xf32>) -> tensor<6xf32>
+  %1 = "lamina.exp"(%0) : (tensor<6xf32>) -> tensor<6xf32>
+  return %1 : tensor<6xf32>
+}
+
+// CHECK-LABEL: func.func @transposes_fold_into_a_product(
+// CHECK-NEXT: "lamina.dot_general"(%arg1, %arg0)
+// CHECK-SAME: lhs_contract = array<i64: 0>
+// CHECK-SAME: rhs_contract = array<i64: 0>
+// CHECK-NEXT: return
+func.func @transposes_fold_into_a_product(%arg0: tensor<3x2xf32>, %arg1: tensor<3x4xf32>) -> tensor<4x2xf32> {
+  %0 = "lamina.transpose"(%arg0) {permutation = array<i64: 1, 0>} : (tensor<3x2xf32>) -> tensor<2x3xf32>
+  %1 = "lamina.dot_general"(%0, %arg1) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<2x3xf32>, tensor<3x4xf32>) -> tensor<2x4xf32>
+  %2 = "lamina.transpose"(%1) {permutation = array<i64: 1, 0>} : (tensor<2x4xf32>) -> tensor<4x2xf32>
+  return %2 : tensor<4x2xf32>
+}
+
+// CHECK-LABEL: func.func @a_shared_product_is_not_repeated(
+// CHECK-NEXT: lamina.dot_general
+// CHECK-NEXT: lamina.transpose
+func.func @a_shared_product_is_not_repeated(%arg0: tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<2x2xf32>) {
+  %0 = "lamina.dot_general"(%arg0, %arg0) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
+  %1 = "lamina.transpose"(%0) {permutation = array<i64: 1, 0>} : (tensor<2x2xf32>) -> tensor<2x2xf32>
+  return %0, %1 : tensor<2x2xf32>, tensor<2x2xf32>
+}
+
+// CHECK-LABEL: func.func @an_outer_product_is_elementwise(
+// CHECK-NOT: dot_general
+// CHECK: lamina.mul
+func.func @an_outer_product_is_elementwise(%arg0: tensor<2x1xf32>, %arg1: tensor<1x3xf32>) -> tensor<2x3xf32> {
+  %0 = "lamina.dot_general"(%arg0, %arg1) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<2x1xf32>, tensor<1x3xf32>) -> tensor<2x3xf32>
+  return %0 : tensor<2x3xf32>
+}
+
+// CHECK-LABEL: func.func @slice_of_a_piece(
+// CHECK-NEXT: return %arg1
+func.func @slice_of_a_piece(%arg0: tensor<2xf32>, %arg1: tensor<3xf32>) -> tensor<3xf32> {
+  %0 = "laminax.concatenate"(%arg0, %arg1) {axis = 0 : i64} : (tensor<2xf32>, tensor<3xf32>) -> tensor<5xf32>
+  %1 = "lamina.slice"(%0) {limits = array<i64: 5>, starts = array<i64: 2>, strides = array<i64: 1>} : (tensor<5xf32>) -> tensor<3xf32>
+  return %1 : tensor<3xf32>
+}
+
+// CHECK-LABEL: func.func @slice_of_a_pad(
+// CHECK-NEXT: lamina.slice
+// CHECK-NEXT: high = array<i64: 1>, low = array<i64: 0>
+func.func @slice_of_a_pad(%arg0: tensor<4xf32>, %arg1: tensor<f32>) -> tensor<4xf32> {
+  %0 = "lamina.pad"(%arg0, %arg1) {high = array<i64: 1>, low = array<i64: 1>} : (tensor<4xf32>, tensor<f32>) -> tensor<6xf32>
+  %1 = "lamina.slice"(%0) {limits = array<i64: 6>, starts = array<i64: 2>, strides = array<i64: 1>} : (tensor<6xf32>) -> tensor<4xf32>
+  return %1 : tensor<4xf32>
+}
+
+// CHECK-LABEL: func.func @nothing_computes_on_no_elements(
+// CHECK-NEXT: lamina.empty
+// CHECK-NEXT: dense<0xFF800000>
+// CHECK-NEXT: lamina.broadcast
+// CHECK-NEXT: return
+func.func @nothing_computes_on_no_elements(%arg0: tensor<0x3xf32>) -> (tensor<0x3xf32>, tensor<3xf32>) {
+  %0 = "lamina.exp"(%arg0) : (tensor<0x3xf32>) -> tensor<0x3xf32>
+  %1 = "lamina.reduce"(%0) {axes = array<i64: 0>, combine = "max"} : (tensor<0x3xf32>) -> tensor<3xf32>
+  return %0, %1 : tensor<0x3xf32>, tensor<3xf32>
+}
