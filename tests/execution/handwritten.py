@@ -1,5 +1,11 @@
 """Programs written straight in the calling convention, to test the runtime without the compiler."""
 
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
 import numpy as np
 from mlir import ir
 
@@ -86,3 +92,12 @@ def tally(capacity):
         return runs, workers, int(threads)
 
     return run
+
+
+def run_script(script, **environment):
+    """Run Python in a new process, which must succeed in silence on stderr."""
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), **environment}
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(script)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout

@@ -6,7 +6,6 @@ import ctypes
 import functools
 import struct
 from collections.abc import Callable, Sequence
-from types import NoneType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -76,8 +75,8 @@ def flat_callable(
 
     arguments = tuple(map(leaf_pattern, inputs))
     result = Pattern(Kind.LIST, list, None, tuple(leaf_pattern(out.leaf) for out in outputs))
-    signature = Signature(None, arguments, (), len(inputs), tuple(outputs), result, program)
-    return native_callable(Table([signature], NoneType, fallback))
+    signature = Signature(arguments, (), len(inputs), tuple(outputs), result, program)
+    return native_callable(Table([signature], (), fallback))
 
 
 def leaf_pattern(leaf: Leaf) -> Pattern:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import linecache
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
+from lamina.core.source import quote
 from lamina_dialects.ir import Location
 from lamina_runtime.convention import Status
 
@@ -34,6 +34,7 @@ def raise_failure(sites: Sequence[Site], status: int, site: int, detail: int) ->
     error, message, location = sites[site]
     message = message.replace("{}", str(detail))
     if location.file:
-        source = linecache.getline(location.file, location.line).strip()
-        message += f"\n  {location}:  {source}" if source else f"\n  {location}"
+        # The user's line goes between the cause and the fix, as in errors raised while tracing.
+        cause, newline, fix = message.partition("\n")
+        message = f"{cause}\n  {quote(location)}{newline}{fix}"
     raise _CHECK_ERRORS[error](message)

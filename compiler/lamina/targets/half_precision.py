@@ -52,7 +52,8 @@ define internal i16 @narrow(double %x, i64 %fraction, i64 %bias) nounwind {
   %finite = add i64 %field, %significand
   %high = shl i64 u0x7FFF, %fraction
   %infinity = and i64 %high, u0x7FFF
-  %overflows = icmp uge i64 %field, %infinity
+  %larger = call i64 @llvm.umax.i64(i64 %field, i64 %finite)
+  %overflows = icmp uge i64 %larger, %infinity
   %number = select i1 %overflows, i64 %infinity, i64 %finite
   %half.unit = lshr i64 %infinity, 1
   %nan = or i64 %infinity, %half.unit

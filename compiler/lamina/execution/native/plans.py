@@ -69,7 +69,6 @@ class Output(NamedTuple):
 class Signature(NamedTuple):
     """One way to call one program."""
 
-    mode: object  # What `Table.current_mode` must give.
     arguments: tuple[Pattern, ...]  # The positional ones, then those given by keyword.
     keywords: tuple[Pattern, ...]  # Their names.
     inputs: int
@@ -78,9 +77,17 @@ class Signature(NamedTuple):
     program: Program
 
 
+class Condition(NamedTuple):
+    """An attribute that must be this very object."""
+
+    owner: object
+    name: str
+    value: object
+
+
 class Table(NamedTuple):
     """All that one native callable knows."""
 
     signatures: list[Signature]
-    current_mode: Callable[[], object]
-    fallback: Callable[..., object]  # Takes any call that no signature matches.
+    conditions: tuple[Condition, ...]
+    fallback: Callable[..., object]  # Takes any call that fails a condition or matches nothing.

@@ -32,15 +32,17 @@ def trampoline(
     table: Table, arguments: Words[object], count: int, keywords: tuple[object, ...] | None
 ) -> object:
     """A CPython method of the kind METH_FASTCALL | METH_KEYWORDS."""
-    mode = python.PyObject_CallNoArgs(table.current_mode)
-    if mode is None:
-        return None
-    python.Py_DecRef(mode)  # Only compared, and a signature keeps its own mode alive.
+    for condition in table.conditions:
+        found = python.PyObject_GetAttr(condition.owner, condition.name)
+        if found is None:
+            return None
+        python.Py_DecRef(found)
+        if found is not condition.value:
+            return python.PyObject_Vectorcall(table.fallback, arguments, count, keywords)
     for signature in table.signatures:
-        if signature.mode is mode:
-            result = try_signature(signature, arguments, count, keywords)
-            if cast(int, result) != NO_MATCH:
-                return result
+        result = try_signature(signature, arguments, count, keywords)
+        if cast(int, result) != NO_MATCH:
+            return result
     return python.PyObject_Vectorcall(table.fallback, arguments, count, keywords)
 
 
