@@ -42,7 +42,10 @@ def dump_stages(reference: str, arguments: Sequence[str], stages: Sequence[str],
 def optimize(file: TextIO, passes: Sequence[str], cpu: str, locations: bool) -> str:
     _require_known("pass", passes, STAGES)
     try:
-        module = run_stages(read_text(file.read(), file.name), passes, _target(cpu))
+        functions = read_text(file.read(), file.name)
+        if not functions:
+            raise UsageError(f"{file.name} holds no function")
+        module = run_stages(functions, passes, _target(cpu))
     except UnicodeDecodeError:
         raise UsageError(f"{file.name} is not UTF-8 text: save it as UTF-8") from None
     except InvalidIRError as error:

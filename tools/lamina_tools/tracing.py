@@ -1,0 +1,77 @@
+"""From `FILE.py:FUNC` and its `--arg`s to the traced program."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import operator
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from lamina.core.dtypes import canonical_dtype
+from lamina.core.lowering import lower
+from lamina.core.staging import trace_closed
+from lamina.core.trees import flatten_arrays
+from lamina.core.types import ArrayType
+from lamina_dialects.ir import Function
+from lamina_tools.arguments import parse_argument
+from lamina_tools.errors import UsageError
+
+
+def trace_reference(reference: str, arguments: Sequence[str]) -> Function:
+    file, _, name = reference.rpartition(":")
+    if not file or not name:
+        raise UsageError(f"{reference!r} must name a file and a function, as in model.py:loss")
+    path = Path(file.rstrip(":")).expanduser()  # pytest's `::` is a common habit.
+    tensors = [parse_argument(argument) for argument in arguments]
+    function = _load(path, name)
+    _require_arity(function, name, len(tensors))
+    types = [ArrayType(shape, canonical_dtype(dtype)) for shape, dtype in tensors]
+    with _users_code(path):
+        graph = trace_closed(lambda *xs: flatten_arrays(function(*xs), "the result")[0], types)
+        return lower(graph, name)[0]
+
+
+def _load(path: Path, name: str) -> Callable[..., Any]:
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}")
+    sys.path.insert(0, str(path.resolve().parent))  # As `python FILE` would.
+    with _users_code(path):
+        names = runpy.run_path(str(path), run_name="__lamina_program__")
+    first, _, rest = name.partition(".")
+    try:
+        found = operator.attrgetter(rest)(names[first]) if rest else names[first]
+    except (KeyError, AttributeError):
+        functions = ", ".join(key for key, value in names.items() if callable(value)) or "none"
+        raise UsageError(f"{path} has no function {name}; it has {functions}") from None
+    if not callable(found):
+        raise UsageError(f"{name} in {path} is not a function, but of type {type(found).__name__}")
+    function: Callable[..., Any] = found
+    return function
+
+
+def _require_arity(function: Callable[..., Any], name: str, count: int) -> None:
+    with contextlib.suppress(ValueError):  # Some callables have no signature to check.
+        signature = inspect.signature(function)
+        try:
+            signature.bind(*range(count))
+        except TypeError as error:
+            raise UsageError(f"{name}{signature} was given {count} --arg: {error}") from None
+
+
+@contextlib.contextmanager
+def _users_code(path: Path) -> Iterator[None]:
+    """Keep its prints out of the dump, and report its failure with the line that caused it."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except SyntaxError as error:
+        raise UsageError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from None
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise UsageError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from None
