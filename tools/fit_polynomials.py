@@ -106,7 +106,7 @@ FITS = {
     ),
     "CBRT": Fit("cbrt(m) = P(m), as a first guess", mp.cbrt, zero, one, both(0.75, 1.5, 3, 7)),
     "SIN": Fit("sin(r) = r + r^3 P(r^2)", over_root(mp.sin), one, same, both(0, 0.63, 3, 6)),
-    "COS": Fit("cos(r) = 1 + r^2 P(r^2)", lambda z: mp.cos(z**0.5), one, same, both(0, 0.63, 4, 7)),
+    "COS": Fit("cos(r) = 1 + r^2 P(r^2)", lambda z: mp.cos(z**0.5), one, same, both(0, 0.63, 3, 6)),
     "ASIN": Fit("asin(s) = s + s^3 P(s^2)", over_root(mp.asin), one, same, both(0, 0.25, 5, 12)),
     "ATAN": Fit("atan(t) = t + t^3 P(t^2)", over_root(mp.atan), one, same, both(0, 1, 8, 20)),
     "ERF_NEAR": Fit("erf(x) = x + x P(x^2)", over_root(mp.erf), one, one, both(0, 1, 6, 12)),
@@ -130,14 +130,14 @@ FITS = {
         lambda d: erf_inv_ratio(d + 3),
         zero,
         one,
-        both(-3, 3.25, 11, 24),
+        both(-3, 3.25, 10, 24),
     ),
     "ERF_INV_FAR": Fit(
         "erf_inv(x) = x (s + P(s - 4)), where s = sqrt(-log(1 - x^2))",
         lambda d: erf_inv_ratio((d + 4) ** 2),
         lambda d: d + 4,
         one,
-        {"F32": (-1.5, 0, 8), "F64": (-1.5, 2.01, 31)},
+        {"F32": (-1.5, 0, 8), "F64": (-1.5, 2.01, 28)},
     ),
 }
 

@@ -59,6 +59,7 @@ class Code:
         self._constant_lines: dict[Reg, str] = {}
         self._scopes = [self._constant_scope]
         self._functions: list[_Function] = []
+        self._cold_functions: set[str] = set()
 
     def text(self) -> str:
         return "\n".join(self.definitions)
@@ -178,6 +179,18 @@ class Code:
         yield scope
         self._scopes.pop().is_open = False
 
+    @contextmanager
+    def back_at(self, marker: Reg) -> Iterator[None]:
+        """Write into the scope of `marker`, ahead of the loops and branches opened since."""
+        inner = self._scopes[marker.scope.depth + 1 :]
+        del self._scopes[marker.scope.depth + 1 :]
+        for scope in inner:
+            scope.is_open = False
+        yield
+        for scope in inner:
+            scope.is_open = True
+        self._scopes += inner
+
     def _yield(self, values: Carries, like: Carries) -> None:
         values = [value.splat(model.width) for value, model in zip(values, like, strict=True)]
         if values:
@@ -291,6 +304,19 @@ class Code:
         scope, signature = self._build_function(parameters, body)
         lines, _ = self._render(scope)
         self.definitions.append("\n".join([f"llvm.func {name}{signature} {{", *lines, "}"]))
+
+    def cold_function(
+        self, stem: str, parameters: Sequence[DType], body: Callable[..., None]
+    ) -> Reg:
+        """The module's one copy of a rarely called function. LLVM moves its calls aside."""
+        name = f"@{stem}"
+        if name not in self._cold_functions:
+            self._cold_functions.add(name)
+            scope, signature = self._build_function(parameters, body)
+            attributes = 'attributes {passthrough = ["cold"]}'
+            header = f"llvm.func internal {name}{signature} {attributes} {{"
+            self.definitions.append("\n".join([header, *self._render(scope)[0], "}"]))
+        return self.address_of(name)
 
     def closure(self, parameters: Sequence[DType], body: Callable[..., None]) -> tuple[Reg, Reg]:
         """A function that may use the current one's scalars, and the first argument it needs."""
