@@ -10,7 +10,9 @@ from mlir.passmanager import PassManager
 
 from lamina.passes.contract_fma import contract_fma
 from lamina.passes.definition import Pass
+from lamina.passes.fuse import fuse
 from lamina.passes.lower_complex import lower_complex
+from lamina.passes.plan_buffers import plan_buffers
 from lamina.passes.simplify import simplify
 from lamina.targets.target import Target
 from lamina_dialects.builder import Builder
@@ -23,6 +25,8 @@ PASSES: dict[str, Pass] = {
     "simplify": simplify,
     "lower-complex": lower_complex,
     "contract-fma": contract_fma,
+    "fuse": fuse,
+    "plan-buffers": plan_buffers,
 }
 """The passes that stay inside the dialect, in the order in which they run."""
 

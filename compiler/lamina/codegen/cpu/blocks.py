@@ -1,0 +1,155 @@
+"""Emits a block op by op. The emitters of ops with regions register themselves here."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from lamina.codegen.cpu.frame import Frame
+from lamina.codegen.cpu.run_kernel import run_elementwise, run_kernel, run_unrolled
+from lamina.codegen.cpu.storage import Memory, Registers, Storage
+from lamina.codegen.kernels.kernel import Kernel, describe, describe_op
+from lamina.codegen.kernels.places import ARENA, INPUT, NOWHERE, YIELD, Place
+from lamina.codegen.kernels.sizes import is_tiny
+from lamina.codegen.memory import advance, copy, load
+from lamina.codegen.register import POINTER, Reg
+from lamina_dialects.ir import Block, Op, Value
+from lamina_dialects.ops import OPS
+from lamina_dialects.types import Shape, TensorType
+
+Places: TypeAlias = Sequence[Memory | None]
+"""For each result, the memory planned for it. Tiny ones have none."""
+
+Emitter: TypeAlias = Callable[[Frame, Op, Places], Sequence[Storage]]
+EMITTERS: dict[str, Emitter] = {}
+
+
+def emitter(name: str) -> Callable[[Emitter], Emitter]:
+    return functools.partial(EMITTERS.setdefault, name)
+
+
+def emit_block(
+    frame: Frame, block: Block, arguments: Sequence[Storage], wanted: Places
+) -> list[Storage]:
+    """Results that are not tiny end up in `wanted`, unless they were updated in place."""
+    frame.held.update(zip(block.arguments, arguments, strict=True))
+    for op in block.ops:
+        places = [locate(frame, op, result, wanted) for result in range(len(op.results))]
+        results = EMITTERS.get(op.name, _tiny)(frame, op, places)
+        frame.held.update(zip(op.results, results, strict=True))
+    return [frame.held[value] for value in block.results]
+
+
+def locate(
+    frame: Frame,
+    op: Op,
+    result: int,
+    wanted: Places,
+    key: str = "buffers",
+    shape: Shape | None = None,
+) -> Memory | None:
+    value = op.results[result]
+    place = Place(*op.annotations[key][result]) if key in op.annotations else NOWHERE
+    if place.kind == ARENA:
+        pointer = advance(frame.arena_base, place.number)
+        return Memory.dense(pointer, value.dtype, shape or value.shape, frame.width)
+    if place.kind in (INPUT, YIELD):
+        memory = (
+            wanted[place.number] if place.kind == YIELD else frame.held[op.inputs()[place.number]]
+        )
+        assert isinstance(memory, Memory)
+        return memory.reshaped(value.shape)
+    return None
+
+
+def opened(frame: Frame, memory: Memory, type: TensorType) -> Storage:
+    """An array in memory, as later ops expect it."""
+    return (
+        Registers(frame.load_elements(memory, type.size), memory) if is_tiny(type.shape) else memory
+    )
+
+
+def at_pointer(frame: Frame, pointer: Reg, type: TensorType) -> Storage:
+    return opened(frame, Memory.dense(pointer, type.dtype, type.shape), type)
+
+
+def put(frame: Frame, source: Storage, destination: Memory, type: TensorType) -> None:
+    """Copy an array, in the lanes that are running."""
+    if isinstance(source, Registers):
+        frame.store_elements(source.elements, destination)
+    elif frame.width == 1 and source.unit == destination.unit == 1:
+        copy(destination.pointer, source.pointer, type.nbytes)
+    else:
+        op = Op("copy", [Value(type)])
+        frame.held.update({op.operands[0]: source, op.result: destination})
+        run_kernel(describe_op(op), frame)
+
+
+def with_temporaries(frame: Frame, op: Op, places: Places) -> list[Memory]:
+    """Memory for every result, tiny ones included."""
+    pairs = zip(places, op.results, strict=True)
+    return [place or frame.temporary(value.type) for place, value in pairs]
+
+
+def all_opened(frame: Frame, op: Op, memories: Sequence[Memory]) -> list[Storage]:
+    pairs = zip(memories, op.results, strict=True)
+    return [opened(frame, memory, value.type) for memory, value in pairs]
+
+
+def _run(
+    frame: Frame, kernel: Kernel, op: Op, inner: Sequence[Value], places: Places
+) -> Sequence[Storage]:
+    has_loops = kernel.reductions or kernel.updated is not None
+    if not has_loops and is_tiny(tuple(axis.extent for axis in kernel.axes)):
+        return run_unrolled(kernel, frame)
+    memories = with_temporaries(frame, op, places)
+    if kernel.updated is not None and places[0] is None:
+        put(frame, frame.held[kernel.updated], memories[0], kernel.updated.type)
+    frame.held.update(zip(inner, memories, strict=True))
+    run_kernel(kernel, frame)
+    return all_opened(frame, op, memories)
+
+
+def _tiny(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    if OPS[op.name].elementwise:
+        return [run_elementwise(op, frame)]
+    return _run(frame, describe_op(op), op, op.results, places)
+
+
+@emitter("kernel")
+def _kernel(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    (region,) = op.regions
+    return _run(frame, describe(region), op, region.results, places)
+
+
+@emitter("constant")
+def _constant(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    array, code = op.attributes["value"], frame.code
+    if is_tiny(array.shape):
+        return [Registers([code.constant(number.item(), array.dtype) for number in array.flat])]
+    return [at_pointer(frame, code.table(array) if array.size else frame.context, op.result.type)]
+
+
+@emitter("captured")
+def _captured(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    entry = advance(frame.read("constants"), op.attributes["index"], POINTER)
+    return [at_pointer(frame, load(entry, POINTER, since=frame.context), op.result.type)]
+
+
+@emitter("empty")
+def _empty(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    return [places[0] or Registers([frame.code.constant(0, op.result.dtype)] * op.result.type.size)]
+
+
+@emitter("copy")
+@emitter("reshape")
+def _same_elements(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    (operand,), (place,) = op.operands, places
+    source = frame.held[operand]
+    if place is None:
+        return [Registers(frame.elements(operand))]
+    if op.name == "copy" or isinstance(source, Registers):
+        if operand.type.size:
+            put(frame, source, place, operand.type)
+    return [place]

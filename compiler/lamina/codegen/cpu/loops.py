@@ -1,0 +1,176 @@
+"""Emits a kernel as the loops of its schedule."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from lamina.codegen.code import Carries
+from lamina.codegen.cpu.accumulators import Accumulators, State, fold_lanes
+from lamina.codegen.cpu.frame import Site
+from lamina.codegen.cpu.nest import Loop, nest, visit
+from lamina.codegen.cpu.point import Point, store_points
+from lamina.codegen.cpu.schedule import Schedule
+from lamina.codegen.kernels.kernel import Check, Kernel, Store
+from lamina.codegen.kernels.terms import UNBOUNDED
+from lamina.codegen.register import Reg
+from lamina_dialects.types import F32
+
+# Steps of one accumulator before it is added to the wide total. NumPy's sums take 16.
+FLOAT32_BLOCK = 32
+FLOAT64_BLOCK = 1024
+
+Finish: TypeAlias = Callable[[list[Point], list[State]], None]
+"""Takes the reductions' final state at each of some points."""
+
+
+def store_all(stores: Sequence[Store], points: list[Point]) -> None:
+    # Every load comes before any store, since a kernel may update what it reads.
+    values = [[(point, point.value(store.term)) for point in points] for store in stores]
+    for store, placed in zip(stores, values, strict=True):
+        store_points(points[0].reader.memory(store.array), store.index, placed)
+
+
+def run_body(kernel: Kernel, points: list[Point]) -> None:
+    for check, point in itertools.product(kernel.checks, points):
+        _check(check, point)
+    store_all(kernel.stores, points)
+
+
+def run_epilogue(kernel: Kernel, points: list[Point], states: list[State]) -> None:
+    accumulators = Accumulators(points[0].reader.frame.code, kernel.reductions)
+    for point, state in zip(points, states, strict=True):
+        point.values.update(accumulators.totals(state))
+    store_all(kernel.epilogue, points)
+
+
+def _check(check: Check, point: Point) -> None:
+    frame, attributes = point.reader.frame, check.op.attributes
+    failed = point.active(~point.value(check.holds))
+    assert failed is not None
+    detail = point.value(check.detail)
+
+    def report() -> None:
+        (culprit,) = fold_lanes(
+            [failed.select(detail, UNBOUNDED[0])], lambda a, b: [a[0].max(b[0])]
+        )
+        frame.fail(Site(attributes["error"], attributes["message"], check.op.location), culprit)
+
+    frame.code.when(failed.any(), report)
+
+
+def emit_reduction(kernel: Kernel, schedule: Schedule, origin: Point, finish: Finish) -> None:
+    accumulators = Accumulators(origin.reader.frame.code, kernel.reductions)
+    reducer = _Reducer(kernel, schedule.reducing, accumulators)
+    visit(schedule.parallel, [origin], lambda points: finish(points, reducer.reduce(points)))
+
+
+def _chunks(flat: Carries, size: int) -> list[State]:
+    return [flat[start : start + size] for start in range(0, len(flat), size)]
+
+
+def _flat(states: Sequence[State]) -> list[Reg]:
+    return [part for state in states for part in state]
+
+
+class _Reducer:
+    """The reducing loops, run for several parallel points side by side."""
+
+    def __init__(self, kernel: Kernel, loops: list[Loop], accumulators: Accumulators) -> None:
+        self.kernel = kernel
+        self.loops = loops
+        self.accumulators = accumulators
+        self.innermost = loops[-1]
+        self.across_lanes = self.innermost.width > 1
+        self.slots = self.innermost.copies if self.innermost.steps > 1 else 1
+
+    def reduce(self, points: list[Point]) -> list[State]:
+        sums = [one.dtypes[0] for one in self.accumulators.each if one.rounds]
+        block = FLOAT32_BLOCK if F32 in sums else FLOAT64_BLOCK
+        if sums and math.prod(loop.steps for loop in self.loops) > 2 * block:
+            states = self._in_blocks(points, block)
+        else:
+            states = self._straight(self.loops, points, len(points))
+        if self.across_lanes:
+            return [fold_lanes(state, self.accumulators.merge) for state in states]
+        return states
+
+    def _start(self, points: list[Point], count: int, *, wide: bool = False) -> list[Reg]:
+        width = max(points[0].width, self.innermost.width)
+        return self.accumulators.start(width, wide=wide) * count
+
+    def _straight(self, loops: list[Loop], points: list[Point], owners: int) -> list[State]:
+        """`points` are the copies of each of `owners` parallel points, in turn."""
+        accumulators, slots = self.accumulators, self.slots
+
+        def step(inner: list[Point], carries: Carries) -> Carries:
+            states = _chunks(carries, accumulators.size)
+            for number, point in enumerate(inner):
+                copy = point.coordinates[self.innermost.axis].copy
+                slot = number * owners // len(inner) * slots + copy % slots
+                state = accumulators.step(states[slot], point.value)
+                if self.across_lanes and point.mask is not None:
+                    state = list(map(point.mask.select, state, states[slot]))
+                states[slot] = state
+            run_body(self.kernel, inner)
+            return _flat(states)
+
+        states = _chunks(
+            nest(loops, points, step, self._start(points, owners * slots)), accumulators.size
+        )
+        return [
+            functools.reduce(accumulators.merge, states[first : first + slots])
+            for first in range(0, len(states), slots)
+        ]
+
+    def _in_blocks(self, points: list[Point], block: int) -> list[State]:
+        """Rounding errors grow with a sum's length, so add short sums to a wider total."""
+        accumulators, innermost = self.accumulators, self.innermost
+        size = block * innermost.width * innermost.copies
+
+        def blocks(inner: list[Point], totals: Carries) -> Carries:
+            def add_block(offset: Reg, totals: Carries) -> Carries:
+                loop = replace(innermost, span=innermost.span.block(offset, size))
+                states = map(accumulators.widen, self._straight([loop], inner, len(points)))
+                return _flat(
+                    list(map(accumulators.merge, _chunks(totals, accumulators.size), states))
+                )
+
+            return accumulators.code.loop(0, innermost.span.length, size, add_block, totals)
+
+        start = self._start(points, len(points), wide=True)
+        return _chunks(nest(self.loops[:-1], points, blocks, start), accumulators.size)
+
+
+def emit_running(kernel: Kernel, schedule: Schedule, origin: Point) -> None:
+    """A cumulative op: the state is stored after each step."""
+    accumulators = Accumulators(origin.reader.frame.code, kernel.reductions)
+    (accumulator,), (loop,) = accumulators.each, schedule.reducing
+    (neutral,) = accumulators.start(loop.width)
+
+    def step(points: list[Point], carries: Carries) -> Carries:
+        latest, states = list(carries), []
+        for number, point in enumerate(points):
+            owner = number * len(carries) // len(points)
+            taken = point.value(accumulator.reduction.terms[0]).splat(point.width)
+            for power in range(loop.width.bit_length() - 1):
+                lanes = range(loop.width - (1 << power), 2 * loop.width - (1 << power))
+                (taken,) = accumulator.merge([neutral.shuffle(list(lanes), taken)], [taken])
+            states.append(accumulator.merge([latest[owner]], [taken]))
+            (total,) = states[-1]
+            latest[owner] = (
+                total.shuffle([loop.width - 1] * loop.width) if loop.width > 1 else total
+            )
+        run_epilogue(kernel, points, states)
+        return latest
+
+    def along(points: list[Point]) -> None:
+        nest(
+            [loop], points, step, accumulators.start(max(loop.width, points[0].width)) * len(points)
+        )
+
+    visit(schedule.parallel, [origin], along)

@@ -1,0 +1,70 @@
+"""A reduction that is split among tasks: each keeps its own state, and the caller merges them."""
+
+from __future__ import annotations
+
+import contextlib
+
+from lamina.codegen.cpu.accumulators import Accumulators, State
+from lamina.codegen.cpu.frame import Frame
+from lamina.codegen.cpu.point import Point, store_points
+from lamina.codegen.cpu.run_kernel import run_kernel
+from lamina.codegen.cpu.storage import Memory
+from lamina.codegen.kernels.algebra import Algebra
+from lamina.codegen.kernels.kernel import Kernel, Reduction, Store
+from lamina.codegen.kernels.terms import Affine, Axis
+from lamina.codegen.register import Reg
+from lamina_dialects.ir import Value
+from lamina_dialects.types import I64, TensorType
+
+
+class Partials:
+    def __init__(
+        self, kernel: Kernel, frame: Frame, tasks: int, scratch: contextlib.ExitStack
+    ) -> None:
+        self.kernel, self.tasks, self.terms = kernel, tasks, Algebra()
+        self.accumulators = Accumulators(frame.code, kernel.reductions)
+        self.index = tuple(map(Affine.of, kernel.parallel))
+        shape = tuple(axis.extent for axis in kernel.parallel)
+        # An array for each part of the state: of all tasks, and of the one that is running.
+        self.all = [
+            Value(TensorType((tasks, *shape), dtype)) for dtype in self.accumulators.wide_dtypes
+        ]
+        self.own = [Value(TensorType(shape, array.dtype)) for array in self.all]
+        for array in self.all:
+            pointer = scratch.enter_context(frame.scratch(array.type.nbytes))
+            frame.held[array] = Memory.dense(pointer, array.dtype, array.shape)
+
+    def clear(self, frame: Frame, task: Reg) -> None:
+        stores = []
+        for whole, own, start in zip(
+            self.all, self.own, self.accumulators.start(1, wide=True), strict=True
+        ):
+            frame.held[own] = frame.memory(whole).row(task)
+            stores.append(Store(own, self.index, self.terms.constant(start.constant, own.dtype)))
+        run_kernel(Kernel(self.kernel.parallel, stores=stores), frame)
+
+    def add(self, points: list[Point], states: list[State]) -> None:
+        """Takes the place of the kernel's epilogue."""
+        merged = []
+        for point, state in zip(points, states, strict=True):
+            so_far = [point.current(own, self.index) for own in self.own]
+            merged.append(self.accumulators.merge(so_far, self.accumulators.widen(state)))
+        for own, parts in zip(self.own, zip(*merged, strict=True), strict=True):
+            store_points(points[0].reader.memory(own), self.index, zip(points, parts, strict=True))
+
+    def finish(self, frame: Frame) -> None:
+        """One more reduction, along the tasks, and then the kernel's own epilogue."""
+        number, last = len(self.kernel.axes), self.tasks - 1
+        task = Axis(I64, 1 << number, number, self.tasks, bounds=(0, last))
+        reductions = [
+            Reduction(
+                one.reduction.combine if one.is_arg else one.name,
+                tuple(self.terms.load(array, (Affine.of(task), *self.index)) for array in arrays),
+                one.reduction.total,
+            )
+            for one, arrays in self.accumulators.split(self.all)
+        ]
+        axes = [task, *self.kernel.parallel]
+        run_kernel(
+            Kernel(axes, [task], reductions=reductions, epilogue=self.kernel.epilogue), frame
+        )

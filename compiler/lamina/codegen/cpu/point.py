@@ -1,0 +1,271 @@
+"""Code for a kernel's terms at one point of its loops, or at a vector of neighbouring points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lamina.codegen import elementwise
+from lamina.codegen.cpu.frame import Frame
+from lamina.codegen.cpu.storage import Memory, Registers
+from lamina.codegen.cpu.strided import load_runs, load_strided, store_runs, store_strided
+from lamina.codegen.kernels.elements import dense_strides
+from lamina.codegen.kernels.sizes import SHORT_AXIS
+from lamina.codegen.kernels.terms import (
+    Affine,
+    Apply,
+    Axis,
+    Choose,
+    Constant,
+    Index,
+    Interval,
+    Load,
+    Position,
+    Term,
+    flatten,
+    undecided,
+)
+from lamina.codegen.memory import advance, load, store
+from lamina.codegen.register import Reg
+from lamina_dialects.ir import Value
+from lamina_dialects.types import I32, I64, DType, Shape
+
+LONGEST_SELECT_CHAIN = 4  # Larger arrays in registers go through memory to be indexed.
+
+
+class Coordinate(NamedTuple):
+    """`base + offset` along an axis: copy number `copy` of the `copies` in the loop's body."""
+
+    base: Reg
+    offset: int = 0
+    copy: int = 0
+    copies: int = 1
+
+
+class Address(NamedTuple):
+    """`base + offset` elements, and `stride` more in each lane. `base` may be a vector."""
+
+    base: Reg
+    offset: int
+    stride: int
+
+
+@dataclass(eq=False)
+class Reader:
+    """What the points of one run of a kernel share."""
+
+    frame: Frame
+    start: Reg = field(init=False)  # The kernel's inputs do not change after this.
+    _spilled: dict[Value, Memory] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.start = self.frame.code.fresh(I64)
+
+    def memory(self, array: Value) -> Memory:
+        if array not in self._spilled:
+            with self.frame.code.back_at(self.start):
+                self._spilled[array] = self.frame.memory(array)
+        return self._spilled[array]
+
+    def origin(self) -> Point:
+        return Point(self, {}, {}, None, self.frame.width, self.frame.mask)
+
+
+@dataclass(eq=False, slots=True)
+class Point:
+    reader: Reader
+    coordinates: dict[Term, Coordinate]
+    bounds: dict[Term, Interval]  # Of each axis, over the active lanes.
+    vector_axis: Axis | None
+    width: int
+    mask: Reg | None
+    values: dict[Term, Reg] = field(default_factory=dict)
+
+    def at(
+        self,
+        axis: Axis,
+        coordinate: Coordinate,
+        bounds: Interval | None = None,
+        width: int = 1,
+        mask: Reg | None = None,
+    ) -> Point:
+        """This point, placed along one more axis, with a vector along it if `width` is above 1."""
+        coordinates = {**self.coordinates, axis: coordinate}
+        narrowed = self.bounds if bounds is None else {**self.bounds, axis: bounds}
+        if width > 1:
+            return Point(self.reader, coordinates, narrowed, axis, width, mask)
+        return Point(self.reader, coordinates, narrowed, self.vector_axis, self.width, self.mask)
+
+    def value(self, term: Term) -> Reg:
+        value = self.values.get(term)
+        if value is not None:
+            return value
+        if isinstance(term, Apply):
+            operands = [self.value(operand) for operand in term.operands]
+            value = elementwise.apply(term.name, term.attributes, operands)
+        elif isinstance(term, Load):
+            value = self._load(term)
+        elif isinstance(term, Constant):
+            value = self.reader.frame.code.constant(term.number, term.dtype)
+        elif isinstance(term, Position):
+            value = self.number(term.index, term.dtype)
+        else:
+            assert isinstance(term, Choose), "a total is given to the point, not computed by it"
+            margins = undecided(term.margins, self.bounds)
+            if not margins:
+                value = self.value(term.outside if margins is None else term.inside)
+            else:
+                value = self._test(margins).select(
+                    self.value(term.inside), self.value(term.outside)
+                )
+        self.values[term] = value
+        return value
+
+    def active(self, condition: Reg | None) -> Reg | None:
+        """The lanes of this point where `condition` holds. None stands for all."""
+        if condition is None or self.mask is None:
+            return self.mask if condition is None else condition
+        return self.mask & condition
+
+    # Indices
+
+    def _split(self, index: Affine) -> tuple[int, list[Reg], int]:
+        """An index's constant, its other addends from the outermost loop in, and its lane step."""
+        constant, addends, step = index.constant, [], 0
+        for term, factor in index.parts:
+            if isinstance(term, Axis):
+                base, offset, _, _ = self.coordinates[term]
+                constant += factor * offset
+                step = factor if term is self.vector_axis else step
+            else:
+                base = self.value(term)
+            if base.constant is None:
+                addends.append(base * factor)
+            else:
+                constant += factor * base.constant
+        addends.sort(key=lambda addend: (addend.width, addend.scope.depth))
+        return constant, addends, step
+
+    def number(self, index: Affine, dtype: DType) -> Reg:
+        code = self.reader.frame.code
+        constant, addends, step = self._split(index)
+        if not step:
+            return sum(addends, code.index(constant)).resize(dtype)
+        lanes = code.constant_vector([constant + step * lane for lane in range(self.width)], dtype)
+        return lanes + sum(addends, code.index(0)).resize(dtype)
+
+    def _test(self, margins: Sequence[Affine]) -> Reg:
+        conditions = []
+        for margin in margins:
+            low, high = margin.bounds()
+            narrow = self.width > 1 and max(-low, high) < 1 << 30
+            conditions.append(self.number(margin, I32 if narrow else I64) >= 0)
+        conditions.sort(key=lambda condition: (condition.width, condition.scope.depth))
+        holds = conditions[0]
+        for condition in conditions[1:]:
+            holds &= condition
+        return holds
+
+    def within(self, index: Index, shape: Shape) -> Reg | None:
+        """Whether an index is inside an array, or None if it always is."""
+        margins = []
+        for position, extent in zip(index, shape, strict=True):
+            low, high = position.bounds(self.bounds)
+            margins += [position] * (low < 0) + [position.below(extent)] * (high >= extent)
+        return self._test(margins) if margins else None
+
+    def address(self, memory: Memory, index: Index) -> Address:
+        constant, addends, step = self._split(flatten(index, memory.strides))
+        pointer, stride = memory.pointer, step + memory.lane_stride
+        while addends and addends[0].width == 1:
+            pointer = advance(pointer, addends.pop(0), memory.dtype)
+        if not addends:
+            return Address(pointer, constant, stride)
+        offsets = sum(addends[1:], addends[0])
+        if stride:
+            offsets += pointer.code.constant_vector([stride * i for i in range(self.width)], I64)
+        return Address(
+            advance(advance(pointer, constant, memory.dtype), offsets, memory.dtype), 0, 0
+        )
+
+    # Loads
+
+    def current(self, array: Value, index: Index) -> Reg:
+        """An element of an array that the kernel itself is changing."""
+        base, offset, stride = self.address(self.reader.memory(array), index)
+        pointer = advance(base, offset, array.dtype)
+        return load_strided(pointer, array.dtype, self.width, stride or 1, self.mask, None)
+
+    def _load(self, term: Load) -> Reg:
+        held = self.reader.frame.held[term.array]
+        if isinstance(held, Registers):
+            flat = flatten(term.index, dense_strides(term.array.shape))
+            constant, addends, step = self._split(flat)
+            if not addends and not step:
+                return held.elements[min(max(constant, 0), len(held.elements) - 1)]
+            if len(held.elements) <= LONGEST_SELECT_CHAIN and not term.axes & self._looping():
+                position, chosen = self.number(flat, I64), held.elements[0]
+                for number, element in enumerate(held.elements[1:], 1):
+                    chosen = position.eq(number).select(element, chosen)
+                return chosen
+        memory, since = self.reader.memory(term.array), self.reader.start
+        base, offset, stride = self.address(memory, term.index)
+        inside, dtype = self.within(term.index, term.array.shape), term.dtype
+        if base.width > 1:
+            return load(base, dtype, self.width, self.active(inside), since)
+        pointer = advance(base, offset, dtype)
+        if stride == 0:
+            if inside is not None:
+                # Lanes can disagree only about parts of the index that cancel in the address.
+                pointer = inside.any().select(pointer, self.reader.frame.context)
+            return load(pointer, dtype, since=since)
+        mask = self.active(inside)
+        if abs(stride) > 1 and mask is None:
+            copy, copies = self._run(term, memory)
+            if copies > 1:
+                first = advance(base, offset - copy, dtype)
+                return load_runs(first, dtype, self.width, stride, copies, since)[copy]
+        return load_strided(pointer, dtype, self.width, stride, mask, since)
+
+    def _looping(self) -> int:
+        """The axes whose coordinates change at run time or by lane."""
+        moving = (axis for axis, at in self.coordinates.items() if at.base.constant is None)
+        return sum(axis.axes for axis in moving) | (
+            self.vector_axis.axes if self.vector_axis else 0
+        )
+
+    def _run(self, term: Load, memory: Memory) -> tuple[int, int]:
+        """The place of a load in a run of neighbouring elements that are wanted and in bounds."""
+        last, extent = term.index[-1], term.array.shape[-1]
+        if memory.unit != 1:
+            return 0, 1
+        low, high = last.bounds(self.bounds)
+        if low == high and extent <= SHORT_AXIS:
+            return low, extent
+        if last.bounds() == (0, extent - 1) and len(last.parts) == 1:
+            axis, factor = last.parts[0]
+            if factor == 1 and axis is not self.vector_axis and axis in self.coordinates:
+                return self.coordinates[axis][2:]
+        return 0, 1
+
+
+def store_points(memory: Memory, index: Index, values: Iterable[tuple[Point, Reg]]) -> None:
+    """Store each point's value at `index`, neighbouring elements together where lanes are apart."""
+    runs: dict[tuple[Reg, int], dict[int, Reg]] = {}
+    for point, value in values:
+        base, offset, stride = point.address(memory, index)
+        value = value.splat(point.width)
+        if base.width > 1:
+            store(value, base, point.mask)
+        elif abs(stride) > 1 and point.mask is None:
+            runs.setdefault((base, stride), {})[offset] = value
+        else:
+            store_strided(value, advance(base, offset, memory.dtype), stride or 1, point.mask)
+    for (base, stride), by_offset in runs.items():
+        for first in sorted(by_offset):
+            run = []
+            while first + len(run) in by_offset:
+                run.append(by_offset.pop(first + len(run)))
+            if run:
+                store_runs(run, advance(base, first, memory.dtype), stride)

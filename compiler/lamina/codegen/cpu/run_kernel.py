@@ -1,0 +1,79 @@
+"""Emits one kernel in the way that suits its size and kind."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+
+from lamina.codegen import elementwise
+from lamina.codegen.cpu.contraction import emit_contraction, find_contraction
+from lamina.codegen.cpu.frame import Frame
+from lamina.codegen.cpu.loops import (
+    Finish,
+    emit_reduction,
+    emit_running,
+    run_body,
+    run_epilogue,
+)
+from lamina.codegen.cpu.nest import Span, Spans, visit
+from lamina.codegen.cpu.point import Coordinate, Point, Reader
+from lamina.codegen.cpu.scatter import scatter
+from lamina.codegen.cpu.schedule import schedule
+from lamina.codegen.cpu.storage import Registers
+from lamina.codegen.kernels.kernel import Kernel
+from lamina.codegen.register import Reg, pack
+from lamina_dialects.ir import Op
+
+WORTH_A_VECTOR = 10  # The cost of an op, above which even a few scalars are packed to run it.
+
+
+def run_kernel(
+    kernel: Kernel, frame: Frame, tile: Spans | None = None, finish: Finish | None = None
+) -> None:
+    """Run the part of a kernel inside `tile`. Its results' memory must be in `frame.held`."""
+    spans = {axis: Span.whole(frame.code, axis.extent) for axis in kernel.axes} | dict(tile or {})
+    origin, finish = Reader(frame).origin(), finish or functools.partial(run_epilogue, kernel)
+    if product := find_contraction(kernel, frame, spans):
+        emit_contraction(kernel, product, origin, finish)
+        return
+    loops = schedule(kernel, frame, spans)
+    if kernel.running:
+        emit_running(kernel, loops, origin)
+    elif kernel.reductions:
+        emit_reduction(kernel, loops, origin, finish)
+    elif how := kernel.scatter:
+        visit(loops.parallel, [origin], lambda points: scatter(how, kernel.stores[0], points[0]))
+    else:
+        visit(loops.parallel, [origin], functools.partial(run_body, kernel))
+
+
+def run_unrolled(kernel: Kernel, frame: Frame) -> list[Registers]:
+    """A tiny kernel without reductions, written out with its results left in registers."""
+    origin, zero, points = Reader(frame).origin(), frame.code.index(0), []
+    for place in itertools.product(*(range(axis.extent) for axis in kernel.axes)):
+        pairs = list(zip(kernel.axes, place, strict=True))
+        coordinates = {axis: Coordinate(zero, i, i, axis.extent) for axis, i in pairs}
+        bounds = {axis: (i, i) for axis, i in pairs}
+        points.append(
+            Point(origin.reader, dict(coordinates), dict(bounds), None, origin.width, origin.mask)
+        )
+    run_body(Kernel(kernel.axes, checks=kernel.checks), points)
+    return [Registers([point.value(store.term) for point in points]) for store in kernel.stores]
+
+
+def run_elementwise(op: Op, frame: Frame) -> Registers:
+    """The commonest tiny op needs no terms."""
+    size, dtype = op.result.type.size, op.operands[-1].dtype
+    columns = [frame.elements(operand) * (1 if operand.shape else size) for operand in op.operands]
+    apply = functools.partial(elementwise.apply, op.name, op.attributes)
+    if size == 1 or frame.width > 1 or elementwise.cost(op.name, dtype) < WORTH_A_VECTOR:
+        return Registers([apply(operands) for operands in zip(*columns, strict=True)])
+    width = min(
+        1 << (size - 1).bit_length(), frame.code.target.vector_bytes // max(dtype.itemsize, 4)
+    )
+    results: list[Reg] = []
+    for start in range(0, size, width):
+        lanes = [min(lane, size - 1) for lane in range(start, start + width)]
+        vector = apply([pack([column[lane] for lane in lanes]) for column in columns])
+        results += [vector.lane(lane) for lane in range(width)]
+    return Registers(results[:size])

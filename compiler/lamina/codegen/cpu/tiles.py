@@ -1,0 +1,121 @@
+"""Emits a `tiles` op: tasks for the pool, each of which runs the kernels on its share of tiles."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lamina.codegen.cpu.blocks import Places, all_opened, emitter, locate, with_temporaries
+from lamina.codegen.cpu.control import run_lanes
+from lamina.codegen.cpu.frame import Frame
+from lamina.codegen.cpu.nest import Span
+from lamina.codegen.cpu.partials import Partials
+from lamina.codegen.cpu.run_kernel import run_kernel
+from lamina.codegen.cpu.storage import Memory, Storage
+from lamina.codegen.kernels.elements import dense_strides
+from lamina.codegen.kernels.kernel import describe
+from lamina.codegen.kernels.places import NOT_CUT, tile_shape
+from lamina.codegen.kernels.sizes import is_tiny
+from lamina.codegen.memory import advance
+from lamina.codegen.register import Reg
+from lamina_dialects.ir import Op
+from lamina_dialects.types import I64
+
+
+@emitter("tiles")
+def _tiles(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    memories = with_temporaries(frame, op, places)
+    with contextlib.ExitStack() as scratch:
+        _Tiles(frame, op, memories, scratch).run()
+    return all_opened(frame, op, memories)
+
+
+class _Tiles:
+    def __init__(
+        self, frame: Frame, op: Op, memories: Sequence[Memory], scratch: contextlib.ExitStack
+    ) -> None:
+        self.frame, self.body, self.wanted = frame, op.regions[0], memories
+        self.extents, self.sizes = op.attributes["extents"], op.attributes["sizes"]
+        self.tasks: int = op.attributes["tasks"]
+        self.counts = [
+            -(-extent // size) for extent, size in zip(self.extents, self.sizes, strict=True)
+        ]
+        self.whole = dict(zip(self.body.results, memories, strict=True))
+        self.kernels = {op: describe(op.regions[0]) for op in self.body.ops if op.name == "kernel"}
+        self.partials = {
+            op: Partials(kernel, frame, self.tasks, scratch)
+            for op, kernel in self.kernels.items()
+            if any(axis.number in op.annotations["tiled"] for axis in kernel.reduced)
+        }
+
+    def run(self) -> None:
+        frame, code = self.frame, self.frame.code
+        if self.tasks == 1:
+            self.task(frame, code.index(0))
+        else:
+            needs = frame.needs
+
+            def task(number: Reg, worker: Reg) -> None:
+                offset = needs.shared.final_size(code) + worker * needs.per_thread.final_size(code)
+                base = advance(frame.workspace, offset)
+                self.task(replace(frame, arena=needs.per_thread, arena_base=base), number)
+
+            needs.threaded = True
+            arguments = [frame.context, *code.closure([I64, I64], task), code.index(self.tasks)]
+            code.call(frame.read("parallel"), arguments)
+        for op, partials in self.partials.items():
+            for inner, outer in zip(op.regions[0].results, op.results, strict=True):
+                if outer in self.whole:
+                    frame.held[inner] = self.whole[outer]
+            partials.finish(frame)
+
+    def task(self, frame: Frame, number: Reg) -> None:
+        for partials in self.partials.values():
+            partials.clear(frame, number)
+        total = math.prod(self.counts)
+        first, last = (bound * total / self.tasks for bound in (number, number + 1))
+        if self.tasks == 1:
+            first, last = frame.code.index(0), frame.code.index(total)
+        frame.code.each(first, last, 1, lambda tile: self.tile(frame, tile))
+
+    def tile(self, frame: Frame, tile: Reg) -> None:
+        spans = []
+        for axis, stride in enumerate(dense_strides(tuple(self.counts))):
+            place = tile if stride == 1 else tile / stride
+            place = place % self.counts[axis] if axis else place
+            size = self.sizes[axis]
+            spans.append(Span.whole(frame.code, self.extents[axis]).block(place * size, size))
+        for op in self.body.ops:
+            memories = [self.memory(frame, op, result, spans) for result in range(len(op.results))]
+            frame.held.update(zip(op.results, memories, strict=True))
+            if op.name == "lanes":
+                run_lanes(frame, op, memories, spans[0])
+                continue
+            kernel, partials = self.kernels[op], self.partials.get(op)
+            frame.held.update(zip(op.regions[0].results, memories, strict=True))
+            cut = {
+                kernel.axes[loop]: span
+                for loop, span in zip(op.annotations["tiled"], spans, strict=True)
+            }
+            run_kernel(kernel, frame, cut, partials.add if partials else None)
+
+    def memory(self, frame: Frame, op: Op, result: int, spans: Sequence[Span]) -> Memory:
+        """A result's memory. If only a tile of it exists, it is still indexed like the whole."""
+        value = op.results[result]
+        if value in self.whole:
+            return self.whole[value]
+        shape, axes = tile_shape(op, result, self.sizes), op.annotations["tiled_results"][result]
+        memory = locate(frame, op, result, (), shape=shape)
+        if memory is None:
+            return frame.temporary(value.type)
+        strides = memory.strides
+        if axes == (0,) and is_tiny(shape[1:]):
+            # Vectors will run along the tile's axis, so make that the dense one.
+            strides = (1, *dense_strides(shape[1:], shape[0]))
+        pointer = memory.pointer
+        for axis, span in zip(axes, spans, strict=True):
+            if axis != NOT_CUT:
+                pointer = advance(pointer, span.start * -strides[axis], value.dtype)
+        return Memory(pointer, value.dtype, strides)

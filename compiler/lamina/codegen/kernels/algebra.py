@@ -1,0 +1,147 @@
+"""Makes terms, sharing equal ones and tracking the bounds of integers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lamina.codegen.kernels.terms import (
+    UNBOUNDED,
+    Affine,
+    Apply,
+    Choose,
+    Constant,
+    Index,
+    Interval,
+    Load,
+    Position,
+    Term,
+    axes_of,
+    undecided,
+)
+from lamina_dialects.ir import Value
+from lamina_dialects.types import BF16, F16, F32, I32, I64, INTEGERS, DType
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The type in which reductions of `dtype` accumulate."""
+    return F32 if dtype in (F16, BF16) else dtype
+
+
+class Algebra:
+    """The terms of one kernel."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, ...], Term] = {}
+
+    def _shared(self, key: tuple[Any, ...], make: Callable[[], Term]) -> Term:
+        term = self._known.get(key)
+        if term is None:
+            term = self._known[key] = make()
+        return term
+
+    def constant(self, number: Any, dtype: DType) -> Term:
+        bounds = (number, number) if dtype in INTEGERS else UNBOUNDED
+        return self._shared(
+            (repr(number), dtype), lambda: Constant(dtype, 0, number, bounds=bounds)
+        )
+
+    def position(self, index: Affine, dtype: DType | None = None) -> Term:
+        """An index as an integer. By default it is int32 where that fits, for narrower vectors."""
+        low, high = bounds = index.bounds()
+        if dtype is None:
+            dtype = I32 if max(-low, high) < 1 << 30 else I64
+        if not index.parts:
+            return self.constant(index.constant, dtype)
+        return self._shared(
+            (index, dtype), lambda: Position(dtype, index.axes, index, bounds=bounds)
+        )
+
+    def load(self, array: Value, index: Index) -> Term:
+        def make() -> Term:
+            axes = axes_of(term for position in index for term, _ in position.parts)
+            return Load(array.dtype, axes, array, index)
+
+        return self._shared((array, index), make)
+
+    def apply(
+        self,
+        name: str,
+        *operands: Term,
+        dtype: DType | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> Term:
+        """An elementwise op. Its type is its last operand's, unless `dtype` is given."""
+        result = operands[-1].dtype if dtype is None else dtype
+
+        def make() -> Term:
+            bounds = _bounds(name, operands) if result == I64 else UNBOUNDED
+            return Apply(result, axes_of(operands), name, attributes or {}, operands, bounds=bounds)
+
+        return self._shared((name, result, operands), make)
+
+    def convert(self, term: Term, dtype: DType) -> Term:
+        if term.dtype == dtype:
+            return term
+        return self.apply("convert", term, dtype=dtype, attributes={"dtype": dtype})
+
+    def choose(
+        self, margins: Iterable[Affine], inside: Callable[[], Term], outside: Callable[[], Term]
+    ) -> Term:
+        left = undecided(margins)
+        if left is None:
+            return outside()
+        if not left:
+            return inside()
+        kept, first, second = tuple(left), inside(), outside()
+        axes = axes_of([first, second, *(term for margin in kept for term, _ in margin.parts)])
+        return self._shared(
+            (kept, first, second), lambda: Choose(first.dtype, axes, kept, first, second)
+        )
+
+    def clamped(self, term: Term, highest: int) -> Affine:
+        """An int64 as an index from 0 to `highest`, still affine if it cannot leave that range."""
+        if highest == 0:
+            return Affine()
+        if isinstance(term, Constant):
+            return Affine(min(max(term.number, 0), highest))
+        index = as_index(term)
+        low, high = index.bounds()
+        if low >= 0 and high <= highest:
+            return index
+        term = self.apply("max", term, self.constant(0, I64))
+        return Affine.of(self.apply("min", term, self.constant(highest, I64)))
+
+
+def as_index(term: Term) -> Affine:
+    """See through the int64 arithmetic that users build index arrays with."""
+    match term:
+        case Constant():
+            return Affine(term.number)
+        case Position():
+            return term.index
+        case Apply(name="convert", operands=[Position() as position]):
+            return position.index
+        case Apply(name="add", operands=[left, right]):
+            index = as_index(left).plus(as_index(right))
+        case Apply(name="sub", operands=[left, right]):
+            index = as_index(left).plus(as_index(right).times(-1))
+        case Apply(name="mul", operands=[left, Constant() as right] | [Constant() as right, left]):
+            index = as_index(left).times(right.number)
+        case _:
+            return Affine.of(term)
+    low, high = index.bounds()
+    return index if max(-low, high) < 1 << 62 else Affine.of(term)  # It might have wrapped.
+
+
+def _bounds(name: str, operands: tuple[Term, ...]) -> Interval:
+    if name in ("max", "min"):
+        pick = max if name == "max" else min
+        lows, highs = zip(*(as_index(operand).bounds() for operand in operands), strict=True)
+        return pick(lows), pick(highs)
+    if name == "convert" and operands[0].dtype in INTEGERS and operands[0].dtype.itemsize < 8:
+        limits = np.iinfo(operands[0].dtype)
+        return int(limits.min), int(limits.max)
+    return UNBOUNDED

@@ -1,0 +1,43 @@
+"""The size classes: what lives in registers, and which reductions need no loop."""
+
+from __future__ import annotations
+
+import math
+
+from lamina_dialects.ir import Op
+from lamina_dialects.types import Shape
+
+SHORT_AXIS = 7  # Up to here an axis is unrolled: a vector along it would be mostly empty.
+MOST_IN_REGISTERS = 36  # A 6 x 6 matrix. Unrolled code grows faster than the array does.
+
+REDUCTIONS = frozenset({"reduce", "arg_reduce", "dot_general", "cumulative"})
+
+
+def is_tiny(shape: Shape) -> bool:
+    """Whether an array is held as separate scalars, with no memory and no loop."""
+    return not shape or (max(shape) <= SHORT_AXIS and 0 < math.prod(shape) <= MOST_IN_REGISTERS)
+
+
+def is_all_tiny(op: Op) -> bool:
+    return all(is_tiny(value.shape) for value in (*op.operands, *op.results))
+
+
+def reduced_axes(op: Op) -> tuple[int, ...]:
+    """The axes of its first operand that a reduction runs along."""
+    attributes = op.attributes
+    if "axis" in attributes:
+        return (attributes["axis"],)
+    return tuple(attributes["axes" if op.name == "reduce" else "lhs_contract"])
+
+
+def reduced_size(op: Op) -> int:
+    return math.prod(op.operands[0].shape[axis] for axis in reduced_axes(op))
+
+
+def needs_reduction_loop(op: Op) -> bool:
+    """Shorter reductions are written out, and then fuse like any elementwise op."""
+    return op.name in REDUCTIONS and reduced_size(op) > SHORT_AXIS and not is_all_tiny(op)
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if extent != 1)

@@ -1,0 +1,74 @@
+"""Rough costs of ops, for deciding what to recompute and what is worth threads."""
+
+from __future__ import annotations
+
+import math
+
+from lamina.codegen import elementwise
+from lamina.codegen.kernels.kernel import domain, updates_in_place
+from lamina.codegen.kernels.sizes import is_all_tiny, needs_reduction_loop
+from lamina_dialects.ir import Block, Op, Value
+from lamina_dialects.ops import OPS
+from lamina_dialects.types import Shape
+
+VIEWS = frozenset(
+    {"broadcast", "reshape", "transpose", "reverse", "slice", "dynamic_slice", "iota"}
+)
+"""Ops that are only index arithmetic."""
+
+GATHER_COST = 12
+ASSUMED_STEPS = 16  # Of a loop whose length is not known.
+
+
+def element_cost(op: Op) -> int:
+    """Instructions for one point of an op's domain, apart from its operands'."""
+    if OPS[op.name].elementwise:
+        return max(1, elementwise.cost(op.name, op.operands[-1].dtype))
+    if op.name in ("gather", "scatter"):
+        return GATHER_COST
+    return 0 if op.name in VIEWS or not op.operands else 1
+
+
+def visited_shape(op: Op) -> Shape:
+    """The box of points that an op without regions has to visit."""
+    if updates_in_place(op) or op.name == "dynamic_update_slice":
+        return op.operands[1].shape
+    return domain(op)[0]
+
+
+def known_integer(value: Value) -> int | None:
+    is_constant = value.op is not None and value.op.name == "constant"
+    return int(value.op.attributes["value"]) if value.op and is_constant else None
+
+
+def repetitions(op: Op, unknown: int = ASSUMED_STEPS) -> int:
+    """How many times an op runs its regions."""
+    if op.name == "for":
+        lower, upper = map(known_integer, op.operands[:2])
+        return unknown if lower is None or upper is None else max(upper - lower, 0)
+    return unknown if op.name == "while" else int(op.attributes.get("count", 1))
+
+
+def work(op: Op, unknown_steps: int = ASSUMED_STEPS) -> int:
+    """Scalar operations. A vector instruction does many of them."""
+    if op.name == "kernel":
+        ops = op.regions[0].ops
+        loops = [inner for inner in ops if needs_reduction_loop(inner)]
+        shape = (
+            visited_shape(ops[-1]) if updates_in_place(ops[-1]) else domain((loops or ops)[-1])[0]
+        )
+        size = math.prod(shape)
+        cost = sum(element_cost(inner) * min(size, math.prod(domain(inner)[0])) for inner in ops)
+        return cost + 2 * sum(min(size, value.type.size) for value in op.inputs() + op.results)
+    if op.regions:
+        inner = sum(block_work(region, unknown_steps) for region in op.regions)
+        return repetitions(op, unknown_steps) * (inner + 1)
+    if is_all_tiny(op):
+        return element_cost(op) * math.prod(domain(op)[0])
+    return (
+        sum(value.type.size for value in op.results) if op.operands and op.name != "reshape" else 0
+    )
+
+
+def block_work(block: Block, unknown_steps: int = ASSUMED_STEPS) -> int:
+    return sum(work(op, unknown_steps) for op in block.ops)

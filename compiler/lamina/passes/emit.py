@@ -1,0 +1,62 @@
+"""Leave the dialect: the planned program becomes upstream `arith`, `vector`, `scf` and `llvm` ops.
+
+The module's attributes tell the caller what the entry needs; see `lamina_runtime.convention`.
+"""
+
+from __future__ import annotations
+
+from lamina.codegen.code import Code
+from lamina.codegen.cpu import control, tiles  # noqa: F401  They register their emitters.
+from lamina.codegen.cpu.blocks import at_pointer, emit_block
+from lamina.codegen.cpu.frame import Arena, Frame, Needs, Site
+from lamina.codegen.cpu.storage import Memory, Registers
+from lamina.codegen.kernels.work import block_work
+from lamina.codegen.memory import advance, load
+from lamina.codegen.register import POINTER, Reg
+from lamina.targets.target import Target
+from lamina_dialects.ir import Function
+from lamina_dialects.syntax import print_string
+from lamina_dialects.types import I32
+from lamina_dialects.verifier import InvalidIRError
+from lamina_runtime.convention import ENTRY, Context
+
+UNBOUNDED_WORK = 1 << 62
+
+
+def emit(function: Function, target: Target) -> str:
+    planned = function.annotations
+    if "workspace_bytes" not in planned:
+        raise InvalidIRError("emit needs a program that fuse and plan-buffers have run on")
+    code, body = Code(target), function.body
+    needs = Needs(*(Arena(name, planned[name]) for name in ("workspace_bytes", "thread_bytes")))
+
+    def entry(context: Reg, buffers: Reg) -> Reg:
+        workspace = load(advance(context, Context.workspace.offset), POINTER)
+        frame = Frame(code, needs, context, workspace, needs.shared, workspace)
+        count = len(body.arguments) + len(body.results)
+        pointers = (load(advance(buffers, number, POINTER), POINTER) for number in range(count))
+        arguments = [at_pointer(frame, next(pointers), value.type) for value in body.arguments]
+        outputs = [Memory.dense(next(pointers), value.dtype, value.shape) for value in body.results]
+        for result, output in zip(
+            emit_block(frame, body, arguments, outputs), outputs, strict=True
+        ):
+            if isinstance(result, Registers):
+                frame.store_elements(result.elements, output)
+        return load(frame.field("status"), I32)
+
+    code.function(f"@{ENTRY}", [POINTER, POINTER], entry)
+    arenas = (needs.shared, needs.per_thread)
+    attributes = [
+        *(f"lamina.{arena.name} = #{arena.name}" for arena in arenas),
+        f"lamina.work = {min(block_work(body, UNBOUNDED_WORK), UNBOUNDED_WORK)} : i64",
+        f"lamina.threaded = {str(needs.threaded).lower()}",
+        f"lamina.sites = [{', '.join(map(_site, needs.sites))}]",
+    ]
+    header = f"module attributes {{{', '.join(attributes)}}} {{"
+    return "\n".join([*(arena.definition() for arena in arenas), header, code.text(), "}"])
+
+
+def _site(site: Site) -> str:
+    file, line = site.location or ("", 0)
+    texts = f"error = {print_string(site.error)}, message = {print_string(site.message)}, file = {print_string(file)}"
+    return f"{{{texts}, line = {line} : i64}}"

@@ -1,0 +1,66 @@
+"""Group ops into kernels, and kernels into tiles.
+
+Before:
+    %shifted = "lamina.sub"(%x, %y)
+    %e = "lamina.exp"(%shifted)
+    %sum = "lamina.reduce"(%e) {combine = "add", axes = [1]}
+After:
+    %e, %sum = "laminax.kernel"() ({ the three ops })
+
+Ops on tiny arrays stay as they are, to be written out in registers. No bit of any result changes.
+"""
+
+from __future__ import annotations
+
+from lamina.codegen.kernels.work import VIEWS
+from lamina.passes.fusion.kernels import form_kernels
+from lamina.passes.fusion.lanes import lane_width
+from lamina.passes.fusion.roots import is_fusible
+from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles
+from lamina.targets.target import Target
+from lamina_dialects.ir import Block, Function, Op, Value
+from lamina_dialects.table import Effect
+
+
+def fuse(function: Function, target: Target) -> bool:
+    _fuse_block(function.body, target, threads=True, in_vector_lanes=False)
+    return True
+
+
+def _fuse_block(block: Block, target: Target, *, threads: bool, in_vector_lanes: bool) -> None:
+    for op in block.ops:
+        if op.name in ("kernel", "tiles"):
+            continue
+        inner_threads, inner_lanes = threads, in_vector_lanes
+        if op.name == "lanes":
+            width = op.annotations["width"] = 1 if in_vector_lanes else lane_width(op, target)
+            inner_lanes = in_vector_lanes or width > 1
+            # With few lanes, the threads are better spent inside each.
+            if op.effect != Effect.ORDERED and op.attributes["count"] >= FEWEST_TILES:
+                op.annotations["independent"] = True
+                inner_threads = False
+        for region in op.regions:
+            _sink_views(region)
+            _fuse_block(region, target, threads=inner_threads, in_vector_lanes=inner_lanes)
+    form_kernels(block)
+    if not in_vector_lanes:
+        form_tiles(block, threads=threads)
+
+
+def _sink_views(block: Block) -> None:
+    """Copy in the views that a region captures, which would otherwise have to be stored."""
+    copies: dict[Value, Value] = {}
+    sunk: list[Op] = []
+
+    def sink(value: Value) -> None:
+        op = value.op
+        if value not in copies and op is not None and op.name in VIEWS and is_fusible(op):
+            if op.name in ("broadcast", "iota") or value.type.size == op.operands[0].type.size:
+                for operand in op.operands:
+                    sink(operand)
+                sunk.append(op.clone(copies))
+
+    for value in block.captures():
+        sink(value)
+    block.substitute(copies)
+    block.ops[:0] = sunk

@@ -1,0 +1,95 @@
+"""Which part of each array a kernel touches, for a given part of its loops."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lamina.codegen.kernels.kernel import Kernel, describe
+from lamina.codegen.kernels.terms import Axis, Index
+from lamina.codegen.kernels.work import work
+from lamina_dialects.ir import Op, Value
+from lamina_dialects.types import Shape
+
+Following: TypeAlias = tuple[int | None, ...]
+"""For each axis of an array, the loop whose counter indexes it, if just that does."""
+
+LARGEST_PARTIAL = 1 << 16  # Elements of a reduction's result, of which each task keeps a copy.
+SHORTEST_SPLIT_SUM = 256
+
+
+@dataclass(frozen=True)
+class Footprint:
+    extents: Shape
+    cuttable: list[int]
+    reduced: list[int]
+    reads: list[tuple[Value, Following]]
+    writes: dict[Value, Following]
+    is_product: bool
+    work: int
+    lanes: int = 1  # Along its first loop, if it is a `lanes` op.
+
+    @property
+    def touched(self) -> list[tuple[Value, Following]]:
+        return [*self.reads, *self.writes.items()]
+
+
+def footprint(op: Op) -> Footprint:
+    if op.name == "lanes":
+        return _of_lanes(op)
+    kernel = describe(op.regions[0])
+    outer = dict(zip(op.regions[0].results, op.results, strict=True))
+    writes = {
+        outer[store.array]: _following(store.array, store.index)
+        for store in kernel.stores + kernel.epilogue
+    }
+    parallel = [axis.extent for axis in kernel.parallel]
+    return Footprint(
+        extents=tuple(axis.extent for axis in kernel.axes),
+        cuttable=[axis.number for axis in kernel.axes if _is_cuttable(kernel, axis)],
+        reduced=[axis.number for axis in kernel.reduced],
+        reads=[(load.array, _following(load.array, load.index)) for load in kernel.loads],
+        writes=writes,
+        is_product=kernel.is_dot and len(parallel) > 1 and min(_factor_reuse(kernel)) > 1,
+        work=work(op),
+    )
+
+
+def _factor_reuse(kernel: Kernel) -> list[int]:
+    return [
+        math.prod(axis.extent for axis in kernel.parallel if not axis.axes & factor.axes)
+        for factor in kernel.reductions[0].terms
+    ]
+
+
+def _is_cuttable(kernel: Kernel, axis: Axis) -> bool:
+    if kernel.scatter is not None:
+        return axis.number in _following(kernel.stores[0].array, kernel.stores[0].index)
+    if axis not in kernel.reduced:
+        return True
+    is_small = math.prod(other.extent for other in kernel.parallel) <= LARGEST_PARTIAL
+    is_long = math.prod(other.extent for other in kernel.reduced) >= SHORTEST_SPLIT_SUM
+    return is_small and is_long and not kernel.running
+
+
+def _following(array: Value, index: Index) -> Following:
+    following: list[int | None] = []
+    for position, extent in zip(index, array.shape, strict=True):
+        match position:
+            case (0, [(Axis() as axis, 1)]) if axis.extent == extent:
+                following.append(axis.number)
+            case _:
+                following.append(None)
+    return tuple(following)
+
+
+def _of_lanes(op: Op) -> Footprint:
+    def by_lane(value: Value) -> Following:
+        return (0, *[None] * (value.type.rank - 1))
+
+    reads = [(value, by_lane(value)) for value in op.operands]
+    reads += [(value, (None,) * value.type.rank) for value in op.regions[0].captures()]
+    writes = {value: by_lane(value) for value in op.results}
+    extents, lanes = (op.attributes["count"],), op.annotations["width"]
+    return Footprint(extents, [0], [], reads, writes, False, work(op), lanes)

@@ -1,0 +1,43 @@
+"""Chooses how a `lanes` op runs: a problem in each lane of a vector, or one at a time."""
+
+from __future__ import annotations
+
+import math
+
+from lamina.codegen.kernels.elements import RULES
+from lamina.codegen.kernels.work import repetitions, visited_shape
+from lamina.targets.target import Target
+from lamina_dialects.ir import Block, Op
+from lamina_dialects.ops import OPS
+
+FULL_VECTOR = 16  # An op with an axis this long makes good vectors by itself.
+MASKABLE = frozenset(
+    {"constant", "captured", "empty", "scatter", "check", "for", "while", "switch", "lanes", *RULES}
+)
+
+
+def lane_width(lanes: Op, target: Target) -> int:
+    (body,) = lanes.regions
+    if not all(op.name in MASKABLE or OPS[op.name].elementwise for op in body.walk()):
+        return 1
+    narrow, wide = _work_by_width(body)
+    if wide > 2 * narrow:
+        return 1
+    # With float64 this is two registers, whose independent work hides each other's latency.
+    return min(target.vector_bytes // 4, 1 << max(lanes.attributes["count"] - 1, 0).bit_length())
+
+
+def _work_by_width(block: Block) -> tuple[int, int]:
+    narrow = wide = 0
+    for op in block.ops:
+        for region in op.regions:
+            inner_narrow, inner_wide = _work_by_width(region)
+            narrow += repetitions(op) * inner_narrow
+            wide += repetitions(op) * inner_wide
+        if not op.regions and op.operands and op.name != "broadcast":
+            shape = visited_shape(op)
+            if max(shape, default=1) < FULL_VECTOR:
+                narrow += math.prod(shape)
+            else:
+                wide += math.prod(shape)
+    return narrow, wide

@@ -1,0 +1,125 @@
+"""Tile fusion: kernels that are independent along a shared axis run a tile at a time.
+
+What they pass to each other then stays in cache, and only a tile of it ever exists. The tiles
+are also what threads share out.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from lamina.codegen.kernels.places import NOT_CUT
+from lamina.codegen.kernels.work import work
+from lamina.passes.fusion.footprints import Footprint, footprint
+from lamina.passes.fusion.groups import Group, Grouping, overwritten
+from lamina.passes.fusion.tile_sizes import L2_BYTES, TASK_WORK, Cut, SharedAxis, Tileable
+from lamina_dialects.ir import Block, Op, Value
+
+FEWEST_TILES = 4
+MOST_MEMBERS = 48
+WORTH_TILING = 128 << 10  # Bytes. Less stays in cache anyway.
+
+
+def form_tiles(block: Block, *, threads: bool) -> None:
+    candidates = {
+        op for op in block.ops if op.name == "kernel" or op.annotations.get("independent")
+    }
+    if all(work(op) < TASK_WORK // 8 for op in candidates):
+        return
+    grouping: Grouping[Tileable] = Grouping()
+    for op in block.ops:
+        inputs, alone = op.inputs(), None
+        if op in candidates:
+            member = footprint(op)
+            alone = Tileable({op: member}, [{op: loop} for loop in member.cuttable])
+        group = grouping.add(op, inputs, alone)
+        for value in sorted(inputs, key=lambda value: -value.type.size) if alone else ():
+            if value.op in candidates:
+                group = _try_merge(grouping, grouping.group_of(value.op), group)
+    groups = grouping.in_order()
+    wanted = set(block.results)
+    for group in groups:
+        wanted.update(v for op in group.ops for v in op.inputs() if v.op not in group.ops)
+    replacements: dict[Value, Value] = {}
+    block.ops = []
+    for group in groups:
+        cuts, tasks = group.facts.choose(threads=threads) if group.facts else ([], 1)
+        for op in group.ops:
+            op.substitute(replacements)
+        if group.facts and cuts:
+            block.ops.append(_tiles(group.ops, group.facts, cuts, tasks, wanted, replacements))
+        else:
+            block.ops += group.ops
+    block.results = [replacements.get(value, value) for value in block.results]
+
+
+def _try_merge(
+    grouping: Grouping[Tileable], first: Group[Tileable], second: Group[Tileable]
+) -> Group[Tileable]:
+    one, other = first.facts, second.facts
+    if one is None or other is None or not grouping.can_merge(first, second):
+        return second
+    members = one.members | other.members
+    if len(members) > MOST_MEMBERS or any(map(overwritten, members)):
+        return second
+    pairs = itertools.product(one.axes, other.axes)
+    merged = Tileable(members, [axis for a, b in pairs if _is_shared(members, axis := a | b)])
+    if not merged.axes or merged.most_tiles() < FEWEST_TILES:
+        return second
+    if merged.nbytes < WORTH_TILING and merged.work < 2 * TASK_WORK:
+        return second
+    # A small producer, such as a row of weights, must not cost a large group its best axis.
+    passed = max(value.type.nbytes for value, _ in _passed(one, other) + _passed(other, one))
+    if passed < L2_BYTES and not all(_keeps_best_axis(part, merged) for part in (one, other)):
+        return second
+    return grouping.merge(first, second, merged)
+
+
+def _passed(source: Tileable, user: Tileable) -> list[tuple[Value, object]]:
+    reads = [read for member in user.members.values() for read in member.reads]
+    return [read for read in reads if read[0].op in source.members]
+
+
+def _is_shared(members: dict[Op, Footprint], axis: SharedAxis) -> bool:
+    for op, member in members.items():
+        for value, following in member.reads:
+            if value.op in members:
+                written = members[value.op].writes[value]
+                loop = axis[value.op]
+                if loop not in written or following[written.index(loop)] != axis[op]:
+                    return False
+    return True
+
+
+def _keeps_best_axis(part: Tileable, merged: Tileable) -> bool:
+    best = part.preferred_axes()[0]
+    if part.has_product and len(part.members) == 1:
+        return True  # A product tiles well along any axis.
+    return part.nbytes < WORTH_TILING or any(best.items() <= axis.items() for axis in merged.axes)
+
+
+def _tiles(
+    ops: list[Op],
+    group: Tileable,
+    cuts: list[Cut],
+    tasks: int,
+    wanted: set[Value],
+    replacements: dict[Value, Value],
+) -> Op:
+    for op in ops:
+        loops = tuple(cut.axis[op] for cut in cuts)
+        writes = map(group.members[op].writes.__getitem__, op.results)
+        op.annotations["tiled"] = loops
+        op.annotations["tiled_results"] = tuple(
+            tuple(written.index(loop) if loop in written else NOT_CUT for loop in loops)
+            for written in writes
+        )
+    results = [value for op in ops for value in op.results if value in wanted]
+    attributes = {
+        "extents": tuple(cut.extent for cut in cuts),
+        "sizes": tuple(cut.size for cut in cuts),
+        "tasks": tasks,
+    }
+    tiles = Op("tiles", (), attributes, [Block([], ops, results)], ops[0].location)
+    replacements.update(zip(results, tiles.results, strict=True))
+    return tiles

@@ -1,0 +1,295 @@
+"""Give each array that is not tiny a place in memory.
+
+An update, a loop or a branch takes over the buffer of an array that nothing reads afterwards,
+and otherwise a `copy` is put before it. A block's results are made where its op wants them: in
+the caller's outputs, or in a loop's spare buffer. The rest share one arena by their lifetimes.
+
+The decisions become each op's `buffers` annotation, a place for each result, and a loop's
+`spares`, for the carries that its body does not update in place.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lamina.codegen.kernels.kernel import describe
+from lamina.codegen.kernels.places import ARENA, INPUT, NOWHERE, YIELD, Place, tile_shape
+from lamina.codegen.kernels.sizes import is_tiny
+from lamina.passes.fusion.groups import overwritten
+from lamina.targets.target import Target
+from lamina_dialects.ir import Block, Function, Op, Value
+from lamina_dialects.types import Shape
+from lamina_runtime.convention import ALIGNMENT
+
+PAGE = 4096
+
+
+def plan_buffers(function: Function, target: Target) -> bool:
+    planner = _Planner()
+    planner.bind(function.body, {})
+    shared, per_thread = _Arena(), _Arena()
+    planner.allocate(function.body, shared, per_thread)
+    function.annotations.update(workspace_bytes=shared.size, thread_bytes=per_thread.size)
+    return True
+
+
+@dataclass(eq=False)
+class _Buffer:
+    """Memory that a block may write. Values that it holds in turn, or by other names, share it."""
+
+    until: int = -1  # The last op of the block that reads it.
+    origin: tuple[Op, int] | None = None  # The result that first fills it, while it has no place.
+
+
+@dataclass
+class _Arena:
+    size: int = 0
+    taken: list[tuple[int, int]] = field(default_factory=list)
+
+    def take(self, nbytes: int) -> tuple[int, int]:
+        nbytes += -nbytes % ALIGNMENT
+        if nbytes % PAGE == 0:  # Streams a whole number of pages apart fight over cache sets.
+            nbytes += 5 * ALIGNMENT
+        start = 0
+        for low, high in self.taken:
+            if low - start >= nbytes:
+                break
+            start = high
+        bisect.insort(self.taken, (start, start + nbytes))
+        self.size = max(self.size, start + nbytes)
+        return start, start + nbytes
+
+
+class _Planner:
+    def __init__(self) -> None:
+        self.buffers: dict[Block, list[_Buffer]] = {}
+
+    def bind(self, block: Block, given: Mapping[Value, _Buffer], *kept: _Buffer | None) -> None:
+        """Decide which values share buffers, in a block that may write the `given` ones."""
+        _Binder(self, block, dict(given)).run(kept)
+
+    def allocate(
+        self,
+        block: Block,
+        arena: _Arena,
+        per_thread: _Arena,
+        lanes: int = 1,
+        tile: Shape | None = None,
+    ) -> None:
+        starting: dict[Op, list[tuple[int, int]]] = {}
+        for buffer in self.buffers[block]:
+            if buffer.origin is not None:
+                starting.setdefault(buffer.origin[0], []).append((buffer.origin[1], buffer.until))
+        ending: dict[int, list[tuple[int, int]]] = {}
+        for position, op in enumerate(block.ops):
+
+            def take(result: int, until: int, op: Op = op, position: int = position) -> Place:
+                value = op.results[result]
+                shape = value.shape if tile is None else tile_shape(op, result, tile)
+                extent = arena.take(math.prod(shape) * value.dtype.itemsize * lanes)
+                ending.setdefault(max(until, position), []).append(extent)
+                return Place(ARENA, extent[0])
+
+            for result, until in starting.get(op, ()):
+                _set_place(op, "buffers", result, take(result, until))
+            for result, spare in enumerate(op.annotations.get("spares", ())):
+                if spare != NOWHERE:
+                    _set_place(op, "spares", result, take(result, position))
+            for region in op.regions if op.name != "kernel" else ():
+                self.allocate(
+                    region,
+                    per_thread if op.attributes.get("tasks", 1) > 1 else arena,
+                    per_thread,
+                    lanes * op.annotations.get("width", 1),
+                    op.attributes["sizes"] if op.name == "tiles" else None,
+                )
+            for extent in ending.pop(position, ()):
+                arena.taken.remove(extent)
+
+
+def _set_place(op: Op, key: str, result: int, place: Place) -> None:
+    places = list(op.annotations.get(key) or [tuple(NOWHERE)] * len(op.results))
+    places[result] = tuple(place)
+    op.annotations[key] = tuple(places)
+
+
+class _Binder:
+    """Walks one block. Values that are missing from `owned` are read-only here."""
+
+    def __init__(self, planner: _Planner, block: Block, owned: dict[Value, _Buffer]) -> None:
+        self.planner, self.block, self.owned = planner, block, owned
+        self.buffers = planner.buffers[block] = []
+        self.original = block.ops
+        self.last_reader: dict[Value, Op | None] = {v: op for op in block.ops for v in op.inputs()}
+        self.last_reader.update(dict.fromkeys(block.results))
+        self.order = {op: number for number, op in enumerate([*block.ops, None])}
+        self.renumbered: list[int] = []  # Where each original op went, once copies were put in.
+        self.now = 0
+        block.ops = []
+        for value, buffer in owned.items():
+            self.hold(value, buffer)
+
+    def run(self, kept: tuple[_Buffer | None, ...] = (), *, spare: bool = False) -> None:
+        for self.now, op in enumerate(self.original):
+            self.visit(op)
+            self.renumbered.append(len(self.block.ops))
+            self.block.ops.append(op)
+        self.now = len(self.original)
+        self.deliver(kept, spare)
+        self.renumbered.append(len(self.block.ops))
+        for buffer in self.buffers:
+            buffer.until = self.renumbered[buffer.until]
+
+    def hold(self, value: Value, buffer: _Buffer) -> None:
+        self.owned[value] = buffer
+        last = self.order[self.last_reader[value]] if value in self.last_reader else self.now
+        buffer.until = max(buffer.until, last)
+
+    def fresh(self, op: Op, result: int) -> _Buffer:
+        buffer = _Buffer(origin=(op, result))
+        self.buffers.append(buffer)
+        self.hold(op.results[result], buffer)
+        return buffer
+
+    def copy(self, value: Value, user: Op | None = None) -> Value:
+        source = user or value.op
+        op = Op("copy", [value], location=source.location if source else None)
+        self.block.ops.append(op)
+        self.fresh(op, 0)
+        return op.result
+
+    def take_over(self, op: Op, result: int, value: Value) -> None:
+        _set_place(op, "buffers", result, Place(INPUT, op.inputs().index(value)))
+        if value in self.owned:
+            self.hold(op.results[result], self.owned[value])
+
+    def is_spent(self, value: Value) -> bool:
+        """Whether the current op is the last to read a buffer that this block may write."""
+        return value in self.owned and self.owned[value].until <= self.now
+
+    def sharers(self, value: Value, among: list[Value]) -> list[Value]:
+        return [other for other in among if self.owned.get(other) is self.owned[value]]
+
+    def visit(self, op: Op) -> None:
+        results = [number for number, value in enumerate(op.results) if not is_tiny(value.shape)]
+        if op.name in ("for", "while"):
+            self.visit_loop(op, results)
+        elif op.name == "switch":
+            self.visit_switch(op, results)
+        elif op.name == "reshape" and results and not is_tiny(op.operands[0].shape):
+            self.take_over(op, 0, op.operands[0])
+        elif results and overwritten(op):
+            self.visit_update(op)
+        elif op.name not in ("constant", "captured"):
+            for result in results:
+                self.fresh(op, result)
+        if op.name == "lanes":
+            self.planner.bind(op.regions[0], {})
+        elif op.name == "tiles":
+            self.visit_tile(op.regions[0])
+
+    def visit_tile(self, body: Block) -> None:
+        if overwritten(body.ops[-1]):  # Then it is the only kernel, and `tiles` has taken over.
+            self.planner.buffers[body] = []
+            _set_place(body.ops[-1], "buffers", 0, Place(YIELD, 0))
+        else:
+            self.planner.bind(body, {})
+
+    def visit_update(self, op: Op) -> None:
+        kernel = op.regions[0].ops[0] if op.name == "tiles" else op
+        update = kernel.regions[0].ops[-1]
+        array = update.operands[0]
+        is_safe = self.is_spent(array) and self.sharers(array, op.inputs()) == [array]
+        if is_safe:
+            described = describe(kernel.regions[0])
+            reads = [load.index for load in described.loads if load.array is array]
+            same = [] if described.scatter else [described.stores[0].index]
+            is_safe = all(index in same for index in reads)
+        if not is_safe:
+            array = update.operands[0] = self.copy(array, op)
+        self.take_over(op, 0, array)
+
+    def visit_loop(self, op: Op, results: list[int]) -> None:
+        first, body = len(op.operands) - len(op.results), op.regions[-1]
+        carries = body.arguments[len(body.arguments) - len(op.results) :]
+        for result in results:
+            value = op.operands[first + result]
+            if not self.is_spent(value) or len(self.sharers(value, op.inputs())) > 1:
+                value = op.operands[first + result] = self.copy(value, op)
+        for result in results:
+            self.take_over(op, result, op.operands[first + result])
+        current = {carries[result]: _Buffer() for result in results}
+        for test in op.regions[:-1]:
+            self.planner.bind(test, {})
+        binder = _Binder(self.planner, body, dict(current))
+        binder.run(tuple(map(current.get, carries)), spare=True)
+        for result in results:
+            if binder.owned[body.results[result]] is not current[carries[result]]:
+                _set_place(op, "spares", result, Place(ARENA))
+
+    def visit_switch(self, op: Op, results: list[int]) -> None:
+        inputs = op.inputs()
+        tied: dict[int, Value] = {}
+        for result in results:
+            for value in (
+                v for branch in op.regions for v in _sources(branch.results[result], branch)
+            ):
+                if self.is_spent(value) and not self.sharers(value, list(tied.values())):
+                    tied[result] = value
+                    break
+        for branch in op.regions:
+            kept = {result: _Buffer() for result in tied}
+            given = {v: kept[result] for result in tied for v in self.sharers(tied[result], inputs)}
+            self.planner.bind(branch, given, *map(kept.get, range(len(op.results))))
+        for result in results:
+            if result in tied:
+                self.take_over(op, result, tied[result])
+            else:
+                self.fresh(op, result)
+
+    def deliver(self, kept: tuple[_Buffer | None, ...], spare: bool) -> None:
+        """Bring each result to where it is wanted: in its `kept` buffer, or else its own place.
+
+        A loop's own place is a spare. A branch's is the kept buffer itself, if it has one.
+        """
+        results = self.block.results
+        homes = dict(enumerate(kept))
+        moving = [
+            number
+            for number, value in enumerate(results)
+            if not is_tiny(value.shape) and self.owned.get(value, value) is not homes.get(number)
+        ]
+        for number in [] if spare else moving:
+            if results[number] in self.owned and self.owned[results[number]] in kept:
+                results[number] = self.copy(results[number])  # Another result may land on it.
+        for number in moving:
+            buffer = self.owned.get(results[number])
+            if buffer is None or buffer.origin is None or (homes.get(number) and not spare):
+                results[number] = self.copy(results[number])
+                buffer = self.owned[results[number]]
+            assert buffer.origin is not None
+            _set_place(buffer.origin[0], "buffers", buffer.origin[1], Place(YIELD, number))
+            buffer.origin = None
+
+
+def _sources(value: Value, block: Block) -> list[Value]:
+    """The values from outside a block whose buffers could become `value` by updates in place."""
+    inside, found, pending = set(block.ops), [], [value]
+    while pending:
+        value = pending.pop()
+        op = value.op
+        if op is None or op not in inside:
+            found.append(value)
+        elif op.name == "switch":
+            result = op.results.index(value)
+            pending += {
+                v: 0 for branch in op.regions for v in _sources(branch.results[result], branch)
+            }
+        elif op.name == "reshape":
+            pending.append(op.operands[0])
+        elif taken := overwritten(op):
+            pending.append(taken[op.results.index(value)])
+    return found
