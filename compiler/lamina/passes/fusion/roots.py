@@ -189,7 +189,7 @@ def _keeps_point(op: Op, number: int, *, is_root: bool) -> bool:
         return needs_reduction_loop(op)
     if op.name == "dynamic_update_slice":
         return number == (1 if is_root and updates_in_place(op) else 0)
-    return OPS[op.name].elementwise or op.name == "check"
+    return op.name == "check" or (OPS[op.name].elementwise and op.operands[number].type.rank > 0)
 
 
 def _repeats(op: Op, number: int) -> int:
