@@ -25,13 +25,13 @@ def random_program(seed, dtype):
     rng = random.Random(seed)
     types = [TensorType(rng.choice(SHAPES), dtype) for _ in range(3)] + [TensorType((), I64)]
     arguments = [Value(type) for type in types]
-    writer = _Writer(rng, dtype, arguments, depth=0)
+    writer = Writer(rng, dtype, arguments, depth=0)
     writer.write(14)
     body = Block(arguments, writer.build.ops, [*writer.values[-2:], writer.pick()])
     return Function("main", body), [writer.numbers(*type) for type in types]
 
 
-class _Writer:
+class Writer:
     def __init__(self, rng, dtype, values, depth):
         self.rng, self.dtype, self.values, self.depth = rng, dtype, list(values), depth
         self.build = Builder()
@@ -75,7 +75,7 @@ class _Writer:
 
     def region(self, arguments, results):
         arguments = [Value(type) for type in arguments]
-        inner = _Writer(self.rng, self.dtype, self.values + arguments, self.depth + 1)
+        inner = type(self)(self.rng, self.dtype, self.values + arguments, self.depth + 1)
         inner.write(4)
         returned = [inner.like(*type) for type in results] if results else [inner.pick()]
         return Block(arguments, inner.build.ops, returned)
@@ -187,7 +187,7 @@ class _Writer:
         total = self.like((70,), x.dtype)
         branches = []
         for _ in range(2):
-            inner = _Writer(self.rng, self.dtype, self.values, self.depth + 1)
+            inner = type(self)(self.rng, self.dtype, self.values, self.depth + 1)
             terms = [inner.sparse(total) for _ in range(self.rng.randint(1, 2))]
             branches.append(Block([], inner.build.ops, [inner.build("add", terms[0], terms[-1])]))
         return self.build("add", total, *self.build.op("switch", self.test(), regions=branches))
