@@ -126,11 +126,11 @@ FITS = {
         {"F32": (-1, 0.545, 9), "F64": (-1, 0.803, 22)},
     ),
     "ERF_INV_NEAR": Fit(
-        "erf_inv(x) = x P(w - 3), where w = -log(1 - x^2)",
+        "erf_inv(x) = x (sqrt(pi) / 2 + w P(w - 3)), where w = -log(1 - x^2)",
         lambda d: erf_inv_ratio(d + 3),
-        zero,
-        one,
-        both(-3, 3.25, 10, 24),
+        lambda d: mp.sqrt(mp.pi) / 2,
+        lambda d: d + 3,
+        both(-3, 3.25, 10, 23),
     ),
     "ERF_INV_FAR": Fit(
         "erf_inv(x) = x (s + P(s - 4)), where s = sqrt(-log(1 - x^2))",

@@ -77,6 +77,7 @@ def _to_single_for_rounding(x: Reg) -> Reg:
 
 
 def _half_type(width: int) -> str:
+    """MLIR's own float16, which a value takes on only in the middle of a conversion."""
     return type_text(F32, width).replace("f32", "f16")
 
 

@@ -40,8 +40,9 @@ def erfc(x: Reg) -> Reg:
 
 
 def erf_inv(x: Reg) -> Reg:
-    w = -log(cancel(-x, x, 1))
-    near = polynomial(w - 3, ERF_INV_NEAR[x.dtype])
+    size = absolute(x)
+    w = -log((1 - size).fma(size, 1 - size))
+    near = w.fma(polynomial(w - 3, ERF_INV_NEAR[x.dtype]), math.sqrt(math.pi) / 2)
     is_far = w > 6.25  # One in a thousand of uniformly drawn arguments.
 
     def mend_far_lanes() -> tuple[Reg]:

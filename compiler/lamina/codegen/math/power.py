@@ -37,7 +37,7 @@ def _has_estimate(x: Reg) -> bool:
 
 def _corrected(estimate: Reg, residual: Reg, slope: float) -> Reg:
     # The residual is NaN or -inf only where the estimate is 0, infinite or NaN, and so is right.
-    return (residual > -1).select((estimate * slope).fma(residual, estimate), estimate)
+    return (residual > -1).select(estimate.fma(residual * slope, estimate), estimate)
 
 
 def rsqrt(x: Reg) -> Reg:
