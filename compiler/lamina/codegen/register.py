@@ -138,7 +138,7 @@ class Reg:
     def __sub__(self, other: Operand) -> Reg:
         other = self.like(other)
         if not self.is_float and other.constant is not None:
-            return self + -other.constant
+            return self + -other
         return self._binary(other, "subf" if self.is_float else "subi", operator.sub)
 
     def __mul__(self, other: Operand) -> Reg:

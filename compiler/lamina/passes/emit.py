@@ -28,7 +28,8 @@ def emit(function: Function, target: Target) -> str:
     if "workspace_bytes" not in planned:
         raise InvalidIRError("emit needs a program that fuse and plan-buffers have run on")
     code, body = Code(target), function.body
-    needs = Needs(*(Arena(name, planned[name]) for name in ("workspace_bytes", "thread_bytes")))
+    shared, per_thread = (Arena(key, planned[key]) for key in ("workspace_bytes", "thread_bytes"))
+    needs = Needs(shared, per_thread)
 
     def entry(context: Reg, buffers: Reg) -> Reg:
         workspace = load(advance(context, Context.workspace.offset), POINTER)

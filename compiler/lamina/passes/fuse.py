@@ -12,13 +12,11 @@ Ops on tiny arrays stay as they are, to be written out in registers. No bit of a
 
 from __future__ import annotations
 
-from lamina.codegen.kernels.work import VIEWS
 from lamina.passes.fusion.kernels import form_kernels
 from lamina.passes.fusion.lanes import lane_width
-from lamina.passes.fusion.roots import is_fusible
 from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles
 from lamina.targets.target import Target
-from lamina_dialects.ir import Block, Function, Op, Value
+from lamina_dialects.ir import Block, Function
 from lamina_dialects.table import Effect
 
 
@@ -40,27 +38,7 @@ def _fuse_block(block: Block, target: Target, *, threads: bool, in_vector_lanes:
                 op.annotations["independent"] = True
                 inner_threads = False
         for region in op.regions:
-            _sink_views(region)
             _fuse_block(region, target, threads=inner_threads, in_vector_lanes=inner_lanes)
     form_kernels(block)
     if not in_vector_lanes:
         form_tiles(block, threads=threads)
-
-
-def _sink_views(block: Block) -> None:
-    """Copy in the views that a region captures, which would otherwise have to be stored."""
-    copies: dict[Value, Value] = {}
-    sunk: list[Op] = []
-
-    def sink(value: Value) -> None:
-        op = value.op
-        if value not in copies and op is not None and op.name in VIEWS and is_fusible(op):
-            if op.name in ("broadcast", "iota") or value.type.size == op.operands[0].type.size:
-                for operand in op.operands:
-                    sink(operand)
-                sunk.append(op.clone(copies))
-
-    for value in block.captures():
-        sink(value)
-    block.substitute(copies)
-    block.ops[:0] = sunk

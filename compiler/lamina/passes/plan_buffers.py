@@ -133,11 +133,11 @@ class _Binder:
             self.hold(value, buffer)
 
     def run(self, kept: tuple[_Buffer | None, ...] = (), *, spare: bool = False) -> None:
-        for self.now, op in enumerate(self.original):
+        for op in self.original:
             self.visit(op)
+            self.now += 1
             self.renumbered.append(len(self.block.ops))
             self.block.ops.append(op)
-        self.now = len(self.original)
         self.deliver(kept, spare)
         self.renumbered.append(len(self.block.ops))
         for buffer in self.buffers:

@@ -149,7 +149,6 @@ def _same_elements(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     source = frame.held[operand]
     if place is None:
         return [Registers(frame.elements(operand))]
-    if op.name == "copy" or isinstance(source, Registers):
-        if operand.type.size:
-            put(frame, source, place, operand.type)
+    if operand.type.size and (op.name == "copy" or isinstance(source, Registers)):
+        put(frame, source, place, operand.type)
     return [place]

@@ -241,7 +241,7 @@ class _Emitter:
                     load(self.slot(self.packed, offset, at), self.dtype, self.width)
                     for at in starts
                 ]
-            results = []
+            results: list[Reg] = []
             for place in places:
                 left = here.at(product.rows.axis, place).value(product.left)
                 for vector in right:

@@ -75,8 +75,8 @@ class Reader:
 @dataclass(eq=False, slots=True)
 class Point:
     reader: Reader
-    coordinates: dict[Term, Coordinate]
-    bounds: dict[Term, Interval]  # Of each axis, over the active lanes.
+    coordinates: dict[Axis, Coordinate]
+    bounds: dict[Axis, Interval]  # Of each axis, over the active lanes.
     vector_axis: Axis | None
     width: int
     mask: Reg | None
@@ -245,7 +245,7 @@ class Point:
             return low, extent
         if last.bounds() == (0, extent - 1) and len(last.parts) == 1:
             axis, factor = last.parts[0]
-            if factor == 1 and axis is not self.vector_axis and axis in self.coordinates:
+            if factor == 1 and axis is not self.vector_axis and isinstance(axis, Axis):
                 return self.coordinates[axis][2:]
         return 0, 1
 
@@ -264,7 +264,7 @@ def store_points(memory: Memory, index: Index, values: Iterable[tuple[Point, Reg
             store_strided(value, advance(base, offset, memory.dtype), stride or 1, point.mask)
     for (base, stride), by_offset in runs.items():
         for first in sorted(by_offset):
-            run = []
+            run: list[Reg] = []
             while first + len(run) in by_offset:
                 run.append(by_offset.pop(first + len(run)))
             if run:

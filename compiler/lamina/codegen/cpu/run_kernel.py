@@ -54,9 +54,7 @@ def run_unrolled(kernel: Kernel, frame: Frame) -> list[Registers]:
         pairs = list(zip(kernel.axes, place, strict=True))
         coordinates = {axis: Coordinate(zero, i, i, axis.extent) for axis, i in pairs}
         bounds = {axis: (i, i) for axis, i in pairs}
-        points.append(
-            Point(origin.reader, dict(coordinates), dict(bounds), None, origin.width, origin.mask)
-        )
+        points.append(Point(origin.reader, coordinates, bounds, None, origin.width, origin.mask))
     run_body(Kernel(kernel.axes, checks=kernel.checks), points)
     return [Registers([point.value(store.term) for point in points]) for store in kernel.stores]
 

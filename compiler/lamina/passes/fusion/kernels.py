@@ -42,7 +42,9 @@ def form_kernels(block: Block) -> None:
     grouping: Grouping[Loops] = Grouping()
     for op in remaining:
         root = roots.get(op)
-        group = grouping.add(op, root.reads if root else op.inputs(), root and _loops(op, root))
+        group = grouping.add(
+            op, root.reads if root else op.inputs(), _loops(op, root) if root else None
+        )
         if root is None:
             continue
         producers = [value.op for value in root.reads if value.op in roots]

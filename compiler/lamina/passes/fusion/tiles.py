@@ -69,15 +69,15 @@ def _try_merge(
     if merged.nbytes < WORTH_TILING and merged.work < 2 * TASK_WORK:
         return second
     # A small producer, such as a row of weights, must not cost a large group its best axis.
-    passed = max(value.type.nbytes for value, _ in _passed(one, other) + _passed(other, one))
+    passed = _passed_bytes(one, other) + _passed_bytes(other, one)
     if passed < L2_BYTES and not all(_keeps_best_axis(part, merged) for part in (one, other)):
         return second
     return grouping.merge(first, second, merged)
 
 
-def _passed(source: Tileable, user: Tileable) -> list[tuple[Value, object]]:
-    reads = [read for member in user.members.values() for read in member.reads]
-    return [read for read in reads if read[0].op in source.members]
+def _passed_bytes(source: Tileable, user: Tileable) -> int:
+    read = {value for member in user.members.values() for value, _ in member.reads}
+    return sum(value.type.nbytes for value in read if value.op in source.members)
 
 
 def _is_shared(members: dict[Op, Footprint], axis: SharedAxis) -> bool:
