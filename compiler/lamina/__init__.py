@@ -1,1 +1,70 @@
-"""Lamina: a staged array compiler with the API of JAX."""
+"""Lamina: a staged array compiler with the API of JAX.
+
+Every name here, and every submodule, is loaded on its first use.
+"""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from lamina.core.array import Array as Array
+    from lamina.core.devices import Device as Device
+    from lamina.core.dtypes import float0 as float0
+    from lamina.core.types import ShapeDtypeStruct as ShapeDtypeStruct
+    from lamina.transforms.custom_derivatives import custom_jvp as custom_jvp
+    from lamina.transforms.custom_derivatives import custom_vjp as custom_vjp
+    from lamina.transforms.derivatives import grad as grad
+    from lamina.transforms.derivatives import jvp as jvp
+    from lamina.transforms.derivatives import linear_transpose as linear_transpose
+    from lamina.transforms.derivatives import linearize as linearize
+    from lamina.transforms.derivatives import stop_gradient as stop_gradient
+    from lamina.transforms.derivatives import value_and_grad as value_and_grad
+    from lamina.transforms.derivatives import vjp as vjp
+    from lamina.transforms.jacobians import hessian as hessian
+    from lamina.transforms.jacobians import jacfwd as jacfwd
+    from lamina.transforms.jacobians import jacobian as jacobian
+    from lamina.transforms.jacobians import jacrev as jacrev
+    from lamina.transforms.jit import disable_jit as disable_jit
+    from lamina.transforms.jit import eval_shape as eval_shape
+    from lamina.transforms.jit import jit as jit
+    from lamina.transforms.placement import block_until_ready as block_until_ready
+    from lamina.transforms.placement import default_backend as default_backend
+    from lamina.transforms.placement import device_count as device_count
+    from lamina.transforms.placement import device_get as device_get
+    from lamina.transforms.placement import device_put as device_put
+    from lamina.transforms.placement import devices as devices
+    from lamina.transforms.vmap import vmap as vmap
+
+_NAMES = {
+    "core.array": "Array",
+    "core.devices": "Device",
+    "core.dtypes": "float0",
+    "core.types": "ShapeDtypeStruct",
+    "transforms.custom_derivatives": "custom_jvp custom_vjp",
+    "transforms.derivatives": (
+        "grad jvp linear_transpose linearize stop_gradient value_and_grad vjp"
+    ),
+    "transforms.jacobians": "hessian jacfwd jacobian jacrev",
+    "transforms.jit": "disable_jit eval_shape jit",
+    "transforms.placement": (
+        "block_until_ready default_backend device_count device_get device_put devices"
+    ),
+    "transforms.vmap": "vmap",
+}
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        globals()[name] = getattr(importlib.import_module(f"lamina.{_HOMES[name]}"), name)
+        return globals()[name]
+    if name.isidentifier() and importlib.util.find_spec(f"lamina.{name}") is not None:
+        return importlib.import_module(f"lamina.{name}")
+    raise AttributeError(f"module 'lamina' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -34,7 +34,7 @@ class Interpreter:
         self.activity = activity  # Such as "jit is tracing `loss`".
 
     def apply(self, operation: Operation, operands: Sequence[Array]) -> Sequence[Array]:
-        raise NotImplementedError
+        return self.parent.apply(operation, operands)
 
     def in_parent(self, rule: Callable[..., Result], *arguments: Any) -> Result:
         """Call `rule` with this level, and any above it, off the stack."""

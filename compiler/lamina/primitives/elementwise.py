@@ -66,8 +66,6 @@ class Pointwise(Primitive):
     def batch(self, operands: Sequence[Array], batched: Mask, size: int) -> Array:
         pairs = list(zip(operands, batched, strict=True))
         shape = (size, *max((x.shape[1:] if mapped else x.shape for x, mapped in pairs), key=len))
-        # Checked for one lane, so that an error shows the shapes that the user sees.
-        self.result_types(*(x.type.with_shape(x.shape[mapped:]) for x, mapped in pairs))
 
         def aligned(x: Array, mapped: bool) -> Array:
             if mapped:

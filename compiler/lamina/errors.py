@@ -1,0 +1,21 @@
+"""The errors that Lamina adds to Python's. Each class says what causes it, and what to do."""
+
+from lamina.core.errors import (
+    ConcretizationTypeError,
+    NonConcreteBooleanIndexError,
+    TracerArrayConversionError,
+    TracerBoolConversionError,
+    TracerIntegerConversionError,
+    UnexpectedTracerError,
+)
+from lamina.execution.failures import CompilerError
+
+__all__ = [
+    "CompilerError",
+    "ConcretizationTypeError",
+    "NonConcreteBooleanIndexError",
+    "TracerArrayConversionError",
+    "TracerBoolConversionError",
+    "TracerIntegerConversionError",
+    "UnexpectedTracerError",
+]

@@ -1,0 +1,87 @@
+"""The operation that calls a graph as one compiled function. Its rules call derived graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lamina import execution
+from lamina.core.array import Array, Buffer
+from lamina.core.graph import Graph, cached_on_graph, chosen, merged, prune
+from lamina.core.interpreter import stack
+from lamina.core.lowering import Lowering, lower
+from lamina.core.primitive import Mask, Operand, Operation, Stage, Tangent
+from lamina.core.settings import settings
+from lamina.core.types import ArrayType
+from lamina.transforms.batching import batch_graph
+from lamina.transforms.forward_mode import jvp_graph, nonzero, present, with_zeros
+from lamina.transforms.partial_evaluation import split_graph
+from lamina.transforms.transposition import known_operands, linear_mask, transpose_graph
+from lamina_dialects.ir import Value
+from lamina_dialects.table import Effect
+
+
+def jit_is_disabled() -> bool:
+    return settings.disable_jit if stack.jit_disabled is None else stack.jit_disabled
+
+
+@cached_on_graph
+def compiled(graph: Graph, name: str) -> execution.Executable:
+    function, constants = lower(graph, name)
+    return execution.compile(function, constants, "no earlier call had this program and types")
+
+
+@dataclass(frozen=True)
+class Call(Operation):
+    """Compiled if it runs by itself, and inlined if it is part of a larger program."""
+
+    graph: Graph
+    name: str
+
+    @property
+    def effect(self) -> Effect:
+        return self.graph.effect
+
+    def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        return self.graph.output_types
+
+    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
+        return build.graph(self.graph, operands)
+
+    def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
+        if jit_is_disabled():
+            return self.graph.evaluate(*operands)
+        return compiled(self.graph, self.name)(*operands)
+
+    def jvp_all(
+        self, operands: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> tuple[Sequence[Array], Sequence[Tangent]]:
+        graph, outputs = jvp_graph(self.graph, nonzero(tangents))
+        results = Call(graph, f"jvp_{self.name}").bind([*operands, *present(tangents)])
+        return results[: len(outputs)], with_zeros(outputs, results[len(outputs) :])
+
+    def split(self, operands: Sequence[Array], unknown: Mask, stage: Stage) -> Sequence[Array]:
+        parts = split_graph(self.graph, unknown)
+        known = chosen(operands, unknown, False)
+        now = Call(parts.known, self.name).bind(known) if parts.known.nodes else parts.known(*known)
+        count = parts.known_output_count
+        residuals = [*(known[place] for place in parts.forwarded), *now[count:]]
+        later = stage(Call(parts.unknown, self.name), residuals + chosen(operands, unknown))
+        return merged(parts.unknown_outputs, later, now[:count])
+
+    def transpose_all(
+        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    ) -> Sequence[Tangent]:
+        graph, inputs = transpose_graph(self.graph, linear_mask(operands), nonzero(cotangents))
+        arguments = known_operands(operands) + present(cotangents)
+        return with_zeros(inputs, Call(graph, f"transpose_{self.name}").bind(arguments))
+
+    def batch_all(
+        self, operands: Sequence[Array], batched: Mask, size: int
+    ) -> tuple[Sequence[Array], Sequence[bool]]:
+        graph, outputs = batch_graph(self.graph, batched, size)
+        return Call(graph, f"vmap_{self.name}").bind(operands), outputs
+
+    def pruned(self, used: Mask) -> tuple[Operation, Mask, Mask]:
+        graph, inputs = prune(self.graph, used)
+        return Call(graph, self.name), inputs, used

@@ -1,0 +1,255 @@
+"""`custom_jvp` and `custom_vjp`: functions whose derivatives the user supplies."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+from lamina.core.array import Array
+from lamina.core.errors import explain
+from lamina.core.graph import chosen
+from lamina.core.interpreter import Tracer, stack
+from lamina.core.primitive import Tangent
+from lamina.core.trees import Structure, broadcast_prefix, flatten, flatten_arrays
+from lamina.primitives import elementwise
+from lamina.primitives.tangents import add_tangents, has_tangent, tangent_type
+from lamina.transforms.custom_operations import (
+    Backward,
+    CustomDerivative,
+    Derivative,
+    OnlyTransposable,
+    closure_error,
+)
+from lamina.transforms.derivatives import Typed, read_tangent
+from lamina.transforms.forward_mode import Differentiator, Dual, nonzero, present, with_zeros
+from lamina.transforms.functions import Function, name_of, replaced, trace_call, wraps
+from lamina.transforms.selection import Selection
+
+Result = TypeVar("Result")
+Rule = TypeVar("Rule", bound=Function)
+
+
+class _Arguments:
+    """The arguments of one call: those that are `fixed` by `nondiff_argnums`, and the others."""
+
+    def __init__(self, args: Sequence[Any], fixed: Iterable[int | str]) -> None:
+        self.args = [_constant(arg) if place in fixed else arg for place, arg in enumerate(args)]
+        self.fixed = [arg for place, arg in enumerate(self.args) if place in fixed]
+        self.places = [place for place in range(len(args)) if place not in fixed]
+        self.leaves, self.structure = flatten_arrays(tuple(args[i] for i in self.places), "args")
+
+    def with_leaves(self, leaves: Sequence[Array]) -> list[Any]:
+        return replaced(self.args, self.places, self.structure.unflatten(leaves))
+
+
+def _constant(argument: Any) -> Any:
+    return elementwise.stop_gradient(argument) if isinstance(argument, Tracer) else argument
+
+
+def _pair(value: Any, rule: str, meaning: str) -> Sequence[Any]:
+    if not isinstance(value, (tuple, list)) or len(value) != 2:
+        raise TypeError(explain(f"{rule} must return a pair: {meaning}."))
+    return value
+
+
+class _CustomFunction(Generic[Result]):
+    """Both kinds come down to a jvp rule. They differ in how `_derive` finds it."""
+
+    def __init__(
+        self,
+        fun: Callable[..., Result],
+        nondiff_argnums: Sequence[int] = (),
+        nondiff_argnames: Sequence[str] = (),
+    ) -> None:
+        wraps(fun)(self)
+        self.fun, self.name = fun, name_of(fun)
+        self.fixed = Selection.of(fun, nondiff_argnums, nondiff_argnames, "nondiff")
+
+    def _derive(
+        self, call: _Arguments, primals: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> tuple[Structure, Derivative]:
+        raise NotImplementedError
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.fun)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        if keyword_only := bound.kwargs.keys() & kwargs.keys():
+            cause = f"a custom derivative cannot see the keyword-only arguments {keyword_only}."
+            raise TypeError(explain(cause, f"make them positional parameters of `{self.name}`."))
+        call = _Arguments(bound.args, self.fixed.pick(bound.args, {}))
+        result: Result = self._stage(call) if stack.top.symbolic else self._run(call)
+        return result
+
+    def _run(self, call: _Arguments) -> Any:
+        """With values at hand nothing is traced, so the function and its rule may branch."""
+        levels = [leaf.interpreter for leaf in call.leaves if isinstance(leaf, Dual)]
+        innermost = max(levels, key=lambda level: level.depth, default=None)
+        if not isinstance(innermost, Differentiator):
+            return self.fun(*call.with_leaves(call.leaves))
+        structure, (results, tangents) = self._derive(call, *innermost.unwrap(call.leaves))
+        for array in (*results, *present(tangents)):
+            if isinstance(array, Dual) and array.interpreter.depth >= innermost.depth:
+                raise closure_error(self.name)
+        return structure.unflatten(innermost.wrap(results, tangents))
+
+    def _stage(self, call: _Arguments) -> Any:
+        """Trace the function now, and leave its rule for whichever derivative needs it."""
+        activity = f"`{self.name}` is being traced"
+        fixed_tracers = [leaf for leaf in flatten(call.fixed)[0] if isinstance(leaf, Tracer)]
+        (graph, captured, structure), _ = trace_call(
+            lambda *leaves: self.fun(*call.with_leaves(leaves)),
+            call.leaves,
+            activity,
+            fixed_tracers,
+        )
+        count = len(captured)
+
+        def checked(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derivative:
+            found, derivative = self._derive(call, primals, tangents)
+            given, wanted = [result.type for result in derivative[0]], graph.output_types
+            if found != structure or [t.tensor for t in given] != [t.tensor for t in wanted]:
+                cause = (
+                    f"`{self.name}` returns {structure.unflatten(wanted)}, "
+                    f"but its rule gives that result as {found.unflatten(given)}."
+                )
+                raise TypeError(explain(cause, "have the rule return what the function does."))
+            return derivative
+
+        def rule(operands: Sequence[Array], tangents: Sequence[Tangent]) -> Derivative:
+            if not captured:
+                return checked(operands, tangents)
+            # By now the closure's tracers may be stale. The first operands take their places.
+            traced, leaves = trace_call(
+                checked, (operands[count:], tangents[count:]), activity, captured
+            )
+            results = traced.graph(*operands[:count], *traced.captured[count:], *leaves)
+            derivative: Derivative = traced.results.unflatten(results)
+            return derivative
+
+        operation = CustomDerivative(self.name, graph, rule, count)
+        return structure.unflatten(operation.bind(captured + call.leaves))
+
+
+class custom_jvp(_CustomFunction[Result]):
+    """Decorates a function whose derivative, in both modes, comes from `defjvp` or `defjvps`."""
+
+    jvp: Function | None = None
+
+    def defjvp(self, jvp: Rule) -> Rule:
+        """Set the rule `(*nondiff_args, primals, tangents) -> (result, its tangent)`."""
+        self.jvp = jvp
+        return jvp
+
+    def defjvps(self, *jvps: Function | None) -> None:
+        """Set a rule `(tangent, result, *primals) -> tangent` for each argument. None is zero."""
+        if self.fixed:
+            raise TypeError(
+                explain("`defjvps` cannot be used with nondiff_argnums.", "use `defjvp`.")
+            )
+
+        def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+            result = self(*primals)
+            leaves, structure = flatten_arrays(result, "result")
+            outputs = Typed.of(structure, leaves)
+            totals: list[Tangent] = [None] * len(leaves)
+            for rule, tangent in zip(jvps, tangents, strict=False):
+                if rule is not None:
+                    terms = outputs.read_tangents(
+                        rule(tangent, result, *primals), "a rule's tangent"
+                    )
+                    totals = list(map(add_tangents, totals, terms))
+            return result, outputs.write_tangents(totals)
+
+        self.defjvp(jvp)
+
+    def _derive(
+        self, call: _Arguments, primals: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> tuple[Structure, Derivative]:
+        if self.jvp is None:
+            raise AttributeError(explain(f"`{self.name}` has no jvp rule.", "call its `defjvp`."))
+        directions = Typed.of(call.structure, primals).write_tangents(tangents)
+        rule = f"the jvp rule of `{self.name}`"
+        answer = self.jvp(*call.fixed, call.structure.unflatten(primals), directions)
+        value, tangent = _pair(answer, rule, "the result and its tangent")
+        results, structure = flatten_arrays(value, "result")
+        outputs = Typed.of(structure, results)
+        return structure, (results, outputs.read_tangents(tangent, f"the tangent from {rule}"))
+
+
+class custom_vjp(_CustomFunction[Result]):
+    """Decorates a function whose reverse-mode derivative comes from `defvjp`."""
+
+    rules: tuple[Function, Function] | None = None
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """Set the two halves of the rule.
+
+        `fwd(*args)` gives `(result, residuals)`. `bwd(*nondiff_args, residuals, cotangent)` gives
+        a tuple with a cotangent for each other argument, or None where that is zero.
+        """
+        self.rules = fwd, bwd
+
+    def _derive(
+        self, call: _Arguments, primals: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> tuple[Structure, Derivative]:
+        if self.rules is None:
+            raise AttributeError(explain(f"`{self.name}` has no vjp rule.", "call its `defvjp`."))
+        fwd, bwd = self.rules
+        answer = fwd(*call.with_leaves(primals))
+        value, saved = _pair(answer, f"the fwd rule of `{self.name}`", "the result and residuals")
+        results, structure = flatten_arrays(value, "result")
+        residuals, saved_structure = flatten_arrays(saved, "residuals")
+        inputs, outputs = Typed.of(call.structure, primals), Typed.of(structure, results)
+        varies, inexact = nonzero(tangents), tuple(map(has_tangent, outputs.types))
+
+        def backward(residuals: Sequence[Array], cotangents: Sequence[Array]) -> list[Tangent]:
+            cotangent = outputs.write_tangents(with_zeros(inexact, cotangents))
+            answer = bwd(*call.fixed, saved_structure.unflatten(residuals), cotangent)
+            return chosen(self._read_cotangents(inputs, answer), varies)
+
+        transpose: Backward = backward
+        if stack.top.symbolic:
+            transpose, residuals = _closed(backward, residuals, chosen(results, inexact), self.name)
+        types = [tangent_type(type) for type in chosen(outputs.types, inexact)]
+        linear = OnlyTransposable(self.name, transpose, len(residuals), types)
+        return structure, (results, with_zeros(inexact, linear.bind(residuals + present(tangents))))
+
+    def _read_cotangents(self, inputs: Typed, answer: Any) -> list[Tangent]:
+        rule = f"the bwd rule of `{self.name}`"
+        try:
+            whole = tuple(answer) if isinstance(answer, (tuple, list)) else [answer]
+            leaves = broadcast_prefix(whole, inputs.structure, rule)
+        except ValueError:
+            cause = (
+                f"{rule} must return a tuple with the structure of the arguments, "
+                f"{inputs.structure}, but returned {flatten(answer)[1]}."
+            )
+            raise TypeError(explain(cause, "return one cotangent, or None, for each.")) from None
+        return [
+            None if leaf is None else read_tangent(leaf, type, f"a cotangent from {rule}")
+            for leaf, type in zip(leaves, inputs.types, strict=True)
+        ]
+
+
+def _closed(
+    backward: Backward, residuals: list[Array], results: Sequence[Array], name: str
+) -> tuple[Backward, list[Array]]:
+    """Trace a backward rule while its closure is alive, and add what it captures to residuals."""
+    activity = f"the bwd rule of `{name}` is being traced"
+    (graph, captured, structure), _ = trace_call(backward, (residuals, results), activity)
+
+    def replay(residuals: Sequence[Array], cotangents: Sequence[Array]) -> Sequence[Tangent]:
+        results: Sequence[Tangent] = structure.unflatten(graph(*residuals, *cotangents))
+        return results
+
+    return replay, captured + residuals

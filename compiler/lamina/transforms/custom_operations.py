@@ -1,0 +1,136 @@
+"""The operations behind `custom_jvp` and `custom_vjp`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NoReturn, TypeAlias
+
+from lamina.core.array import Array, Buffer
+from lamina.core.errors import explain
+from lamina.core.graph import Graph, chosen
+from lamina.core.lowering import Lowering
+from lamina.core.primitive import Mask, Operand, Operation, Tangent
+from lamina.core.types import ArrayType
+from lamina.primitives.shapes import with_batch_axes
+from lamina.primitives.tangents import instantiate
+from lamina.transforms.batching import Batcher, batch_graph
+from lamina.transforms.forward_mode import nonzero, present, push_forward, with_zeros
+from lamina.transforms.transposition import known_operands, pull_back
+from lamina_dialects.ir import Value
+from lamina_dialects.table import Effect
+
+Derivative: TypeAlias = tuple[Sequence[Array], Sequence[Tangent]]
+Rule: TypeAlias = Callable[[Sequence[Array], Sequence[Tangent]], Derivative]
+Backward: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], Sequence[Tangent]]
+
+
+def closure_error(name: str) -> TypeError:
+    cause = f"`{name}` closes over a value that is being differentiated, which its rule cannot see."
+    return TypeError(explain(cause, "pass that value as an argument, and cover it in the rule."))
+
+
+def _stacked(batcher: Batcher, tangents: Sequence[Tangent]) -> list[Tangent]:
+    return [None if tangent is None else batcher.stack(tangent) for tangent in tangents]
+
+
+@dataclass(frozen=True, eq=False)
+class CustomDerivative(Operation):
+    """A graph whose jvp is `rule`. Its first `closed_over` operands came from a closure."""
+
+    name: str
+    graph: Graph
+    rule: Rule
+    closed_over: int
+
+    @property
+    def effect(self) -> Effect:
+        return self.graph.effect
+
+    def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        return self.graph.output_types
+
+    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
+        return build.graph(self.graph, operands)
+
+    def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
+        return self.graph.evaluate(*operands)
+
+    def jvp_all(self, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Derivative:
+        if not present(tangents[self.closed_over :]):
+            return push_forward(self.graph, operands, tangents)
+        if present(tangents[: self.closed_over]):
+            raise closure_error(self.name)
+        return self.rule(operands, tangents)
+
+    def transpose_all(
+        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    ) -> Sequence[Tangent]:
+        return pull_back(self.graph, operands, cotangents)
+
+    def batch_all(
+        self, operands: Sequence[Array], batched: Mask, size: int
+    ) -> tuple[Sequence[Array], Sequence[bool]]:
+        # All results are batched, since the rule may batch some that the graph does not.
+        graph, outputs = batch_graph(self.graph, batched, size, (True,) * len(self.graph.outputs))
+
+        def rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derivative:
+            varies = nonzero(tangents)
+            with Batcher(size) as batcher:
+                lanes = with_zeros(varies, batcher.wrap(present(tangents), chosen(batched, varies)))
+                results, result_tangents = self.rule(batcher.wrap(primals, batched), lanes)
+            return list(map(batcher.stack, results)), _stacked(batcher, result_tangents)
+
+        return CustomDerivative(self.name, graph, rule, self.closed_over).bind(operands), outputs
+
+
+@dataclass(frozen=True, eq=False)
+class OnlyTransposable(Operation):
+    """`(*residuals, *tangents)`: a linear map of which just the transpose, `backward`, is known."""
+
+    effect = Effect.PURE
+
+    name: str
+    backward: Backward
+    residual_count: int
+    types: Sequence[ArrayType]
+
+    def _refuse(self) -> NoReturn:
+        cause = f"can't apply forward-mode autodiff (jvp) to the custom_vjp function `{self.name}`."
+        raise TypeError(explain(cause, "use reverse mode, or define the rule with `custom_jvp`."))
+
+    def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        return self.types
+
+    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
+        self._refuse()
+
+    def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
+        self._refuse()
+
+    def jvp_all(self, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Derivative:
+        self._refuse()
+
+    def transpose_all(
+        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    ) -> Sequence[Tangent]:
+        residuals = known_operands(operands[: self.residual_count])
+        results = self.backward(residuals, list(map(instantiate, cotangents, self.types)))
+        return [*(None for _ in residuals), *results]
+
+    def batch_all(
+        self, operands: Sequence[Array], batched: Mask, size: int
+    ) -> tuple[Sequence[Array], Sequence[bool]]:
+        count, everywhere = self.residual_count, [True] * len(self.types)
+
+        def backward(residuals: Sequence[Array], cotangents: Sequence[Array]) -> list[Tangent]:
+            with Batcher(size) as batcher:
+                lanes = batcher.wrap(residuals, batched[:count])
+                results = self.backward(lanes, batcher.wrap(cotangents, everywhere))
+            return _stacked(batcher, results)
+
+        # A shared tangent is broadcast, and the transpose of that adds up the lanes' cotangents.
+        tangents = with_batch_axes(operands[count:], batched[count:], size)
+        types = [type.with_shape((size, *type.shape)) for type in self.types]
+        operation = OnlyTransposable(self.name, backward, count, types)
+        return operation.bind([*operands[:count], *tangents]), everywhere

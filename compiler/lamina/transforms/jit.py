@@ -1,0 +1,252 @@
+"""`jit`: trace a function once for each kind of arguments, and run it as native code."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import types
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, overload
+
+from lamina.core.array import Array, ConcreteArray
+from lamina.core.conversion import borrow, to_array, type_of
+from lamina.core.errors import explain
+from lamina.core.interpreter import EVALUATOR, Interpreter, stack
+from lamina.core.lowering import lower
+from lamina.core.settings import settings
+from lamina.core.trees import Structure, convert_leaves, flatten
+from lamina.core.types import ArrayType, ShapeDtypeStruct
+from lamina.transforms.call import Call, compiled, jit_is_disabled
+from lamina.transforms.functions import (
+    Function,
+    Traced,
+    argument_names,
+    name_of,
+    trace_function,
+    wraps,
+)
+from lamina.transforms.selection import Selection
+from lamina_dialects.printer import print_function
+
+MOST_TRACES = 2048  # Of one function. The oldest is then forgotten.
+
+# Each static argument: its position or name, its type (since 1 == 1.0) and its value.
+Statics: TypeAlias = tuple[tuple[int | str, type, Hashable], ...]
+_Traces: TypeAlias = dict[Hashable, Traced]
+
+# Shared by all wrappers of a function, so that `jit(f)(x)` in a loop traces once.
+_traces_by_function: weakref.WeakKeyDictionary[Function, _Traces] = weakref.WeakKeyDictionary()
+
+
+class Jitted:
+    """What `jit` returns."""
+
+    def __init__(self, function: Function, static: Selection, donated: Selection) -> None:
+        wraps(function)(self)
+        self.function, self.static, self.donated = function, static, donated
+        self.name = name_of(function)
+        is_plain = isinstance(function, types.FunctionType)
+        self._traces = _traces_by_function.setdefault(function, {}) if is_plain else {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if jit_is_disabled():
+            return self.function(*args, **kwargs)
+        statics, leaves, structure = self._flatten(args, kwargs)
+        # Compiled code is done with its inputs when it returns, but a transformation may keep them.
+        convert = borrow if stack.top is EVALUATOR else to_array
+        arrays = self._convert(convert, leaves, structure)
+        traced = self._trace(statics, structure, tuple(array.type for array in arrays))
+        return self._run(traced, arrays, args, kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jit of {self.function!r}>"
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Trace for these arguments, any of which may be a `ShapeDtypeStruct`, and run nothing."""
+        statics, leaves, structure = self._flatten(args, kwargs)
+        types = tuple(self._convert(type_of, leaves, structure))
+        return Lowered(self, self._trace(statics, structure, types), statics, structure, types)
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.lower(*args, **kwargs).out_info
+
+    def clear_cache(self) -> None:
+        self._traces.clear()
+
+    def _flatten(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Statics, list[Any], Structure]:
+        """The static arguments, and the leaves of the others. None stands in for a static one."""
+        statics = self.static.pick(args, kwargs)
+        for place, value in statics.items():
+            try:
+                hash(value)
+            except TypeError:
+                cause = (
+                    f"Non-hashable static arguments are not supported, but argument {place!r} of "
+                    f"`{self.name}` is static and of type {type(value).__name__}."
+                )
+                fix = "pass a hashable value, such as a tuple, or do not mark it as static."
+                raise ValueError(explain(cause, fix)) from None
+        leaves, structure = flatten(_substituted(args, kwargs, dict.fromkeys(statics)))
+        return tuple((place, type(x), x) for place, x in statics.items()), leaves, structure
+
+    def _convert(
+        self, convert: Callable[[object], Any], leaves: list[Any], structure: Structure
+    ) -> list[Any]:
+        fix = "pass arrays and containers of them, and mark anything else with `static_argnums`."
+        return convert_leaves(
+            convert, leaves, lambda: argument_names(self.function, structure), fix
+        )
+
+    def _trace(
+        self, statics: Statics, structure: Structure, types: tuple[ArrayType, ...]
+    ) -> Traced:
+        key = statics, structure, types, settings.key
+        if (traced := self._traces.get(key)) is not None:
+            return traced
+
+        def with_statics(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            args, kwargs = _substituted(args, kwargs, {place: x for place, _, x in statics})
+            return self.function(*args, **kwargs)
+
+        names = functools.partial(argument_names, self.function, structure)
+        activity = f"jit is tracing `{self.name}`"
+        traced = trace_function(with_statics, structure, types, activity, names)
+        if not traced.captured:  # Tracers in its closure would be stale by the next call.
+            self._traces[key] = traced
+            for oldest in list(self._traces)[:-MOST_TRACES]:
+                self._traces.pop(oldest, None)
+        return traced
+
+    def _run(
+        self, traced: Traced, arrays: list[Array], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        results = Call(traced.graph, self.name).bind(traced.captured + arrays)
+        if stack.top is EVALUATOR:
+            for leaf in flatten(list(self.donated.pick(args, kwargs).values()))[0]:
+                if isinstance(leaf, ConcreteArray):
+                    leaf.delete()
+        return traced.results.unflatten(results)
+
+
+def _substituted(
+    args: Sequence[Any], kwargs: dict[str, Any], values: dict[int | str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    return (
+        tuple(values.get(place, value) for place, value in enumerate(args)),
+        {name: values.get(name, value) for name, value in kwargs.items()},
+    )
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A jitted function, traced for arguments of certain types."""
+
+    jitted: Jitted
+    traced: Traced
+    statics: Statics
+    arguments: Structure
+    types: tuple[ArrayType, ...]
+
+    @property
+    def out_info(self) -> Any:
+        """A `ShapeDtypeStruct` for each result."""
+        return self.traced.results.unflatten(
+            ShapeDtypeStruct(type.shape, type.dtype, weak_type=type.weak)
+            for type in self.traced.graph.output_types
+        )
+
+    def as_text(self) -> str:
+        """The program in the `lamina` dialect, before any pass."""
+        return print_function(lower(self.traced.graph, self.jitted.name)[0])
+
+    def compile(self) -> Compiled:
+        compiled(self.traced.graph, self.jitted.name)
+        return Compiled(self)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Native code for one signature. Its static arguments are built in, and are not passed."""
+
+    lowered: Lowered
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        lowered, positional = self.lowered, list(args)
+        for place, *_ in lowered.statics:
+            if isinstance(place, int):
+                positional.insert(place, None)
+            else:
+                kwargs[place] = None
+        leaves, structure = flatten((tuple(positional), kwargs))
+        convert = borrow if stack.top is EVALUATOR else to_array
+        arrays = lowered.jitted._convert(convert, leaves, structure)
+        given, wanted = [x.type.tensor for x in arrays], [type.tensor for type in lowered.types]
+        if structure != lowered.arguments or given != wanted:
+            cause = (
+                f"`{lowered.jitted.name}` was compiled for the arguments "
+                f"{lowered.arguments.unflatten(lowered.types)}, but was given "
+                f"{structure.unflatten(x.type for x in arrays)}."
+            )
+            raise TypeError(explain(cause, "lower it again, or call the jitted function itself."))
+        return lowered.jitted._run(lowered.traced, arrays, tuple(positional), kwargs)
+
+
+@overload
+def jit(
+    fun: Function,
+    /,
+    *,
+    static_argnums: int | Iterable[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Iterable[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+) -> Jitted: ...
+@overload
+def jit(**options: Any) -> Callable[[Function], Jitted]: ...
+def jit(
+    fun: Any = ...,
+    /,
+    *,
+    static_argnums: int | Iterable[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Iterable[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+) -> Jitted | Callable[[Function], Jitted]:
+    """Compile `fun` to one native function, once for each combination of argument types.
+
+    Static arguments are any hashable Python values; each new one traces the function again.
+    A donated array is deleted by the call. With no function, this gives a decorator.
+    """
+
+    def decorate(function: Function) -> Jitted:
+        static = Selection.of(function, static_argnums, static_argnames, "static")
+        donated = Selection.of(function, donate_argnums, donate_argnames, "donate")
+        if static.numbers & donated.numbers or static.names & donated.names:
+            raise ValueError(explain("an argument cannot be both static and donated."))
+        return Jitted(function, static, donated)
+
+    return decorate if fun is ... else decorate(fun)
+
+
+def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The shapes and dtypes of `fun(*args, **kwargs)`, found without computing anything."""
+    return jit(fun).eval_shape(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def disable_jit(disable: bool = True) -> Iterator[None]:
+    """In this block, on this thread, jitted functions run as plain Python over NumPy."""
+    before, stack.jit_disabled = stack.jit_disabled, bool(disable)
+    try:
+        # An idle level, so that `stack.top is EVALUATOR` alone says that native code may run.
+        with Interpreter("jit is disabled") if disable else contextlib.nullcontext():
+            yield
+    finally:
+        stack.jit_disabled = before

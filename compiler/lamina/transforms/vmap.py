@@ -1,0 +1,90 @@
+"""`vmap`: map a function over an axis of its arguments, with no loop."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from lamina.core.array import Array
+from lamina.core.conversion import to_array
+from lamina.core.errors import explain
+from lamina.core.trees import broadcast_prefix, convert_leaves, flatten, leaf_names
+from lamina.primitives.shapes import move_axis
+from lamina.transforms.batching import Batcher, Lanes
+from lamina.transforms.functions import Function, argument_names, name_of, wraps
+
+
+def vmap(
+    fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Function:
+    """A function that does `fun` for each index of one axis of its arguments.
+
+    `in_axes` and `out_axes` say which axis that is, for each leaf or for whole subtrees; None
+    marks what is the same in all lanes. Keyword arguments are mapped along their first axis.
+    """
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    for option, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
+        if not all(hasattr(axis, "__index__") for axis in flatten(axes)[0]):
+            cause = f"vmap {option} must be an int, None, or a container of those, not {axes!r}."
+            raise TypeError(explain(cause))
+
+    @wraps(fun)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs))
+        axes = broadcast_prefix(in_axes, structure.child(0), "vmap in_axes")
+        axes += [0] * (len(leaves) - len(axes))
+        places = [place for place, axis in enumerate(axes) if axis is not None]
+
+        def names() -> list[str]:
+            every = argument_names(fun, structure)
+            return [every[place] for place in places]
+
+        fix = "give None as its entry of `in_axes`."
+        arrays = convert_leaves(to_array, [leaves[place] for place in places], names, fix)
+        for index, place in enumerate(places):
+            if not -arrays[index].ndim <= axes[place] < arrays[index].ndim:
+                cause = (
+                    f"vmap was asked to map `{names()[index]}` along axis {axes[place]}, "
+                    f"but its shape is {arrays[index].shape}."
+                )
+                raise ValueError(explain(cause, f"choose an axis that it has, or {fix}"))
+            arrays[index] = move_axis(arrays[index], axes[place] % arrays[index].ndim, 0)
+        sizes = {array.shape[0] for array in arrays}
+        sizes.update(() if axis_size is None else [operator.index(axis_size)])
+        if len(sizes) != 1:
+            raise _size_error(arrays, names(), axis_size)
+
+        with Batcher(sizes.pop(), f"vmap is mapping `{name_of(fun)}`") as batcher:
+            for place, array in zip(places, arrays, strict=True):
+                leaves[place] = Lanes(batcher, array)
+            args, kwargs = structure.unflatten(leaves)
+            value = fun(*args, **kwargs)
+        return _gather_lanes(batcher, value, out_axes)
+
+    return mapped
+
+
+def _size_error(arrays: list[Array], names: list[str], axis_size: int | None) -> ValueError:
+    if not arrays:
+        cause = "vmap must have at least one non-None value in in_axes."
+        return ValueError(explain(cause, "map an array argument, or give `axis_size`."))
+    sizes = [f"`{name}` has {array.shape[0]}" for name, array in zip(names, arrays, strict=True)]
+    sizes += [] if axis_size is None else [f"axis_size is {axis_size}"]
+    cause = f"vmap got inconsistent sizes for the axes to be mapped: {', '.join(sizes)}."
+    return ValueError(explain(cause, "map axes of one length; None in `in_axes` maps none."))
+
+
+def _gather_lanes(batcher: Batcher, value: Any, out_axes: Any) -> Any:
+    results, structure = flatten(value)
+    axes = broadcast_prefix(out_axes, structure, "vmap out_axes")
+    differ = batcher.unwrap(results)[1]
+    for place, axis in enumerate(axes):
+        if axis is None and not differ[place]:
+            continue
+        stacked = batcher.stack(to_array(results[place]))
+        if axis is None or not -stacked.ndim <= axis < stacked.ndim:
+            name = leaf_names(structure, "result")[place]
+            cause = f"vmap out_axes is {axis} for `{name}`, whose lanes make a {stacked.type}."
+            raise ValueError(explain(cause, "give it the place of the new axis, such as 0."))
+        results[place] = move_axis(stacked, 0, axis % stacked.ndim)
+    return structure.unflatten(results)

@@ -1,0 +1,219 @@
+"""Trees: nested tuples, lists, dicts and registered classes, with anything else as a leaf."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import optree
+
+from lamina.core.errors import explain
+from lamina.core.trees import NAMESPACE, IsLeaf, flatten, register_node
+from lamina.core.trees import Partial as Partial
+
+PyTreeDef = optree.PyTreeSpec
+Class = TypeVar("Class", bound=type)
+
+
+@dataclass(frozen=True)
+class SequenceKey:
+    idx: int
+
+    def __str__(self) -> str:
+        return f"[{self.idx}]"
+
+
+@dataclass(frozen=True)
+class DictKey:
+    key: Hashable
+
+    def __str__(self) -> str:
+        return f"[{self.key!r}]"
+
+
+@dataclass(frozen=True)
+class GetAttrKey:
+    name: str
+
+    def __str__(self) -> str:
+        return f".{self.name}"
+
+
+@dataclass(frozen=True)
+class FlattenedIndexKey:
+    key: int
+
+    def __str__(self) -> str:
+        return f"[<flat index {self.key}>]"
+
+
+KeyPath: TypeAlias = tuple[Any, ...]
+
+
+class _GivenKey(optree.PyTreeEntry):
+    """A step of a path through a class that names its own children."""
+
+    def codify(self, node: str = "") -> str:
+        return f"{node}{self.entry}"
+
+
+def _key(step: optree.PyTreeEntry) -> Any:
+    if isinstance(step, _GivenKey):
+        return step.entry
+    if isinstance(step, optree.NamedTupleEntry):
+        return GetAttrKey(step.field)
+    if isinstance(step, optree.MappingEntry):
+        return DictKey(step.entry)
+    is_sequence = isinstance(step, optree.SequenceEntry)
+    return SequenceKey(step.entry) if is_sequence else FlattenedIndexKey(step.entry)
+
+
+def keystr(keys: KeyPath) -> str:
+    return "".join(map(str, keys))
+
+
+def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
+    return flatten(tree, is_leaf)
+
+
+def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
+    return treedef.unflatten(leaves)
+
+
+def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
+    return flatten(tree, is_leaf)[0]
+
+
+def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
+    return flatten(tree, is_leaf)[1]
+
+
+def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+    """Apply `f` to each leaf of `tree`, with whatever is at the same place in the other trees."""
+    leaves, treedef = flatten(tree, is_leaf)
+    columns = zip(leaves, *map(treedef.flatten_up_to, rest), strict=True)
+    return treedef.unflatten([f(*column) for column in columns])
+
+
+def tree_reduce(
+    function: Callable[[Any, Any], Any], tree: Any, initializer: Any = ..., is_leaf: IsLeaf = None
+) -> Any:
+    first = [] if initializer is ... else [initializer]
+    return functools.reduce(function, first + tree_leaves(tree, is_leaf))
+
+
+def tree_all(tree: Any, *, is_leaf: IsLeaf = None) -> bool:
+    return all(tree_leaves(tree, is_leaf))
+
+
+def tree_transpose(outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, tree: Any) -> Any:
+    """Turn a tree of trees inside out."""
+    inner_trees = outer_treedef.flatten_up_to(tree)
+    inner = tree_structure(inner_trees[0]) if inner_treedef is None else inner_treedef
+    rows = list(map(inner.flatten_up_to, inner_trees))
+    columns = ([row[place] for row in rows] for place in range(inner.num_leaves))
+    return inner.unflatten(map(outer_treedef.unflatten, columns))
+
+
+def tree_flatten_with_path(
+    tree: Any, is_leaf: IsLeaf = None
+) -> tuple[list[tuple[KeyPath, Any]], PyTreeDef]:
+    leaves, treedef = flatten(tree, is_leaf)
+    paths = (tuple(map(_key, accessor)) for accessor in treedef.accessors())
+    return list(zip(paths, leaves, strict=True)), treedef
+
+
+def tree_leaves_with_path(tree: Any, is_leaf: IsLeaf = None) -> list[tuple[KeyPath, Any]]:
+    return tree_flatten_with_path(tree, is_leaf)[0]
+
+
+def tree_map_with_path(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+    paths = (path for path, _ in tree_leaves_with_path(tree, is_leaf))
+    return tree_map(lambda *leaves: f(next(paths), *leaves), tree, *rest, is_leaf=is_leaf)
+
+
+def treedef_is_leaf(treedef: PyTreeDef) -> bool:
+    return treedef.num_nodes == 1
+
+
+def treedef_children(treedef: PyTreeDef) -> list[PyTreeDef]:
+    return treedef.children()
+
+
+def treedef_tuple(treedefs: Iterable[PyTreeDef]) -> PyTreeDef:
+    return optree.treespec_tuple(treedefs, namespace=NAMESPACE)
+
+
+def register_pytree_node(
+    nodetype: type,
+    flatten_func: Callable[[Any], tuple[Iterable[Any], Hashable]],
+    unflatten_func: Callable[[Any, Any], Any],
+) -> None:
+    """Make a class a container, by `node -> (children, data)` and `(data, children) -> node`."""
+    register_node(nodetype, flatten_func, unflatten_func, path_entry_type=optree.FlattenedEntry)
+
+
+def register_pytree_node_class(cls: Class) -> Class:
+    """Register a class by its `tree_flatten` method and `tree_unflatten` class method."""
+    node: Any = cls
+    register_pytree_node(cls, node.tree_flatten, node.tree_unflatten)
+    return cls
+
+
+def register_pytree_with_keys(
+    nodetype: type,
+    flatten_with_keys: Callable[[Any], tuple[Iterable[tuple[Any, Any]], Hashable]],
+    unflatten_func: Callable[[Any, Any], Any],
+) -> None:
+    """Like `register_pytree_node`, with each child given as `(key, child)`."""
+
+    def flatten_node(node: Any) -> tuple[list[Any], Hashable, list[Any]]:
+        keyed, data = flatten_with_keys(node)
+        pairs = list(keyed)
+        return [child for _, child in pairs], data, [key for key, _ in pairs]
+
+    register_node(nodetype, flatten_node, unflatten_func, path_entry_type=_GivenKey)
+
+
+def register_pytree_with_keys_class(cls: Class) -> Class:
+    node: Any = cls
+    register_pytree_with_keys(cls, node.tree_flatten_with_keys, node.tree_unflatten)
+    return cls
+
+
+def register_dataclass(
+    nodetype: Class,
+    data_fields: Sequence[str] | None = None,
+    meta_fields: Sequence[str] | None = None,
+) -> Class:
+    """Register a dataclass. By default, fields with `metadata={"static": True}` are not leaves."""
+    if data_fields is None or meta_fields is None:
+        if data_fields is not None or meta_fields is not None:
+            raise TypeError(explain("give both `data_fields` and `meta_fields`, or neither."))
+        fields = [field for field in dataclasses.fields(nodetype) if field.init]
+        meta_fields = [field.name for field in fields if field.metadata.get("static")]
+        data_fields = [field.name for field in fields if field.name not in meta_fields]
+    data, meta = tuple(data_fields), tuple(meta_fields)
+    if dataclasses.is_dataclass(nodetype):
+        declared = [field.name for field in dataclasses.fields(nodetype) if field.init]
+        if sorted(declared) != sorted(data + meta):
+            raise ValueError(explain(f"the fields listed must be {declared}, once each."))
+
+    def flatten_node(node: Any) -> tuple[list[tuple[GetAttrKey, Any]], Hashable]:
+        children = [(GetAttrKey(name), getattr(node, name)) for name in data]
+        return children, tuple(getattr(node, name) for name in meta)
+
+    def unflatten_node(statics: Sequence[Any], children: Sequence[Any]) -> Any:
+        return nodetype(**dict(zip(meta + data, (*statics, *children), strict=True)))
+
+    register_pytree_with_keys(nodetype, flatten_node, unflatten_node)
+    return nodetype
+
+
+def register_static(cls: Class) -> Class:
+    """Make a hashable class a node with no leaves, so that `jit` treats it as static."""
+    register_pytree_node(cls, lambda node: ((), node), lambda node, _: node)
+    return cls
