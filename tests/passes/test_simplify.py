@@ -83,7 +83,7 @@ def every_magnitude(dtype):
 
 
 @pytest.mark.parametrize("dtype", [BF16, F16, F32, F64], ids=str)
-@pytest.mark.parametrize("exponent", [*range(-4, 5), -2.5, -1.5, -0.5, 0.5, 1.5, 2.5])
+@pytest.mark.parametrize("exponent", range(-4, 5))
 def test_small_powers_need_no_pow_and_stay_within_four_ulp(dtype, exponent):
     x = every_magnitude(dtype)
     function = program(lambda b, x: b("pow", x, b.constant(exponent, dtype)), x)

@@ -43,6 +43,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "negate.mlir").write_text(NEGATE)
     (tmp_path / "wide.mlir").write_text(NEGATE, encoding="utf-16")
     (tmp_path / "bad.mlir").write_text(NEGATE.replace("neg", "not"))
+    (tmp_path / "complex.mlir").write_text(NEGATE.replace("f32", "complex<f32>"))
     (tmp_path / "empty.npy").touch()
     np.save(tmp_path / "words.npy", np.array(["a"]))
     return tmp_path
@@ -121,6 +122,7 @@ def test_argument_spellings(spelling, meaning):
         (f"dump model.py:layer {ARGS} --target z80", "unknown CPU 'z80'"),
         ("opt missing.mlir", "No such file"),
         ("opt empty.npy", "holds no function"),
+        ("opt complex.mlir --pass fuse --pass plan-buffers --pass emit", "expects the work of"),
         ("opt wide.mlir", "not UTF-8"),
         ("opt model.py", "model.py:1: "),
         ("opt bad.mlir", "bad.mlir:2: not(float32[4]): it is not defined for float32"),

@@ -41,16 +41,31 @@ def dump_stages(reference: str, arguments: Sequence[str], stages: Sequence[str],
 
 def optimize(file: TextIO, passes: Sequence[str], cpu: str, locations: bool) -> str:
     _require_known("pass", passes, STAGES)
+    target = _target(cpu)
+    functions = _read(file)
+    try:
+        module = run_stages(functions, passes, target)
+    except InvalidIRError as error:
+        raise UsageError(error) from None
+    except Exception as error:
+        # Valid IR can still hold what an earlier pass would have removed.
+        raise UsageError(
+            f"{error!r} {' '.join(getattr(error, '__notes__', ()))}. "
+            f"Each pass expects the work of those before it: {', '.join(STAGES)}"
+        ) from None
+    return str(module.operation.get_asm(enable_debug_info=locations)).rstrip()
+
+
+def _read(file: TextIO) -> list[Function]:
     try:
         functions = read_text(file.read(), file.name)
-        if not functions:
-            raise UsageError(f"{file.name} holds no function")
-        module = run_stages(functions, passes, _target(cpu))
     except UnicodeDecodeError:
         raise UsageError(f"{file.name} is not UTF-8 text: save it as UTF-8") from None
     except InvalidIRError as error:
         raise UsageError(error) from None
-    return str(module.operation.get_asm(enable_debug_info=locations)).rstrip()
+    if not functions:
+        raise UsageError(f"{file.name} holds no function")
+    return functions
 
 
 def _require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> None:

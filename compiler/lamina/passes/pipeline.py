@@ -10,6 +10,7 @@ from mlir.passmanager import PassManager
 
 from lamina.passes.contract_fma import contract_fma
 from lamina.passes.definition import Pass
+from lamina.passes.emit import emit
 from lamina.passes.fuse import fuse
 from lamina.passes.lower_complex import lower_complex
 from lamina.passes.plan_buffers import plan_buffers
@@ -73,23 +74,17 @@ class _Run:
             manager.enable_verifier(False)  # Parsing verifies whatever a pass writes back.
             for name in names:
                 step = self._emit if name == EMIT else functools.partial(self._apply, name)
-                manager.add(_as_mlir_pass(step), name=name, argument=name)
+                manager.add(_as_mlir_pass(name, step), name=name, argument=name)
             manager.run(self.module.operation)
 
     def _apply(self, name: str) -> None:
         changed = [function for function in self.functions if PASSES[name](function, self.target)]
-        try:
-            for function in changed:
-                verify(function)
-        except InvalidIRError as error:
-            error.add_note(f"The pass {name} made this IR.")
-            raise
+        for function in changed:
+            verify(function)
         if changed:
             self._write_back(print_functions(self.functions))
 
     def _emit(self) -> None:
-        from lamina.passes.emit import emit
-
         if len(self.functions) != 1:
             raise InvalidIRError(f"{EMIT} takes one function, not {len(self.functions)}")
         self._write_back(emit(self.functions[0], self.target))
@@ -106,5 +101,12 @@ class _Run:
             self.module.operation.attributes[name] = attributes[name]
 
 
-def _as_mlir_pass(step: Callable[[], None]) -> Callable[[ir.Operation, object], None]:
-    return lambda _module, _pass: step()
+def _as_mlir_pass(name: str, step: Callable[[], None]) -> Callable[[ir.Operation, object], None]:
+    def run(_module: ir.Operation, _pass: object) -> None:
+        try:
+            step()
+        except Exception as error:
+            error.add_note(f"in the pass {name}")
+            raise
+
+    return run
