@@ -85,3 +85,9 @@ def copy(destination: Reg, source: Reg, nbytes: int) -> None:
     size = source.code.constant(nbytes, I64)
     text = f'"llvm.intr.memcpy"({destination}, {source}, {size}) <{{isVolatile = false}}>'
     source.code.do(f"{text} : (!llvm.ptr, !llvm.ptr, i64) -> ()", destination, source, size)
+
+
+def prefetch(pointer: Reg) -> None:
+    """Start fetching a cache line. Any address is safe."""
+    settings = "<{rw = 0 : i32, hint = 3 : i32, cache = 1 : i32}>"
+    pointer.code.do(f'"llvm.intr.prefetch"({pointer}) {settings} : (!llvm.ptr) -> ()', pointer)

@@ -59,5 +59,5 @@ def emit(function: Function, target: Target) -> str:
 
 def _site(site: Site) -> str:
     file, line = site.location or ("", 0)
-    texts = f"error = {print_string(site.error)}, message = {print_string(site.message)}, file = {print_string(file)}"
-    return f"{{{texts}, line = {line} : i64}}"
+    error, message, file = map(print_string, (site.error, site.message, file))
+    return f"{{error = {error}, message = {message}, file = {file}, line = {line} : i64}}"

@@ -33,11 +33,13 @@ from lamina.codegen.cpu.schedule import (
 from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.kernels.sizes import SHORT_AXIS
 from lamina.codegen.kernels.terms import Axis, Load, Term
-from lamina.codegen.memory import advance, load, store
+from lamina.codegen.memory import advance, load, prefetch, store
 from lamina.codegen.register import Reg
 
-PANEL_BYTES = 128 << 10  # Of the packed factor, and of the sums. Both stay in the L2 cache.
+PANEL_BYTES = 64 << 10  # Of the packed factor. The sums take up to four times as much.
 L1_BYTES = 32 << 10
+FAR_STEP_BYTES = 1024
+STEPS_AHEAD = 8
 BUSY_ACCUMULATORS = 8  # Two FMA units, each four cycles deep.
 SMALL_PRODUCT = 1 << 20  # Multiplications. Below this, a larger block only slows the compile.
 
@@ -122,7 +124,7 @@ class _Emitter:
         self.panel = self.vectors * self.width
         most = PANEL_BYTES // (self.panel * self.dtype.itemsize)
         self.depth_block = _even_block(product.depth.span.longest, most, TRANSPOSE_BLOCK)
-        self.row_block = _even_block(product.rows.span.longest, 2 * most, self.height)
+        self.row_block = _even_block(product.rows.span.longest, 4 * most, self.height)
         self.is_one_pass = (
             not product.outer_depth and self.depth_block >= product.depth.span.longest
         )
@@ -209,6 +211,7 @@ class _Emitter:
                 step, column = (each.coordinates[loop.axis] for loop in (along_depth, across))
                 row = self.slot(packed, step.base - depth.start, step.offset * self.panel)
                 value = each.value(product.right).splat(self.width)
+                self.fetch_ahead(each, product.right)
                 store(value, advance(row, column.base - columns.start + column.offset, self.dtype))
 
         if is_transposed:
@@ -217,6 +220,14 @@ class _Emitter:
             visit(
                 [along_depth], [point], lambda points: copy(self.along_columns(points[0], columns))
             )
+
+    def fetch_ahead(self, point: Point, factor: Term) -> None:
+        """The processor's own prefetching does not follow steps that cross pages."""
+        step = _stride(self.frame, factor, self.product.depth.axis) or 0
+        is_far = abs(step) * self.dtype.itemsize >= FAR_STEP_BYTES
+        if isinstance(factor, Load) and is_far and factor.array.type.nbytes > PANEL_BYTES:
+            base, offset, _ = point.address(point.reader.memory(factor.array), factor.index)
+            prefetch(advance(base, offset + STEPS_AHEAD * step, self.dtype))
 
     def multiply_block(
         self, point: Point, rows: Span, top: Reg, depth: Span, columns: Span
@@ -242,6 +253,7 @@ class _Emitter:
                     for at in starts
                 ]
             results: list[Reg] = []
+            self.fetch_ahead(here.at(product.rows.axis, places[-1]), product.left)
             for place in places:
                 left = here.at(product.rows.axis, place).value(product.left)
                 for vector in right:

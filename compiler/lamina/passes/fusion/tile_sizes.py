@@ -21,6 +21,7 @@ L2_BYTES = 512 << 10
 VECTOR = 16  # Elements, at most.
 RUN = 64  # Contiguous elements, below which prefetching and wide register blocks suffer.
 PRODUCT_ROWS = 96  # Enough to pay for packing the other factor again for each tile.
+LONE_PRODUCT_ROWS = 512
 SHARE_OF_A_SUM = 64  # Steps that a task adds up, at least, for each partial result it writes.
 
 SharedAxis: TypeAlias = dict[Op, int]
@@ -76,9 +77,12 @@ class Tileable:
         )
 
     def stride(self, axis: SharedAxis) -> int:
-        """Elements between steps along an axis, in the largest array that has it."""
+        """Elements between steps along an axis: in a product, else in the largest array."""
         arrays = self.arrays_along(axis)
-        largest = max(arrays, key=lambda value: value.type.size, default=None)
+        products = {
+            v for op, member in self.members.items() if member.is_product for v in op.results
+        }
+        largest = max(arrays, key=lambda value: (value in products, value.type.size), default=None)
         return 1 if largest is None else math.prod(largest.shape[arrays[largest] + 1 :])
 
     def preferred_axes(self) -> list[SharedAxis]:
@@ -105,6 +109,7 @@ class Tileable:
         budget = SHARED_TILE_BYTES if len(self.members) > 1 else LONE_TILE_BYTES
         if self.has_product:  # Smaller tiles would repeat more packing.
             wanted, budget = min(wanted, max(self.work // (256 * TASK_WORK), 4)), L2_BYTES
+        is_lone_product = self.has_product and len(self.members) == 1
         shares: dict[Value, float] = {}
         cuts: list[Cut] = []
         tiles = 1
@@ -112,7 +117,11 @@ class Tileable:
             extent, arrays = self.extent(axis), self.arrays_along(axis)
             step_bytes = sum(v.type.nbytes * shares.get(v, 1) for v in arrays) / extent + 1e-9
             fitting = max(int(budget / step_bytes), PRODUCT_ROWS * self.is_reused_along(axis))
-            size = self._rounded(axis, min(fitting, -(-extent * tiles // wanted)), step_bytes)
+            size = min(fitting, -(-extent * tiles // wanted))
+            if is_lone_product and self.is_reused_along(axis) and self.stride(axis) > 1:
+                # Cutting the columns repeats no packing, so let them supply the tasks.
+                size = max(size, min(LONE_PRODUCT_ROWS, extent * self._column_tiles() // wanted))
+            size = self._rounded(axis, size, step_bytes)
             if size >= extent:
                 continue
             cuts.append(Cut(axis, extent, size))
@@ -121,6 +130,12 @@ class Tileable:
             if 2 * tiles > wanted and (size * step_bytes <= 2 * L2_BYTES or len(self.members) == 1):
                 break
         return cuts, min(wanted, tiles, self._most_partials(cuts))
+
+    def _column_tiles(self) -> int:
+        columns = [
+            axis for axis in self.axes if self.stride(axis) == 1 and not self.is_reduced(axis)
+        ]
+        return max([self.extent(axis) // RUN for axis in columns] + [1])
 
     def _rounded(self, axis: SharedAxis, size: int, step_bytes: float) -> int:
         """A size near the one given that is whole vectors, and leaves no small last tile."""
