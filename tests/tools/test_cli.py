@@ -49,8 +49,8 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def lamina(command, input=None):
-    return CliRunner().invoke(app, command.split(), input, catch_exceptions=False)
+def lamina(command):
+    return CliRunner().invoke(app, command.split(), catch_exceptions=False)
 
 
 @pytest.mark.parametrize("name", ["layer", "jitted"])
@@ -58,7 +58,8 @@ def test_the_traced_stage_shows_the_source_and_can_be_given_to_opt(name):
     traced = lamina(f"dump model.py:{name} {ARGS} --stage traced").stdout
     assert '// model.py:6: return {"y": jnp.exp(x * 1.0) @ w + 1.0}' in traced
     assert "lamina.mul" in traced and "loading" not in traced
-    simplified = lamina("opt - --pass simplify", traced).stdout
+    command = [sys.executable, "-c", "from lamina_tools.cli import main; main()", "opt", "-"]
+    simplified = subprocess.check_output([*command, "--pass", "simplify"], input=traced, text=True)
     assert "lamina.dot_general" in simplified and "lamina.mul" not in simplified
 
 

@@ -70,7 +70,8 @@ def _users_code(path: Path) -> Iterator[None]:
         with contextlib.redirect_stdout(sys.stderr):
             yield
     except SyntaxError as error:
-        raise UsageError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from None
+        place = f"{error.filename}:{error.lineno}" if error.filename else path
+        raise UsageError(f"{place}: SyntaxError: {error.msg}") from None
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
