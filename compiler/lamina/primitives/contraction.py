@@ -72,9 +72,9 @@ class DotGeneral(Primitive):
         left, right, result = self._labels(lhs.ndim, rhs.ndim)
         careful = cotangent.dtype in INEXACT
         if not isinstance(rhs, ArrayType):
-            return [_contract(cotangent, result, rhs, right, left, careful)]
+            return [contract(cotangent, result, rhs, right, left, careful)]
         if not isinstance(lhs, ArrayType):
-            return [None, _contract(lhs, left, cotangent, result, right, careful)]
+            return [None, contract(lhs, left, cotangent, result, right, careful)]
         raise self.not_linear()
 
     def batch(self, operands: Sequence[Array], batched: Mask, size: int) -> Array:
@@ -82,10 +82,10 @@ class DotGeneral(Primitive):
         left, right, result = self._labels(lhs.ndim - batched[0], rhs.ndim - batched[1])
         lane = [-1]
         left, right = lane * batched[0] + left, lane * batched[1] + right
-        return _contract(lhs, left, rhs, right, lane + result, self.keeps_zeros)
+        return contract(lhs, left, rhs, right, lane + result, self.keeps_zeros)
 
 
-def _contract(
+def contract(
     lhs: Array, left: Labels, rhs: Array, right: Labels, result: Labels, keeps_zeros: bool
 ) -> Array:
     """The einsum `left, right -> result`, with the operands swapped if that saves a transpose."""
