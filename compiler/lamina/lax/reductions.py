@@ -1,0 +1,95 @@
+"""Combining elements along axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from lamina.core import trees
+from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import to_array
+from lamina.core.errors import explain
+from lamina.lax.arguments import DTypeLike, normalize_axes, normalize_axis
+from lamina.lax.elementwise import convert_element_type
+from lamina.primitives import reductions, shapes
+from lamina.transforms.vmap import vmap
+from lamina_dialects.ops.reductions import Combiner
+
+__all__ = [
+    "argmax", "argmin", "cummax", "cummin", "cumprod", "cumsum", "reduce", "reduce_and",
+    "reduce_max", "reduce_min", "reduce_or", "reduce_prod", "reduce_sum", "reduce_xor",
+]  # fmt: skip
+
+
+def _reduction(name: str, combine: Combiner) -> Callable[[ArrayLike, Sequence[int]], Array]:
+    def function(operand: ArrayLike, axes: Sequence[int]) -> Array:
+        x = to_array(operand)
+        return reductions.Reduce(combine, tuple(sorted(normalize_axes(axes, x.ndim))))(x)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _running(name: str, combine: Literal["add", "mul", "max", "min"]) -> Callable[..., Array]:
+    def function(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+        x = to_array(operand)
+        return reductions.Cumulative(combine, normalize_axis(axis, x.ndim), bool(reverse))(x)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+reduce_sum, reduce_prod = _reduction("reduce_sum", "add"), _reduction("reduce_prod", "mul")
+reduce_max, reduce_min = _reduction("reduce_max", "max"), _reduction("reduce_min", "min")
+reduce_and, reduce_or = _reduction("reduce_and", "and"), _reduction("reduce_or", "or")
+reduce_xor = _reduction("reduce_xor", "xor")
+cumsum, cumprod = _running("cumsum", "add"), _running("cumprod", "mul")
+cummax, cummin = _running("cummax", "max"), _running("cummin", "min")
+
+
+def _arg_reduce(combine: Literal["max", "min"], x: Array, axis: int, dtype: DTypeLike) -> Array:
+    axis = normalize_axis(axis, x.ndim)
+    if not x.shape[axis]:
+        raise ValueError(explain(f"attempt to get arg{combine} of an empty sequence."))
+    return convert_element_type(reductions.ArgReduce(combine, axis)(x), dtype)
+
+
+def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
+    return _arg_reduce("max", to_array(operand), axis, index_dtype)
+
+
+def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
+    return _arg_reduce("min", to_array(operand), axis, index_dtype)
+
+
+def reduce(
+    operands: Any,
+    init_values: Any,
+    computation: Callable[[Any, Any], Any],
+    dimensions: Sequence[int],
+) -> Any:
+    """Reduce a tree of arrays by an associative function of two trees of scalars.
+
+    Neighbours are combined in pairs, level by level, so the program grows with log(length).
+    """
+    leaves, structure = trees.flatten_arrays(operands, "operands")
+    shape = leaves[0].shape
+    axes = normalize_axes(dimensions, len(shape))
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    result_shape = tuple(shape[axis] for axis in kept)
+    rows = (math.prod(shape[axis] for axis in axes), math.prod(result_shape))
+    initials = trees.flatten(init_values)[0]
+    level = [
+        shapes.Concatenate(0)(
+            shapes.broadcast(convert_element_type(initial, leaf.dtype), (1, rows[1]), ()),
+            shapes.reshape(shapes.transpose(leaf, (*axes, *kept)), rows),
+        )
+        for leaf, initial in zip(leaves, initials, strict=True)
+    ]
+    while (length := len(level[0])) > 1:
+        even = length - length % 2
+        pairs = (structure.unflatten(x[first:even:2] for x in level) for first in (0, 1))
+        combined = trees.flatten(vmap(vmap(computation))(*pairs))[0]
+        level = [shapes.Concatenate(0)(y, x[even:]) for x, y in zip(level, combined, strict=True)]
+    return structure.unflatten(shapes.reshape(x, result_shape) for x in level)

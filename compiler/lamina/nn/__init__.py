@@ -1,0 +1,4 @@
+"""The functions that neural networks are made of."""
+
+from lamina.nn.activations import *
+from lamina.nn.normalization import *

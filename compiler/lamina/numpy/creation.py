@@ -1,0 +1,288 @@
+"""Making arrays from Python data, from a fill value, or from a range."""
+
+from __future__ import annotations
+
+import copy as copying
+from typing import Any
+
+import numpy as np
+
+from lamina import lax
+from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import PYTHON_SCALARS, to_array
+from lamina.core.devices import HOST
+from lamina.core.dtypes import canonical_dtype, promote
+from lamina.core.errors import explain
+from lamina.lax.arguments import (
+    DTypeLike,
+    ShapeError,
+    ShapeLike,
+    as_shape,
+    broadcast_shapes,
+    normalize_axis,
+    require_choice,
+)
+from lamina.lax.bounds import as_positions
+from lamina.numpy.promotion import inexact, kind_of, promoted
+from lamina.primitives import shapes
+from lamina.primitives.elementwise import convert, select
+from lamina_dialects.types import F32, I64, INEXACT, INTEGERS, DType
+
+__all__ = [
+    "arange", "array", "asarray", "astype", "copy", "empty", "empty_like", "eye", "from_dlpack",
+    "frombuffer", "full", "full_like", "geomspace", "identity", "linspace", "logspace", "ones",
+    "ones_like", "tri", "zeros", "zeros_like",
+]  # fmt: skip
+
+_SEQUENCES = (list, tuple, range)
+
+
+def _require_host(device: object) -> None:
+    require_choice("device", device, (None, HOST))
+
+
+def _or_float(dtype: DTypeLike) -> DType:
+    return canonical_dtype(float if dtype is None else dtype)
+
+
+def _leaves(nested: Any) -> list[Any]:
+    if not isinstance(nested, _SEQUENCES):
+        return [nested]
+    if all(type(item) in PYTHON_SCALARS for item in nested):
+        return list(nested)
+    return [leaf for item in nested for leaf in _leaves(item)]
+
+
+def _stacked(nested: Any, dtype: DType) -> Array:
+    if not isinstance(nested, _SEQUENCES) or not nested:
+        return asarray(nested, dtype)
+    rows = [_stacked(item, dtype) for item in nested]
+    if len(distinct := {row.shape for row in rows}) > 1:
+        raise ShapeError(explain(f"the items of an array must have one shape, not {distinct}."))
+    return lax.concatenate([shapes.reshape(row, (1, *row.shape)) for row in rows], 0)
+
+
+def _from_sequence(nested: Any, dtype: DTypeLike) -> Array:
+    leaves = _leaves(nested)
+    # Python numbers of one type promote alike, so one of each speaks for the rest.
+    samples = {type(x) if type(x) in PYTHON_SCALARS else id(x): x for x in leaves}.values()
+    kinds = [kind_of(sample) for sample in samples] or [kind_of(0.0)]
+    wanted = promote(kinds)[0] if dtype is None else canonical_dtype(dtype)
+    if any(isinstance(sample, Array) for sample in samples):
+        return _stacked(nested, wanted)
+    return to_array(np.array(nested, wanted))
+
+
+def asarray(
+    a: Any,
+    dtype: DTypeLike = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: object = None,
+) -> Array:
+    """An array of numbers, arrays, or nested lists of both. A lone Python number stays weak."""
+    require_choice("order", order, (None, "K"))
+    _require_host(device)
+    if copy is False and not isinstance(a, Array):
+        raise ValueError(explain("this value cannot become an array without a copy."))
+    if isinstance(a, _SEQUENCES):
+        return _from_sequence(a, dtype)
+    if isinstance(a, memoryview):
+        a = np.asarray(a)
+    x = to_array(a) if dtype is None else lax.convert_element_type(a, canonical_dtype(dtype))
+    return copying.copy(x) if copy else x
+
+
+def array(
+    object: Any,
+    dtype: DTypeLike = None,
+    copy: bool = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    *,
+    device: object = None,
+) -> Array:
+    """As `asarray`, with at least `ndmin` axes."""
+    x = asarray(object, dtype, order, copy=copy or None, device=device)
+    return shapes.reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
+
+
+def copy(a: ArrayLike, order: str | None = None) -> Array:
+    return array(a, order=order)
+
+
+def astype(
+    x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: object = None
+) -> Array:
+    return asarray(to_array(x), _or_float(dtype), copy=copy or None, device=device)
+
+
+def from_dlpack(x: Any, /, *, device: object = None, copy: bool | None = None) -> Array:
+    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy, device=device)
+
+
+def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
+    return to_array(np.frombuffer(buffer, dtype, count, offset))
+
+
+def full(
+    shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: object = None
+) -> Array:
+    return _filled(shape, asarray(fill_value, dtype, device=device))
+
+
+def _filled(shape: ShapeLike, fill: Array) -> Array:
+    extents = as_shape(shape)
+    if broadcast_shapes(fill.shape, extents) != extents:
+        raise ShapeError(explain(f"a fill of shape {fill.shape} does not fit the shape {extents}."))
+    return shapes.broadcast_to(fill, extents)
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike = None, *, device: object = None) -> Array:
+    return full(shape, False, _or_float(dtype), device=device)
+
+
+def ones(shape: ShapeLike, dtype: DTypeLike = None, *, device: object = None) -> Array:
+    return full(shape, True, _or_float(dtype), device=device)
+
+
+def full_like(
+    a: Any,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    shape: ShapeLike | None = None,
+    *,
+    device: object = None,
+) -> Array:
+    _require_host(device)
+    model = lax.full_like(a, False, dtype, ()) if np.ndim(fill_value) else None
+    extents = np.shape(a) if shape is None else shape
+    if model is None:
+        return lax.full_like(a, fill_value, dtype, as_shape(extents))
+    return _filled(extents, convert(asarray(fill_value), model.dtype, model.weak_type))
+
+
+def zeros_like(
+    a: Any, dtype: DTypeLike = None, shape: ShapeLike | None = None, *, device: object = None
+) -> Array:
+    return full_like(a, False, dtype, shape, device=device)
+
+
+def ones_like(
+    a: Any, dtype: DTypeLike = None, shape: ShapeLike | None = None, *, device: object = None
+) -> Array:
+    return full_like(a, True, dtype, shape, device=device)
+
+
+empty, empty_like = zeros, zeros_like
+
+
+def arange(
+    start: Any,
+    stop: Any = None,
+    step: Any = None,
+    dtype: DTypeLike = None,
+    *,
+    device: object = None,
+) -> Array:
+    _require_host(device)
+    given = [end for end in (start, stop, step) if end is not None]
+    wanted = promote(map(kind_of, given))[0] if dtype is None else canonical_dtype(dtype)
+    start, stop = (0, start) if stop is None else (start, stop)
+    start, stop, step = (
+        end if type(end) in PYTHON_SCALARS else to_array(end).required_value("`arange`").item()
+        for end in (start, stop, 1 if step is None else step)
+    )
+    if not step:
+        raise ValueError(explain("the step of `arange` cannot be zero."))
+    whole = all(isinstance(end, int) and abs(end) < 2**62 for end in (start, stop, step))
+    if not whole or wanted.kind in "bc":
+        return to_array(np.arange(start, stop, step).astype(wanted))
+    length = len(range(start, stop, step))
+    if (start, step) == (0, 1):
+        return shapes.iota((length,), 0, wanted)
+    return convert(lax.add(lax.mul(shapes.iota((length,), 0, I64), step), start), wanted)
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+    *,
+    device: object = None,
+) -> Any:
+    _require_host(device)
+    (count,) = as_shape(num)
+    first, last = promoted(start, stop, to=inexact)
+    wanted = first.dtype if dtype is None else canonical_dtype(dtype)
+    working = promote([kind_of(first), (inexact(wanted), False), (F32, False)])[0]
+    first, last = convert(first, working), convert(last, working)
+    shape = (count, *broadcast_shapes(first.shape, last.shape))
+    intervals = count - 1 if endpoint else count
+    step = (last - first) / max(intervals, 1)
+    index = shapes.iota(shape, 0)
+    points = first + convert(index, working) * step
+    if endpoint and count > 1:
+        points = select(lax.eq(index, intervals), shapes.broadcast_to(last, shape), points)
+    points = shapes.move_axis(points, 0, normalize_axis(axis, points.ndim))
+    points = convert(lax.floor(points) if wanted in INTEGERS else points, wanted)
+    return (points, step if intervals > 0 else step * np.nan) if retstep else points
+
+
+def logspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+) -> Array:
+    working = dtype if dtype is not None and np.dtype(dtype) in INEXACT else None
+    return asarray(base ** linspace(start, stop, num, endpoint, dtype=working, axis=axis), dtype)
+
+
+def geomspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+) -> Array:
+    first, last = promoted(start, stop, to=inexact)
+    points = first * lax.exp(linspace(0, lax.log(last / first), num, endpoint))
+    if endpoint and num > 1:
+        points = points.at[-1].set(last)
+    return asarray(shapes.move_axis(points, 0, normalize_axis(axis, points.ndim)), dtype)
+
+
+def _diagonal_offsets(rows: int, columns: int | None) -> Array:
+    """For each place in a matrix, the number of its diagonal."""
+    shape = as_shape((rows, rows if columns is None else columns))
+    return lax.sub(shapes.iota(shape, 1), shapes.iota(shape, 0))
+
+
+def eye(
+    N: int,
+    M: int | None = None,
+    k: ArrayLike = 0,
+    dtype: DTypeLike = None,
+    *,
+    device: object = None,
+) -> Array:
+    _require_host(device)
+    return convert(lax.eq(_diagonal_offsets(N, M), as_positions(k)), _or_float(dtype))
+
+
+def identity(n: int, dtype: DTypeLike = None) -> Array:
+    return eye(n, dtype=dtype)
+
+
+def tri(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike = None) -> Array:
+    return convert(lax.le(_diagonal_offsets(N, M), as_positions(k)), _or_float(dtype))

@@ -1,0 +1,268 @@
+"""`x[index]` and `x.at[index]`, by the simplest primitives that can do each job.
+
+Static indices are a `slice`, scalar ones a dynamic slice, and only arrays a gather or a scatter.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+from lamina import lax
+from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import PYTHON_SCALARS, scalar
+from lamina.core.errors import explain
+from lamina.lax import bounds
+from lamina.lax.arguments import ShapeError, broadcast_shapes
+from lamina.numpy.creation import asarray
+from lamina.numpy.promotion import kind_of, like, promoted
+from lamina.numpy.subscripts import Subscript, parse
+from lamina.primitives import shapes
+from lamina.primitives.indexing import DynamicSlice, DynamicUpdateSlice, Gather, Scatter
+from lamina_dialects.types import BOOL, INEXACT
+
+Combine: TypeAlias = Literal["set", "add", "mul", "min", "max"]
+
+_FOR_BOOLS: dict[Combine, Combine] = {"add": "max", "mul": "min"}
+_PAIRWISE = {"add": lax.add, "mul": lax.mul, "min": lax.min, "max": lax.max}
+
+
+class _Access:
+    """A subscript applied to an array of some shape, its indices checked and made positions."""
+
+    def __init__(self, x: Array, subscript: Subscript, mode: bounds.Mode, wraps: bool) -> None:
+        self.subscript, self.extents = subscript, x.shape
+        # By axis. An index that is static and in range is a range of one element.
+        self.ranges = dict(subscript.ranges)
+        self.positions: dict[int, Array] = {}
+        self.may_miss = mode == "drop"
+        for axis, index in subscript.indices.items():
+            size = x.shape[axis]
+            if isinstance(index, int) and -size * wraps <= index < size:
+                self.ranges[axis] = range(index % size, index % size + 1)
+            elif isinstance(index, int) and mode == "raise":
+                raise IndexError(explain(bounds.out_of_bounds(index, axis, size)))
+            elif size == 0 and math.prod(subscript.shape) and mode != "drop":
+                raise IndexError(
+                    explain(f"any index is out of bounds for axis {axis} with size 0.")
+                )
+            else:
+                self.positions[axis] = bounds.resolve(index, axis, size, mode, wraps)
+        self.is_scalar = math.prod(subscript.grid) == 1
+
+    def inside(self) -> list[Array]:
+        """Where each index is in range, if any may not be."""
+        unsure = self.positions.items() if self.may_miss else ()
+        grid = self.subscript.grid
+        return [
+            shapes.broadcast_to(bounds.between(i, 0, self.extents[axis]), grid)
+            for axis, i in unsure
+        ]
+
+    def window(self) -> tuple[list[Array], tuple[int, ...]]:
+        """The starts and sizes of the least box that holds what scalar indices select."""
+        starts, sizes = [], []
+        for axis in range(len(self.extents)):
+            span = _rising(self.ranges.get(axis, range(1)))
+            is_static = axis in self.ranges
+            starts.append(
+                bounds.position(span.start) if is_static else self.positions[axis].reshape(())
+            )
+            sizes.append(span.stop - span.start)
+        return starts, tuple(sizes)
+
+    def order(self, axes: list[int]) -> list[int]:
+        """Where in the result's layout the grid's axes are, and then these sliced ones."""
+        layout, place = self.subscript.layout, self.subscript.grid_place
+        return [*range(place, place + len(self.subscript.grid)), *map(layout.index, axes)]
+
+
+def _rising(span: range) -> range:
+    """The same positions in rising order, stopping just after the last."""
+    if not span:
+        return range(0)
+    return range(
+        min(span[0], span[-1]), max(span[0], span[-1]) + 1, abs(span.step) if len(span) > 1 else 1
+    )
+
+
+def _flipped(x: Array, ranges: dict[int, range]) -> Array:
+    backwards = [axis for axis, span in ranges.items() if span.step < 0]
+    return lax.rev(x, backwards) if backwards else x
+
+
+def _sliced(x: Array, ranges: dict[int, range]) -> Array:
+    spans = [_rising(ranges.get(axis, range(extent))) for axis, extent in enumerate(x.shape)]
+    ends = [span.start for span in spans], [span.stop for span in spans]
+    return _flipped(lax.slice(x, *ends, [span.step for span in spans]), ranges)
+
+
+def _read(x: Array, access: _Access, fill_value: Any = None) -> Array:
+    subscript = access.subscript
+    if not x.size or not math.prod(subscript.shape):
+        zeros = lax.full_like(x, 0, shape=subscript.shape)
+        return bounds.filled(zeros, [scalar(False, BOOL)], fill_value) if zeros.size else zeros
+    if not access.positions:
+        return shapes.reshape(_sliced(x, access.ranges), subscript.shape)
+    if access.is_scalar:
+        # One window, not a slice of a slice: its gradient then touches nothing else.
+        starts, sizes = access.window()
+        within = {axis: range(sizes[axis])[:: span.step] for axis, span in access.ranges.items()}
+        values = _sliced(DynamicSlice(sizes)(x, *starts), within)
+        inside = [holds.reshape(()) for holds in access.inside()]
+        return bounds.filled(shapes.reshape(values, subscript.shape), inside, fill_value)
+    indices = _index_arrays(access, [])
+    values = Gather(tuple(indices))(_sliced(x, subscript.ranges), *indices.values())
+    values = bounds.filled(values, access.inside(), fill_value)
+    values = shapes.transpose(values, shapes.inverse(access.order(list(subscript.ranges))))
+    return shapes.reshape(values, subscript.shape)
+
+
+def _index_arrays(access: _Access, sliced: list[int]) -> dict[int, Array]:
+    """By axis, arrays of one shape: the grid's, and then one more axis for each of `sliced`."""
+    grid = access.subscript.grid
+    shape = (*grid, *(len(access.ranges[axis]) for axis in sliced))
+    arrays = {}
+    for axis in access.subscript.indices:
+        is_static = axis in access.ranges
+        index = bounds.position(access.ranges[axis].start) if is_static else access.positions[axis]
+        arrays[axis] = shapes.broadcast(index, shape, range(len(grid) - index.ndim, len(grid)))
+    for place, axis in enumerate(sliced, len(grid)):
+        span = access.ranges[axis]
+        arrays[axis] = lax.add(lax.mul(shapes.iota(shape, place), span.step), span.start)
+    return arrays
+
+
+def _fitted(values: Array, shape: tuple[int, ...]) -> Array:
+    while values.ndim > len(shape) and values.shape[0] == 1:
+        values = values.reshape(values.shape[1:])
+    if broadcast_shapes(values.shape, shape) != shape:
+        raise ShapeError(
+            explain(f"an update of shape {values.shape} does not fit the shape {shape}.")
+        )
+    return shapes.broadcast_to(values, shape)
+
+
+def _write(x: Array, access: _Access, values: Array, combine: Combine) -> Array:
+    subscript, values = access.subscript, _fitted(values, access.subscript.shape)
+    if not values.size or not x.size:
+        return x
+    if x.dtype == BOOL:
+        combine = _FOR_BOOLS.get(combine, combine)
+    is_box = access.is_scalar and all(_rising(span).step == 1 for span in access.ranges.values())
+    if is_box and not (access.may_miss and access.positions):
+        if combine != "set":
+            values = _PAIRWISE[combine](_read(x, access), values)
+        starts, sizes = access.window()
+        return DynamicUpdateSlice()(
+            x, _flipped(shapes.reshape(values, sizes), access.ranges), *starts
+        )
+
+    whole = [axis for axis, span in subscript.ranges.items() if span == range(x.shape[axis])]
+    partial = [axis for axis in subscript.ranges if axis not in whole]
+    indices, grid = _index_arrays(access, partial), iter(subscript.grid)
+    laid_out = [
+        next(grid) if axis is None else len(access.ranges[axis]) for axis in subscript.layout
+    ]
+    values = shapes.transpose(values.reshape(laid_out), access.order(partial + whole))
+    return Scatter(tuple(indices), combine)(x, values, *indices.values())
+
+
+def getitem(x: Array, index: Any) -> Array:
+    return Selection(x, index).get()
+
+
+class Indexer:
+    """`x.at`: index it, then read or update what the index selects."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __getitem__(self, index: Any) -> Selection:
+        return Selection(self.array, index)
+
+
+class Selection:
+    """`x.at[index]`. An update gives a new array, and applies every repeat of an index in order.
+
+    Every method takes these keywords:
+
+    - `mode`, for an index out of range. By default it raises `IndexError`; "clip" moves it to the
+      nearest end; "fill" and "drop" read a fill value and skip the update; "promise_in_bounds"
+      omits the check.
+    - `wrap_negative_indices`: whether they count from the end, or are out of range.
+    - `indices_are_sorted` and `unique_indices`: promises that never change a result.
+    """
+
+    def __init__(self, array: Array, index: Any) -> None:
+        self.array, self.subscript = array, parse(array.shape, index)
+
+    def _access(
+        self,
+        unchecked: bounds.Mode,
+        *,
+        mode: Any = None,
+        wrap_negative_indices: bool = True,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+    ) -> _Access:
+        chosen = bounds.read_mode(mode, unchecked)
+        return _Access(self.array, self.subscript, chosen, wrap_negative_indices)
+
+    def get(self, *, fill_value: Any = None, **options: Any) -> Array:
+        return _read(self.array, self._access("trust", **options), fill_value)
+
+    def _update(self, combine: Combine, values: ArrayLike, options: dict[str, Any]) -> Array:
+        x = self.array
+        if type(values) not in PYTHON_SCALARS:
+            values = asarray(values)
+        # An integer is multiplied by 0.5 and then truncated, not multiplied by a truncated 0.5.
+        needs_fractions = (
+            combine != "set" and x.dtype not in INEXACT and kind_of(values)[0] in INEXACT
+        )
+        operand = promoted(x, values)[0] if needs_fractions else x
+        update = lax.convert_element_type(values, operand.dtype)
+        return like(_write(operand, self._access("drop", **options), update, combine), x)
+
+    def set(self, values: ArrayLike, **options: Any) -> Array:
+        return self._update("set", values, options)
+
+    def add(self, values: ArrayLike, **options: Any) -> Array:
+        return self._update("add", values, options)
+
+    def subtract(self, values: ArrayLike, **options: Any) -> Array:
+        return self._update("add", -promoted(self.array, values)[1], options)
+
+    def multiply(self, values: ArrayLike, **options: Any) -> Array:
+        return self._update("mul", values, options)
+
+    mul = multiply
+
+    def min(self, values: ArrayLike, **options: Any) -> Array:
+        return self._update("min", values, options)
+
+    def max(self, values: ArrayLike, **options: Any) -> Array:
+        return self._update("max", values, options)
+
+    def _products(self, values: ArrayLike, options: dict[str, Any]) -> Array:
+        """For each element, the product of the values that land on it."""
+        x, factors = promoted(self.array, values)
+        return _write(lax.full_like(x, 1), self._access("drop", **options), factors, "mul")
+
+    def divide(self, values: ArrayLike, **options: Any) -> Array:
+        return self.array / self._products(values, options)
+
+    def power(self, values: ArrayLike, **options: Any) -> Array:
+        return self.array ** self._products(values, options)
+
+    def apply(self, func: Callable[[Array], Array], **options: Any) -> Array:
+        """Apply an elementwise function once for each time that an element is selected."""
+        x, access = self.array, self._access("drop", **options)
+        if access.is_scalar or options.get("unique_indices"):
+            return _write(x, access, like(func(_read(x, access)), x), "set")
+        counts = _write(lax.full(x.shape, 0), access, asarray(1), "add")
+        use = "`apply` without `unique_indices=True`"
+        for turn in range(counts.required_value(use).max(initial=0)):
+            x = lax.select(counts > turn, like(func(x), x), x)
+        return x

@@ -1,0 +1,145 @@
+"""Comparisons, truth values, and tests for special numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import to_array
+from lamina.lax.arguments import ShapeError
+from lamina.numpy.creation import asarray
+from lamina.numpy.promotion import (
+    Binary,
+    aligned,
+    binary,
+    inexact,
+    operands,
+    require_real,
+    unary,
+)
+from lamina.primitives import elementwise, shapes
+from lamina.primitives.elementwise import absolute, convert, eq, ge, gt, imag, le, lt, ne, real
+from lamina.primitives.reductions import Reduce
+from lamina_dialects.types import BOOL, FLOATS, INEXACT, INTEGERS
+
+__all__ = [
+    "allclose", "array_equal", "array_equiv", "equal", "greater", "greater_equal", "isclose",
+    "iscomplex", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "isreal", "less",
+    "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "not_equal", "signbit",
+]  # fmt: skip
+
+
+def _ordering(name: str, compare: Callable[[Array, Array], Array]) -> Binary:
+    def body(x: Array, y: Array) -> Array:
+        if x.dtype.kind != "c":
+            return compare(x, y)
+        by_imag, by_real = compare(imag(x), imag(y)), compare(real(x), real(y))
+        return elementwise.select(eq(real(x), real(y)), by_imag, by_real)
+
+    return binary(name, body)
+
+
+equal, not_equal = binary("equal", eq), binary("not_equal", ne)
+less, less_equal = _ordering("less", lt), _ordering("less_equal", le)
+greater, greater_equal = _ordering("greater", gt), _ordering("greater_equal", ge)
+
+
+def _truths(*values: ArrayLike) -> list[Array]:
+    return aligned(convert(to_array(value), BOOL) for value in values)
+
+
+def logical_not(x: ArrayLike, /) -> Array:
+    return elementwise.bitwise_not(*_truths(x))
+
+
+def logical_and(x: ArrayLike, y: ArrayLike, /) -> Array:
+    return elementwise.bitwise_and(*_truths(x, y))
+
+
+def logical_or(x: ArrayLike, y: ArrayLike, /) -> Array:
+    return elementwise.bitwise_or(*_truths(x, y))
+
+
+def logical_xor(x: ArrayLike, y: ArrayLike, /) -> Array:
+    return elementwise.bitwise_xor(*_truths(x, y))
+
+
+def _everywhere(answer: bool, x: Array) -> Array:
+    return shapes.full(x.shape, answer, BOOL)
+
+
+def isinf(x: ArrayLike, /) -> Array:
+    x = to_array(x)
+    if x.dtype.kind == "c":
+        return isinf(real(x)) | isinf(imag(x))
+    return eq(absolute(x), math.inf) if x.dtype in FLOATS else _everywhere(False, x)
+
+
+def isfinite(x: ArrayLike, /) -> Array:
+    x = to_array(x)
+    if x.dtype.kind == "c":
+        return isfinite(real(x)) & isfinite(imag(x))
+    return lt(absolute(x), math.inf) if x.dtype in FLOATS else _everywhere(True, x)
+
+
+def _is_exactly(infinity: float, x: Array) -> Array:
+    require_real("the sign of an infinity", x)
+    return eq(x, infinity) if x.dtype in FLOATS else _everywhere(False, x)
+
+
+isnan = unary("isnan", lambda x: ne(x, x) if x.dtype in INEXACT else _everywhere(False, x))
+isposinf = unary("isposinf", lambda x: _is_exactly(math.inf, x))
+isneginf = unary("isneginf", lambda x: _is_exactly(-math.inf, x))
+iscomplex = unary("iscomplex", lambda x: x.imag != 0)
+isreal = unary("isreal", lambda x: x.imag == 0)
+
+
+def signbit(x: ArrayLike, /) -> Array:
+    x = to_array(x)
+    require_real("signbit", x)
+    if x.dtype in FLOATS:
+        x = elementwise.Bitcast(np.dtype(f"i{x.itemsize}"))(x)
+    return lt(x, 0) if x.dtype in INTEGERS else _everywhere(False, x)
+
+
+def isclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-5,
+    atol: ArrayLike = 1e-8,
+    equal_nan: bool = False,
+) -> Array:
+    x, y = operands(a, b, to=inexact)
+    close = ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(y)) | (x == y)
+    return close | (isnan(x) & isnan(y)) if equal_nan else close
+
+
+def _all(holds: Array) -> Array:
+    return Reduce("and", tuple(range(holds.ndim)))(holds)
+
+
+def allclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-5,
+    atol: ArrayLike = 1e-8,
+    equal_nan: bool = False,
+) -> Array:
+    return _all(isclose(a, b, rtol, atol, equal_nan))
+
+
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
+    x, y = asarray(a1), asarray(a2)
+    if x.shape != y.shape:
+        return to_array(False)
+    return _all((x == y) | (isnan(x) & isnan(y)) if equal_nan else x == y)
+
+
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
+    try:
+        return _all(equal(asarray(a1), asarray(a2)))
+    except ShapeError:
+        return to_array(False)

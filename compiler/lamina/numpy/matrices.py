@@ -1,0 +1,134 @@
+"""Diagonals and triangles."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lamina import lax
+from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import to_array
+from lamina.core.errors import explain
+from lamina.lax.arguments import (
+    DTypeLike,
+    ShapeError,
+    as_shape,
+    normalize_axes,
+    refuse,
+    require_copying,
+    static_int,
+)
+from lamina.numpy.creation import arange, eye, tri
+from lamina.numpy.promotion import numeric, promoted
+from lamina.numpy.shapes import ravel, resize
+from lamina.primitives import shapes
+from lamina.primitives.elementwise import select
+from lamina.primitives.indexing import Gather
+from lamina_dialects.types import BOOL
+
+__all__ = [
+    "diag", "diag_indices", "diag_indices_from", "diagflat", "diagonal", "fill_diagonal", "trace",
+    "tril", "tril_indices", "tril_indices_from", "triu", "triu_indices", "triu_indices_from",
+    "vander",
+]  # fmt: skip
+
+
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    x, offset = to_array(a), static_int(offset, "an offset")
+    axes = normalize_axes((axis1, axis2), x.ndim)
+    firsts = max(-offset, 0), max(offset, 0)
+    length = max(min(x.shape[axis] - first for axis, first in zip(axes, firsts, strict=True)), 0)
+    values = Gather(axes)(x, *(lax.add(shapes.iota((length,), 0), first) for first in firsts))
+    return shapes.move_axis(values, 0, values.ndim - 1)
+
+
+def trace(
+    a: ArrayLike,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: DTypeLike = None,
+    out: None = None,
+) -> Array:
+    return diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
+
+
+def diag(v: ArrayLike, k: int = 0) -> Array:
+    """The diagonal of a matrix, or the matrix that has a vector as its diagonal."""
+    x, k = to_array(v), static_int(k, "an offset")
+    if x.ndim not in (1, 2):
+        raise ShapeError(explain(f"diag takes a vector or a matrix, not the shape {x.shape}."))
+    if x.ndim == 2:
+        return diagonal(x, k)
+    zero, side = lax.full_like(x, 0, shape=()), x.size + abs(k)
+    by_column = lax.pad(x, zero, [(max(k, 0), max(-k, 0), 0)])
+    return select(eye(side, k=k, dtype=BOOL), shapes.broadcast_to(by_column, (side, side)), zero)
+
+
+def diagflat(v: ArrayLike, k: int = 0) -> Array:
+    return diag(ravel(v), k)
+
+
+def _below(x: Array, k: int) -> Array:
+    if x.ndim < 2:
+        raise ShapeError(explain(f"a triangle needs a matrix, not the shape {x.shape}."))
+    return shapes.broadcast_to(tri(x.shape[-2], x.shape[-1], k, BOOL), x.shape)
+
+
+def tril(m: ArrayLike, k: int = 0) -> Array:
+    x = to_array(m)
+    return select(_below(x, k), x, False)
+
+
+def triu(m: ArrayLike, k: int = 0) -> Array:
+    x = to_array(m)
+    return select(_below(x, k - 1), False, x)
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+    return tuple(map(to_array, np.tril_indices(n, k, m)))
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+    return tuple(map(to_array, np.triu_indices(n, k, m)))
+
+
+def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
+    rows, columns = np.shape(arr)
+    return tril_indices(rows, k, columns)
+
+
+def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
+    rows, columns = np.shape(arr)
+    return triu_indices(rows, k, columns)
+
+
+def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
+    return (arange(*as_shape(n)),) * ndim
+
+
+def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
+    shape = np.shape(arr)
+    if len(shape) < 2 or len(set(shape)) > 1:
+        raise ShapeError(explain(f"the shape {shape} needs two or more axes of one length."))
+    return diag_indices(shape[0], len(shape))
+
+
+def fill_diagonal(
+    a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
+) -> Array:
+    refuse(wrap=wrap or None)
+    require_copying(inplace)
+    x = to_array(a)
+    length = min(x.shape)
+    filled: Array = x.at[diag_indices(length, x.ndim)].set(resize(val, length))
+    return filled
+
+
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
+    (x,) = promoted(x, to=numeric)
+    if x.ndim != 1:
+        raise ShapeError(explain(f"vander takes a vector, not the shape {x.shape}."))
+    (count,) = as_shape(x.size if N is None else N)
+    factors = lax.pad(shapes.broadcast(x, (x.size, count), (0,)), 1, [(0, 0, 0), (1, -1, 0)])
+    powers = lax.cumprod(factors, 1)
+    return powers if increasing else powers[:, ::-1]

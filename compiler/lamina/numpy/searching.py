@@ -1,0 +1,177 @@
+"""Finding and counting values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina import lax
+from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import to_array
+from lamina.core.dtypes import default_dtype
+from lamina.core.errors import explain
+from lamina.lax import bounds
+from lamina.lax.arguments import ShapeError, ShapeLike, as_shape, require_choice
+from lamina.numpy.arithmetic import maximum
+from lamina.numpy.creation import arange, asarray, linspace, zeros
+from lamina.numpy.joining import stack
+from lamina.numpy.logic import isnan
+from lamina.numpy.promotion import inexact, like, operands, promoted
+from lamina.numpy.shapes import broadcast_arrays, ravel
+from lamina.primitives.elementwise import convert, select
+from lamina_dialects.types import BOOL
+
+__all__ = [
+    "argwhere", "bincount", "digitize", "flatnonzero", "histogram", "histogram_bin_edges", "isin",
+    "nonzero", "ravel_multi_index", "searchsorted", "unravel_index",
+]  # fmt: skip
+
+
+def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
+    """The indices of the elements that are not zero. Under `jit`, give their number as `size`."""
+    x = to_array(a)
+    if not x.ndim:
+        raise ShapeError(explain("`nonzero` is not defined for a scalar.", "use `jnp.atleast_1d`."))
+    if size is None:
+        return tuple(map(to_array, np.nonzero(x.required_value("`nonzero` without `size`"))))
+    chosen = convert(ravel(x), BOOL)
+    slots = select(chosen, chosen.cumsum() - 1, size)
+    flat = zeros(size, int).at[slots].set(arange(x.size), mode="drop")
+    fills = fill_value if isinstance(fill_value, tuple) else (fill_value,) * x.ndim
+    found = arange(size) < chosen.sum()
+    return tuple(
+        index if fill is None else select(found, index, like(to_array(fill), index))
+        for index, fill in zip(unravel_index(flat, x.shape), fills, strict=True)
+    )
+
+
+def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
+    return nonzero(ravel(a), size=size, fill_value=fill_value)[0]
+
+
+def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
+    x = to_array(a)
+    places = nonzero(x if x.ndim else x[None], size=size, fill_value=fill_value)
+    return stack(places, 1)[:, : x.ndim]
+
+
+def unravel_index(indices: ArrayLike, shape: ShapeLike) -> tuple[Array, ...]:
+    """As in JAX, a negative index counts from the end, and one out of range is clipped."""
+    flat, extents = to_array(indices), as_shape(shape)
+    remaining = bounds.resolve(flat, 0, max(math.prod(extents), 1), "clip")
+    coordinates = []
+    for extent in reversed(extents):
+        coordinates.append(convert(lax.rem(remaining, extent), flat.dtype))
+        remaining = lax.div(remaining, extent)
+    return tuple(coordinates[::-1])
+
+
+def ravel_multi_index(
+    multi_index: Sequence[ArrayLike], dims: Sequence[int], mode: str = "raise", order: str = "C"
+) -> Array:
+    require_choice("mode", mode, ("raise", "clip", "wrap"))
+    require_choice("order", order, "CF")
+    columns = list(enumerate(zip(broadcast_arrays(*multi_index), as_shape(dims), strict=True)))
+    flat = bounds.position(0)
+    for axis, (index, extent) in columns if order == "C" else reversed(columns):
+        if mode == "wrap":
+            index = convert(index, default_dtype(int)) % extent
+        place = bounds.resolve(index, axis, extent, "raise" if mode == "raise" else "clip", False)
+        flat = lax.add(lax.mul(flat, extent), place)
+    return convert(flat, default_dtype(int))
+
+
+def searchsorted(
+    a: ArrayLike,
+    v: ArrayLike,
+    side: str = "left",
+    sorter: ArrayLike | None = None,
+    *,
+    method: str = "scan",
+) -> Array:
+    """Where each of `v` belongs in the sorted `a`. Every `method` is a binary search."""
+    require_choice("side", side, ("left", "right"))
+    require_choice("method", method, ("scan", "scan_unrolled", "sort", "compare_all"))
+    table, values = promoted(a, v)
+    if table.ndim != 1:
+        raise ShapeError(explain(f"searchsorted needs a vector, not the shape {table.shape}."))
+    table = table if sorter is None else table[sorter]
+
+    def precedes(x: Array, y: Array) -> Array:
+        return (x < y) | (isnan(y) & ~isnan(x))  # NaN sorts last.
+
+    # The answer lies from `first` to `first + span`, and each probe halves the span.
+    first, span = lax.full(values.shape, 0, np.int32 if table.size < 2**31 else int), table.size
+    while span:
+        step = (span + 1) // 2
+        probe = table.at[first + (step - 1)].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
+        is_before = precedes(probe, values) if side == "left" else ~precedes(values, probe)
+        first, span = select(is_before, first + step, first), span - step
+    return first
+
+
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str = "scan") -> Array:
+    edges, side = to_array(bins), "left" if right else "right"
+    rising = searchsorted(edges, x, side, method=method)
+    if edges.size < 2:
+        return rising
+    falling = edges.size - searchsorted(edges[::-1], x, side, method=method)
+    return select(edges[-1] >= edges[0], rising, falling)
+
+
+def isin(
+    element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False
+) -> Array:
+    found = (to_array(element)[..., None] == ravel(test_elements)).any(-1)
+    return ~found if invert else found
+
+
+def bincount(
+    x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, length: int | None = None
+) -> Array:
+    """Count each value. Under `jit`, give the `length`. As in JAX, a negative value counts as 0."""
+    values = to_array(x)
+    if values.ndim != 1:
+        raise ShapeError(explain(f"bincount needs a vector, not the shape {values.shape}."))
+    if length is None:
+        known = values.required_value("`bincount` without `length`")
+        length = max(minlength, int(known.max(initial=0)) + 1 if known.size else 0)
+    amounts = asarray(1, int) if weights is None else to_array(weights)
+    counts: Array = zeros(length, amounts.dtype).at[maximum(values, 0)].add(amounts, mode="drop")
+    return counts
+
+
+def histogram_bin_edges(
+    a: ArrayLike, bins: ArrayLike = 10, range: Any = None, weights: ArrayLike | None = None
+) -> Array:
+    (x,) = promoted(a, to=inexact)
+    if np.ndim(bins):
+        return promoted(bins, x)[0]
+    low, high = (like(to_array(end), x) for end in ((x.min(), x.max()) if range is None else range))
+    margin = 0.5 * (low == high)
+    edges: Array = linspace(low - margin, high + margin, as_shape(bins)[0] + 1, dtype=x.dtype)
+    return edges
+
+
+def histogram(
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: bool | None = None,
+) -> tuple[Array, Array]:
+    x, amounts = operands(a, 1 if weights is None else weights, to=inexact)
+    edges = histogram_bin_edges(x, bins, range)
+    # The last bin includes its upper edge.
+    slots = select(x == edges[-1], len(edges) - 1, searchsorted(edges, x, "right")) - 1
+    counts = (
+        zeros(len(edges) - 1, x.dtype)
+        .at[slots]
+        .add(amounts, mode="drop", wrap_negative_indices=False)
+    )
+    return (counts / (edges[1:] - edges[:-1]) / counts.sum() if density else counts), edges

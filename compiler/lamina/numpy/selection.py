@@ -1,0 +1,279 @@
+"""Choosing elements by conditions or by arrays of indices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina import lax
+from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import to_array
+from lamina.core.errors import explain
+from lamina.core.settings import settings
+from lamina.lax import bounds
+from lamina.lax.arguments import (
+    ShapeError,
+    as_shape,
+    normalize_axis,
+    refuse,
+    require_choice,
+    require_copying,
+    with_extent,
+)
+from lamina.numpy.creation import asarray, full_like, zeros_like
+from lamina.numpy.joining import concatenate
+from lamina.numpy.promotion import aligned, like, promoted
+from lamina.numpy.searching import nonzero
+from lamina.numpy.shapes import broadcast_arrays, broadcast_to, moveaxis, ravel, resize
+from lamina.primitives import elementwise, shapes
+from lamina.primitives.elementwise import convert
+from lamina_dialects.types import BOOL
+
+__all__ = [
+    "choose", "compress", "delete", "extract", "insert", "piecewise", "place", "put",
+    "put_along_axis", "repeat", "select", "take", "take_along_axis", "trim_zeros", "where",
+]  # fmt: skip
+
+
+def where(
+    condition: ArrayLike,
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    /,
+    *,
+    size: int | None = None,
+    fill_value: Any = None,
+) -> Any:
+    """`x` where the condition holds and `y` elsewhere; with neither, `nonzero(condition)`."""
+    if x is None and y is None:
+        return nonzero(condition, size=size, fill_value=fill_value)
+    if x is None or y is None or size is not None or fill_value is not None:
+        raise ValueError(
+            explain("`where` takes both `x` and `y`, or else `size` and `fill_value`.")
+        )
+    return elementwise.select(*aligned([convert(to_array(condition), BOOL), *promoted(x, y)]))
+
+
+def select(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> Array:
+    if not len(condlist) or len(condlist) != len(choicelist):
+        raise ValueError(explain("`select` needs one choice for each of one or more conditions."))
+    result, *choices = promoted(default, *choicelist)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = where(condition, choice, result)
+    return result
+
+
+def piecewise(
+    x: ArrayLike,
+    condlist: Array | Sequence[ArrayLike],
+    funclist: Sequence[ArrayLike | Callable[..., Array]],
+    *args: Any,
+    **kw: Any,
+) -> Array:
+    """Each piece is evaluated everywhere. The last condition that holds picks one."""
+    x = to_array(x)
+    conditions = asarray(condlist, BOOL).reshape(-1, *x.shape)
+    if len(funclist) - len(conditions) not in (0, 1):
+        raise ValueError(
+            explain("`piecewise` needs a piece for each condition, and at most one more.")
+        )
+    pieces = [
+        full_like(x, piece(x, *args, **kw) if callable(piece) else piece) for piece in funclist
+    ]
+    default = pieces.pop() if len(pieces) > len(conditions) else zeros_like(x)
+    return select(list(conditions)[::-1], pieces[::-1], default)
+
+
+def _along(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
+    x = ravel(a) if axis is None else to_array(a)
+    return x, normalize_axis(axis or 0, x.ndim)
+
+
+def _at(x: Array, axis: int, index: Any) -> Any:
+    return x.at[(slice(None),) * axis + (index,)]
+
+
+def _filling(mode: str | None) -> str | None:
+    """Where JAX's default is to fill, so is that of the option `out_of_bounds="clamp"`."""
+    return "fill" if mode is None and settings.out_of_bounds == "clamp" else mode
+
+
+def _integers(indices: ArrayLike) -> Array | int:
+    return indices if isinstance(indices, int) else bounds.as_positions(indices)
+
+
+def _wrapped(indices: ArrayLike, size: int) -> Array:
+    remainder = lax.rem(bounds.as_positions(indices), max(size, 1))
+    return lax.select(remainder < 0, lax.add(remainder, size), remainder)
+
+
+def take(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = None,
+    out: None = None,
+    mode: str | None = None,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
+    fill_value: Any = None,
+) -> Array:
+    """Index one axis. `mode` may also be "wrap", and "clip" takes negative indices to 0."""
+    refuse(out=out)
+    x, axis = _along(a, axis)
+    if mode == "wrap":
+        indices, mode = _wrapped(indices, x.shape[axis]), "promise_in_bounds"
+    options = {"mode": _filling(mode), "wrap_negative_indices": mode != "clip"}
+    taken: Array = _at(x, axis, _integers(indices)).get(fill_value=fill_value, **options)
+    return taken
+
+
+def _paired_index(x: Array, indices: ArrayLike, axis: int) -> tuple[Any, ...]:
+    """The index that takes `indices` along `axis`, and keeps to its own place along the others."""
+    chosen = bounds.as_positions(indices)
+    if chosen.ndim != x.ndim:
+        raise ShapeError(explain(f"indices of shape {chosen.shape} need the rank of {x.shape}."))
+    shape = lax.broadcast_shapes(with_extent(x.shape, axis, 1), chosen.shape)
+    places = [0 if n == 1 else shapes.iota(shape, other) for other, n in enumerate(x.shape)]
+    return (*places[:axis], shapes.broadcast_to(chosen, shape), *places[axis + 1 :])
+
+
+def take_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = -1,
+    mode: str | None = None,
+    fill_value: Any = None,
+) -> Array:
+    x, axis = _along(arr, axis)
+    taken: Array = x.at[_paired_index(x, indices, axis)].get(
+        mode=_filling(mode), fill_value=fill_value
+    )
+    return taken
+
+
+def put_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
+    axis: int | None,
+    inplace: bool = True,
+    *,
+    mode: str | None = None,
+) -> Array:
+    require_copying(inplace)
+    x, axis = _along(arr, axis)
+    updated: Array = x.at[_paired_index(x, indices, axis)].set(values, mode=mode)
+    return updated.reshape(np.shape(arr))
+
+
+def put(
+    a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
+) -> Array:
+    require_copying(inplace)
+    x, indices = ravel(a), ravel(ind)
+    if mode == "wrap":
+        indices, mode = _wrapped(indices, x.size), "promise_in_bounds"
+    values = resize(v, indices.shape)
+    updated: Array = x.at[indices].set(values, mode=mode, wrap_negative_indices=mode != "clip")
+    return updated.reshape(np.shape(a))
+
+
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
+    require_copying(inplace)
+    x, chosen = to_array(arr), convert(ravel(mask), BOOL)
+    values = like(take(vals, chosen.cumsum() - 1, mode="wrap"), x)
+    return lax.select(chosen, values, ravel(x)).reshape(x.shape)
+
+
+def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
+    refuse(out=out)
+    require_choice("mode", mode, ("raise", "wrap", "clip"))
+    index, *cases = broadcast_arrays(a, *promoted(*choices))
+    if mode == "wrap":
+        index = _wrapped(index, len(cases))
+    else:
+        index = bounds.resolve(index, 0, len(cases), bounds.read_mode(mode, "clip"), wraps=False)
+    return lax.select_n(index, *cases)
+
+
+def compress(
+    condition: ArrayLike,
+    a: ArrayLike,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: ArrayLike = 0,
+    out: None = None,
+) -> Array:
+    refuse(out=out)
+    x, axis = _along(a, axis)
+    (indices,) = nonzero(condition, size=size, fill_value=x.shape[axis])
+    return take(x, indices, axis, mode=None if size is None else "fill", fill_value=fill_value)
+
+
+def extract(
+    condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0
+) -> Array:
+    return compress(ravel(condition), arr, size=size, fill_value=fill_value)
+
+
+def repeat(
+    a: ArrayLike,
+    repeats: ArrayLike,
+    axis: int | None = None,
+    *,
+    total_repeat_length: int | None = None,
+) -> Array:
+    """Repeat each element. Traced `repeats` need a static `total_repeat_length`."""
+    x, axis = _along(a, axis)
+    extent, counts = x.shape[axis], to_array(repeats)
+    if total_repeat_length is not None:
+        ends = broadcast_to(counts, (extent,)).cumsum(dtype=int)
+        steps = lax.full((total_repeat_length,), 0, int).at[ends].add(1, mode="drop")
+        return take(x, steps.cumsum(), axis, mode="clip")
+    known = counts.required_value("`repeat` without `total_repeat_length`")
+    if known.size != 1:
+        return take(x, np.repeat(np.arange(extent), known), axis)
+    (count,) = as_shape(known.item())
+    others = [other + (other > axis) for other in range(x.ndim)]
+    copies = shapes.broadcast(x, with_extent(x.shape, axis, extent, count), others)
+    return shapes.reshape(copies, with_extent(x.shape, axis, extent * count))
+
+
+def _known_index(obj: Any, use: str) -> Any:
+    return obj.required_value(use) if isinstance(obj, Array) else obj
+
+
+def delete(
+    arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
+) -> Array:
+    x, axis = _along(arr, axis)
+    extent = x.shape[axis]
+    if isinstance(obj, Array) and obj.dtype != BOOL and (assume_unique_indices or not obj.ndim):
+        kept = lax.full((extent,), True).at[obj].set(False)
+        return compress(kept, x, axis, size=extent - obj.size)
+    return take(x, np.delete(np.arange(extent), _known_index(obj, "`delete`")), axis)
+
+
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
+    x, axis = _along(arr, axis)
+    extent, places = x.shape[axis], _known_index(obj, "`insert`")
+    new = lax.broadcast_to_rank(like(to_array(values), x), x.ndim)
+    if not isinstance(places, slice) and not np.ndim(places):
+        new = moveaxis(new, 0, axis)
+    count = len(range(extent)[places]) if isinstance(places, slice) else np.size(places)
+    new = broadcast_to(new, with_extent(x.shape, axis, new.shape[axis] if count == 1 else count))
+    order = np.insert(np.arange(extent), places, extent + np.arange(new.shape[axis]))
+    return take(concatenate([x, new], axis), order, axis)
+
+
+def trim_zeros(filt: ArrayLike, trim: str = "fb") -> Array:
+    x = to_array(filt)
+    (kept,) = np.nonzero(x.required_value("`trim_zeros`"))
+    if not kept.size:
+        return x[:0]
+    return x[kept[0] if "f" in trim.lower() else 0 : kept[-1] + 1 if "b" in trim.lower() else None]

@@ -1,0 +1,159 @@
+"""Means, variances and correlations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lamina import lax
+from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import to_array
+from lamina.core.dtypes import canonical_dtype, promote_types
+from lamina.core.errors import explain
+from lamina.lax.arguments import Axis, DTypeLike, ShapeError, normalize_axes
+from lamina.numpy.arithmetic import clip, maximum, square
+from lamina.numpy.joining import concatenate
+from lamina.numpy.logic import isnan
+from lamina.numpy.promotion import inexact, named, promoted, widened
+from lamina.numpy.reductions import sum
+from lamina.numpy.shapes import atleast_2d, broadcast_to, size
+from lamina.primitives.elementwise import convert, select
+from lamina_dialects.types import DType, real_dtype
+
+__all__ = ["average", "corrcoef", "cov", "mean", "nanmean", "nanstd", "nanvar", "std", "var"]
+
+
+def _samples(a: ArrayLike, dtype: DTypeLike) -> tuple[Array, DType]:
+    """The values to work on, and the dtype of their mean."""
+    x = to_array(a)
+    wanted = inexact(x.dtype) if dtype is None else canonical_dtype(dtype)
+    return widened(convert(x, promote_types(inexact(x.dtype), wanted))), wanted
+
+
+def _count(x: Array, axis: Axis, keepdims: bool, where: ArrayLike | None) -> Array | int:
+    if where is None:
+        return size(x, axis)
+    return sum(broadcast_to(where, x.shape), axis, real_dtype(x.dtype), keepdims=keepdims)
+
+
+def _present(x: Array, where: ArrayLike | None, skips_nan: bool) -> ArrayLike | None:
+    if not skips_nan:
+        return where
+    return ~isnan(x) if where is None else ~isnan(x) & where
+
+
+def _mean(name: str, skips_nan: bool) -> Callable[..., Array]:
+    def function(
+        a: ArrayLike,
+        axis: Axis = None,
+        dtype: DTypeLike = None,
+        out: None = None,
+        keepdims: bool = False,
+        *,
+        where: ArrayLike | None = None,
+    ) -> Array:
+        x, wanted = _samples(a, dtype)
+        where = _present(x, where, skips_nan)
+        total = sum(x, axis, None, out, keepdims, where=where)
+        return convert(total / _count(x, axis, keepdims, where), wanted)
+
+    return named(function, name)
+
+
+def _spread(name: str, skips_nan: bool, root: bool) -> Callable[..., Array]:
+    def function(
+        a: ArrayLike,
+        axis: Axis = None,
+        dtype: DTypeLike = None,
+        out: None = None,
+        ddof: ArrayLike = 0,
+        keepdims: bool = False,
+        *,
+        where: ArrayLike | None = None,
+        mean: ArrayLike | None = None,
+        correction: ArrayLike | None = None,
+    ) -> Array:
+        if correction is not None and ddof != 0:
+            raise ValueError(explain("give `ddof` or `correction`, not both."))
+        x, wanted = _samples(a, dtype)
+        where = _present(x, where, skips_nan)
+        centred = x - (_plain_mean(x, axis, keepdims=True, where=where) if mean is None else mean)
+        squares = (
+            square(centred.real) + square(centred.imag) if x.dtype.kind == "c" else square(centred)
+        )
+        freedom = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
+        if isinstance(freedom, int | float):
+            freedom = freedom if freedom > 0 else math.nan
+        else:
+            freedom = select(to_array(freedom) > 0, *promoted(freedom, math.nan))
+        variance = sum(squares, axis, None, out, keepdims, where=where) / freedom
+        return convert(lax.sqrt(variance) if root else variance, real_dtype(wanted))
+
+    return named(function, name)
+
+
+_plain_mean = _mean("mean", skips_nan=False)
+mean, nanmean = _plain_mean, _mean("nanmean", skips_nan=True)
+var, nanvar = _spread("var", False, root=False), _spread("nanvar", True, root=False)
+std, nanstd = _spread("std", False, root=True), _spread("nanstd", True, root=True)
+
+
+def average(
+    a: ArrayLike,
+    axis: Axis = None,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
+    keepdims: bool = False,
+) -> Any:
+    if weights is None:
+        result = mean(a, axis, keepdims=keepdims)
+        return (result, lax.full_like(result, size(a, axis))) if returned else result
+    x, weights = promoted(a, weights, to=inexact)
+    if weights.shape != x.shape:
+        axes = normalize_axes(axis, x.ndim)
+        if axis is None or weights.shape != tuple(x.shape[axis] for axis in axes):
+            cause = f"weights of shape {weights.shape} fit neither {x.shape} nor its axes {axis}."
+            raise ShapeError(explain(cause))
+        weights = lax.broadcast_in_dim(weights, x.shape, axes)
+    total = sum(weights, axis, keepdims=keepdims)
+    result = sum(x * weights, axis, keepdims=keepdims) / total
+    return (result, total) if returned else result
+
+
+def cov(
+    m: ArrayLike,
+    y: ArrayLike | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
+    dtype: DTypeLike = None,
+) -> Array:
+    given = promoted(*([m] if y is None else [m, y]), to=inexact)
+    if any(x.ndim > 2 for x in given):
+        raise ShapeError(explain("a covariance is taken of vectors or matrices."))
+    rows = concatenate([atleast_2d(x if rowvar else x.T) for x in given], dtype=dtype)
+    weights = lax.full(rows.shape[1:], 1, real_dtype(rows.dtype))
+    importance = weights if aweights is None else convert(to_array(aweights), weights.dtype)
+    weights = (
+        importance if fweights is None else importance * convert(to_array(fweights), weights.dtype)
+    )
+    total = weights.sum()
+    lost = (not bias if ddof is None else ddof) * (weights * importance).sum() / total
+    centred = rows - (rows * weights).sum(1, keepdims=True) / total
+    return (centred @ (centred * weights).T.conj() / maximum(total - lost, 0)).squeeze()
+
+
+def corrcoef(
+    x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike = None
+) -> Array:
+    covariance = cov(x, y, rowvar, dtype=dtype)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviations = lax.sqrt(covariance.diagonal().real)
+    scaled = covariance / deviations[:, None] / deviations
+    if scaled.dtype.kind == "c":
+        return lax.complex(clip(scaled.real, -1, 1), clip(scaled.imag, -1, 1))
+    return clip(scaled, -1, 1)

@@ -1,0 +1,96 @@
+"""Powers, logarithms and trigonometry. Integers become floats first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from lamina import lax
+from lamina.core.array import Array, ArrayLike
+from lamina.numpy.promotion import binary, inexact, like, promoted, require_real, unary, widened
+from lamina.primitives import transcendental
+from lamina.primitives.elementwise import add, eq, mul, ne, neg, scale, select, sub
+from lamina.transforms.custom_derivatives import custom_jvp
+
+__all__ = [
+    "acos", "acosh", "angle", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
+    "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "deg2rad",
+    "degrees", "exp", "exp2", "expm1", "hypot", "log", "log1p", "log2", "log10", "logaddexp",
+    "logaddexp2", "rad2deg", "radians", "sin", "sinc", "sinh", "sqrt", "tan", "tanh",
+]  # fmt: skip
+
+sqrt, cbrt = unary("sqrt", lax.sqrt, inexact), unary("cbrt", lax.cbrt, inexact)
+exp, exp2 = unary("exp", lax.exp, inexact), unary("exp2", lax.exp2, inexact)
+expm1, log1p = unary("expm1", lax.expm1, inexact), unary("log1p", lax.log1p, inexact)
+log, log2 = unary("log", lax.log, inexact), unary("log2", transcendental.log2, inexact)
+log10 = unary("log10", lambda x: like(mul(log2(widened(x)), math.log10(2)), x), inexact)
+
+sin, arcsin = unary("sin", lax.sin, inexact), unary("arcsin", lax.asin, inexact)
+cos, arccos = unary("cos", lax.cos, inexact), unary("arccos", lax.acos, inexact)
+tan, arctan = unary("tan", lax.tan, inexact), unary("arctan", lax.atan, inexact)
+sinh, arcsinh = unary("sinh", lax.sinh, inexact), unary("arcsinh", lax.asinh, inexact)
+cosh, arccosh = unary("cosh", lax.cosh, inexact), unary("arccosh", lax.acosh, inexact)
+tanh, arctanh = unary("tanh", lax.tanh, inexact), unary("arctanh", lax.atanh, inexact)
+arctan2 = binary("arctan2", transcendental.atan2, inexact)
+deg2rad = unary("deg2rad", lambda x: mul(x, math.pi / 180), inexact)
+rad2deg = unary("rad2deg", lambda x: mul(x, 180 / math.pi), inexact)
+
+asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
+asinh, acosh, atanh, radians, degrees = arcsinh, arccosh, arctanh, deg2rad, rad2deg
+
+
+def _hypot(x: Array, y: Array) -> Array:
+    require_real("hypot", x)
+    # The magnitude of a complex number is already safe from overflow.
+    length = lax.abs(lax.complex(widened(x), widened(y)))
+    return like(length, y if x.weak_type else x)
+
+
+hypot = binary("hypot", _hypot, inexact)
+
+
+def angle(z: ArrayLike, deg: bool = False) -> Array:
+    (z,) = promoted(z, to=inexact)
+    turn = arctan2(z.imag, z.real)
+    return rad2deg(turn) if deg else turn
+
+
+def _sinc(x: Array) -> Array:
+    turn = mul(widened(x), math.pi)
+    # Near 0 the quotient's derivatives cancel, so the Taylor series takes over.
+    square, series = mul(turn, turn), lax.full_like(turn, 1, shape=())
+    for order in range(16, 0, -2):
+        series = sub(1, mul(series, mul(square, 1 / (order * (order + 1)))))
+    return like(select(abs(turn) < 0.5, series, lax.sin(turn) / turn), x)
+
+
+sinc = unary("sinc", _sinc, inexact)
+
+
+def _gap(x: Array, y: Array) -> Array:
+    """`x - y`, but 0 between equal infinities."""
+    gap = sub(x, y)
+    return select(eq(x, y) & ne(gap, gap), 0, gap)
+
+
+@custom_jvp
+def _log_add_exp(x: Array, y: Array) -> Array:
+    gap = _gap(x, y)
+    is_larger = gap.real > 0
+    return add(select(is_larger, x, y), lax.log1p(lax.exp(select(is_larger, neg(gap), gap))))
+
+
+@_log_add_exp.defjvp
+def _log_add_exp_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    # The formula's two branches meet in a kink that the function does not have.
+    gap = _gap(*primals)
+    shares = scale(tangents[0], lax.logistic(gap)), scale(tangents[1], lax.logistic(neg(gap)))
+    return _log_add_exp(*primals), add(*shares)
+
+
+def _log_add_exp2(x: Array, y: Array) -> Array:
+    return mul(_log_add_exp(mul(x, math.log(2)), mul(y, math.log(2))), 1 / math.log(2))
+
+
+logaddexp = binary("logaddexp", _log_add_exp, inexact)
+logaddexp2 = binary("logaddexp2", _log_add_exp2, inexact)
