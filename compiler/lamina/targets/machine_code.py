@@ -19,8 +19,8 @@ _library_numbers = itertools.count()
 
 
 def assembly(llvm_ir: str, target: Target) -> str:
-    with _parsed(llvm_ir, target) as module:
-        return str(_target_machine(target).emit_assembly(module))
+    with parsed(llvm_ir, target) as module:
+        return str(target_machine(target).emit_assembly(module))
 
 
 def object_code(llvm_ir: str, target: Target, *, promote_locals: bool = False) -> bytes:
@@ -29,8 +29,8 @@ def object_code(llvm_ir: str, target: Target, *, promote_locals: bool = False) -
     The mid-level optimiser does not run: it triples compile time, and emitted code is no faster.
     `promote_locals` is for code that keeps its variables on the stack.
     """
-    machine = _target_machine(target)
-    with _parsed(llvm_ir, target) as module:
+    machine = target_machine(target)
+    with parsed(llvm_ir, target) as module:
         if promote_locals:
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()
@@ -61,17 +61,17 @@ class Library:
 
 
 @contextmanager
-def _parsed(llvm_ir: str, target: Target) -> Iterator[llvm.ModuleRef]:
+def parsed(llvm_ir: str, target: Target) -> Iterator[llvm.ModuleRef]:
     # A context never frees the types and constants it has seen, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
         module.triple = target.triple
-        module.data_layout = str(_target_machine(target).target_data)
+        module.data_layout = str(target_machine(target).target_data)
         module.verify()
         yield module
 
 
 @functools.cache
-def _target_machine(target: Target) -> llvm.TargetMachine:
+def target_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(

@@ -8,7 +8,7 @@ from functools import cached_property
 
 @dataclass(frozen=True)
 class Target:
-    """A kind of CPU. The thread count is not here: it must never change a result's bits."""
+    """A kind of processor. The thread count is not here: it must never change a result's bits."""
 
     triple: str
     cpu: str
@@ -27,3 +27,17 @@ class Target:
     def has_cheap_masks(self) -> bool:
         """Whether a masked load or store costs no more than a plain one."""
         return self.has("avx512bw")
+
+
+@dataclass(frozen=True)
+class GpuTarget(Target):
+    """A kind of GPU, and the CPU that drives it. The vector facts are those of one thread."""
+
+    host: Target
+    warp: int
+    multiprocessors: int
+    has_blas: bool = False
+
+    @cached_property
+    def has_fma(self) -> bool:
+        return True
