@@ -65,59 +65,38 @@ class Context(ctypes.Structure):
     )
 
 
-class DeviceTable(ctypes.Structure):
-    """How a GPU program's entry reaches its device. All of it happens in order, on one stream.
+STREAM_IS_BUSY = 600
 
-    Each function returns nothing. If one fails it sets the context's status, and the entry may
-    still call others before it sees that.
+
+class DeviceTable(ctypes.Structure):
+    """How a GPU program's entry reaches its device, on the context's `stream`.
+
+    The functions are the driver's own, on whose signatures CUDA and HIP agree. Each returns 0, or
+    an error code that stops the program with DEVICE_FAILED.
     """
 
     _fields_ = (
-        # void launch(Context *, int64_t kernel, int64_t blocks, int64_t threads, void **arguments)
-        # `kernel` counts along the module's `lamina.kernels`. Grid and block have one dimension.
-        # Each argument is the address of 8 bytes: a device pointer or an int64.
+        # cuLaunchKernel. Grid and block have one dimension, no shared memory is dynamic, and each
+        # argument is a device pointer or an int64.
         ("launch", ctypes.c_void_p),
-        # void copy(Context *, void *destination, void *source, int64_t nbytes), for all three.
-        # `to_host` waits. If Ctrl-C sets the context's status meanwhile, it writes INTERRUPTED to
-        # the `record` from outside the stream, which is what ends a kernel's loops.
+        # void **: the handles of the module's `lamina.kernels`, in order.
+        ("kernels", ctypes.c_void_p),
+        # cuMemcpyDtoHAsync, cuMemcpyHtoDAsync and cuMemcpyDtoDAsync.
         ("to_host", ctypes.c_void_p),
-        # The source may be reused as soon as this returns.
         ("to_device", ctypes.c_void_p),
-        ("on_device", ctypes.c_void_p),
-        # void gemm(Context *, Gemm *). Called only if the program's target has `has_blas`.
+        ("copy", ctypes.c_void_p),
+        # cuStreamSynchronize, and cuStreamQuery, which may also return STREAM_IS_BUSY.
+        ("wait", ctypes.c_void_p),
+        ("query", ctypes.c_void_p),
+        # A second stream, on which the entry passes Ctrl-C to a kernel that is running.
+        ("side_stream", ctypes.c_void_p),
+        # cublasGemmStridedBatchedEx and its handle, if the module says `lamina.uses_blas`.
         ("gemm", ctypes.c_void_p),
-        # Device memory laid out like the context's status, site and detail, and at least 64 bytes
-        # long. It must be zero on entry, and stays so unless the call fails. A program whose
-        # kernels can fail or loop for long reads it into the context before it returns; any other
-        # returns without waiting.
+        ("blas", ctypes.c_void_p),
+        # 64 bytes of device memory that start like a context: status, site and detail. They must
+        # be zero on entry, and stay so unless the call fails. A program whose kernels can fail or
+        # loop for long waits for them and reads this; any other returns without waiting.
         ("record", ctypes.c_void_p),
         # The program's `host_bytes` of host memory, for ops that have no kernel.
         ("host_workspace", ctypes.c_void_p),
-        # Whatever the functions need, such as the loaded kernels.
-        ("state", ctypes.c_void_p),
-    )
-
-
-class GemmType(IntEnum):
-    """The factors' type. Halves accumulate in float32, and float32 is never rounded to TF32."""
-
-    FLOAT32 = 0
-    FLOAT64 = 1
-    FLOAT16 = 2
-    BFLOAT16 = 3
-
-
-class Gemm(ctypes.Structure):
-    """`c = op(a) @ op(b)`, `batch` times, in BLAS's column-major terms: `c` is `m` by `n`.
-
-    Steps between the matrices of a batch count elements, and may be 0 for `a` and `b`.
-    """
-
-    _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("a", "b", "c")),
-        # Two GemmTypes. The result's is the factors', or FLOAT32 if they are halves.
-        *((name, ctypes.c_int64) for name in ("factor_type", "result_type")),
-        *((name, ctypes.c_int64) for name in ("transpose_a", "transpose_b", "m", "n", "k")),
-        *((name, ctypes.c_int64) for name in ("lda", "ldb", "ldc")),
-        *((name, ctypes.c_int64) for name in ("batch", "step_a", "step_b", "step_c")),
     )
