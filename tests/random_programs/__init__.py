@@ -1,0 +1,1 @@
+"""Random array programs, as Python source, for comparing two ways of running them."""

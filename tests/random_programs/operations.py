@@ -1,0 +1,256 @@
+"""The table of operations that random programs are made from. A new primitive adds a row.
+
+A row writes a Python expression in `x`, a value of the program so far. It is a template, or a
+function of `(builder, x)`. In a template `{y}` is another value that broadcasts with `x`,
+`{like}` one of its type, `{mask}` a boolean one, `{axis}` an axis and `{axes}` a tuple of axes.
+"""
+
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hypothesis import strategies as st
+
+
+class Continuity(enum.IntEnum):
+    """What rounding in an operand can do, and so which operands an operation may be given."""
+
+    SMOOTH = 0
+    KINKED = 1  # It can change the derivative by a finite amount.
+    STEPPED = 2  # It can change the value by a finite amount.
+
+
+@dataclass(frozen=True)
+class Operation:
+    write: str | Callable
+    kinds: str  # Of `x`: bool, integer, float, complex.
+    rounds: bool  # Whether two right implementations may give different floats.
+    continuity: Continuity
+    min_rank: int
+    needs_elements: bool
+
+
+SMOOTH, KINKED, STEPPED = Continuity
+FAMILIES: dict[str, list[Operation]] = {}
+
+
+def define(family, *writers, kinds="bifc", rounds=False, continuity=SMOOTH, rank=0, nonempty=False):
+    rows = [Operation(write, kinds, rounds, continuity, rank, nonempty) for write in writers]
+    FAMILIES.setdefault(family, []).extend(rows)
+
+
+# Elementwise. Each function is kept away from its poles and branch cuts.
+
+define("arithmetic", "{x} + {y}", "{x} * {y}", "{x} * {like} + {y}", rounds=True)
+define("arithmetic", "{x} - {y}", "3 * {x} + 1", "{x} ** 2", "{x} ** 3", kinds="ifc", rounds=True)
+define("arithmetic", "{x} / 3", "{y} / (1 + {x} * {x})", kinds="f", rounds=True)
+define("arithmetic", "-{x}", kinds="ifc")
+define("arithmetic", "jnp.conj({x})", "jnp.real({x})", "jnp.imag({x})", kinds="c")
+define("arithmetic", "{x} * (1 + 2j)", kinds="fc", rounds=True)
+define("arithmetic", "abs({x})", kinds="c", rounds=True, continuity=KINKED)
+define(
+    "math",
+    *(f"jnp.{name}({{x}})" for name in ["sin", "cos", "tanh", "exp", "expm1", "arctan", "arcsinh"]),
+    *(f"jnp.{name}(1 + {{x}} * {{x}})" for name in ["log", "log1p", "sqrt", "cbrt"]),
+    *(f"nn.{name}({{x}})" for name in ["sigmoid", "softplus", "gelu"]),
+    "lax.erf({x})",
+    "lax.rsqrt(1 + {x} * {x})",
+    "(1 + {x} * {x}) ** -1.5",
+    "jnp.arctan2({x}, 1 + {like} * {like})",
+    kinds="f",
+    rounds=True,
+)
+define("math", "jnp.exp({x})", "jnp.sin({x})", "{x} / (3 + 1j)", kinds="c", rounds=True)
+define("select", "jnp.where({mask}, {x}, {y})", "jnp.where({mask}, {x}, 0)")
+define(
+    "select",
+    *["abs({x})", "jnp.maximum({x}, {like})", "jnp.minimum({x}, 1)", "jnp.clip({x}, 0, 1)"],
+    kinds="if",
+    continuity=KINKED,
+)
+define(
+    "steps",
+    *(f"{{x}} {operator} {{like}}" for operator in ["<", "<=", "==", "!=", ">", "%", "//"]),
+    *(f"jnp.{name}({{x}})" for name in ["floor", "ceil", "round", "sign", "isnan", "isfinite"]),
+    kinds="if",
+    continuity=STEPPED,
+)
+define("steps", "{x} & {like}", "{x} | {like}", "{x} ^ {like}", "~{x}", kinds="bi")
+define("steps", "{x} << {like}", "{x} >> {like}", "lax.population_count({x})", kinds="i")
+define("steps", lambda b, x: f"{x}.astype('{b.dtype()}')", kinds="bif", continuity=STEPPED)
+define("steps", "{x}.astype('float64')", "{x}.astype('float32')", kinds="f", rounds=True)
+
+
+# Shapes
+
+
+def transposed(builder, x):
+    return f"{x}.transpose({builder.draw(st.permutations(range(x.ndim)))})"
+
+
+def reshaped(builder, x):
+    axis = builder.axis(x)
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    factor = builder.choose([n for n in range(1, 17) if extent % n == 0])
+    split = (*before, extent // factor, factor, *after)
+    merged = (*before, extent * math.prod(after[:1]), *after[1:])
+    return f"{x}.reshape({builder.choose([merged, split, x.shape[::-1], (x.size,)])})"
+
+
+def window(builder, extent, steps=(1, 1, 1, 2, 3, -1)):
+    start = builder.choose([None, 1, 2, extent // 2])
+    stop = builder.choose([None, -1, -2, extent // 2])
+    step = builder.choose(steps)
+    ends = ("" if end is None else end for end in ((start, stop) if step > 0 else (stop, start)))
+    return "{}:{}:{}".format(*ends, step)
+
+
+def windows(builder, x):
+    return ", ".join(window(builder, extent) for extent in x.shape)
+
+
+def padded(builder, x):
+    widths = [(builder.integer(0, 3), builder.integer(0, 3)) for _ in x.shape]
+    return f"jnp.pad({x}, {widths}, constant_values={builder.integer(0, 1)})"
+
+
+def joined(builder, x):
+    axis = builder.axis(x)
+    other = builder.value((*x.shape[:axis], builder.extent(), *x.shape[axis + 1 :]), x.dtype)
+    pieces = builder.choose([f"{x}, {other}", f"{other}, {x}, {x}"])
+    return f"jnp.concatenate([{pieces}], {axis})"
+
+
+def stretched(builder, x):
+    axis = builder.integer(0, x.ndim)
+    shape = (*x.shape[:axis], builder.extent(), *x.shape[axis:])
+    return f"jnp.broadcast_to(jnp.expand_dims({x}, {axis}), {shape})"
+
+
+define("shapes", transposed, reshaped, padded, joined, rank=1)
+define("shapes", stretched, "jnp.stack([{x}, {like}], -1)", "jnp.stack([{like}, {x}])")
+define("shapes", lambda b, x: f"{x}[{windows(b, x)}]", "jnp.flip({x}, {axes})", rank=1)
+define("shapes", "jnp.roll({x}, 2, {axis})", rank=1)
+define("shapes", "jnp.tril({x})", rank=2)
+define("shapes", "jnp.diff({x}, axis={axis})", kinds="ifc", rank=1, rounds=True)
+define("shapes", "{x} + jnp.arange({x}.shape[-1]) % 5", kinds="if", rank=1, rounds=True)
+
+
+# Reductions and products
+
+
+def contracted(builder, x):
+    """Any `dot_general`: each axis of `x` is a batch axis, is summed, or is its own."""
+    extents = dict(zip("abcdef", x.shape, strict=False))
+    left = "".join(extents)
+    shared = [letter for letter in left if builder.choose([True, False])]
+    summed = [letter for letter in shared if builder.choose([True, True, False])]
+    extents.update((letter, builder.extent()) for letter in "yz"[: builder.integer(0, 2)])
+    right = builder.draw(st.permutations(shared + [k for k in extents if k not in left]))
+    result = builder.draw(st.permutations([letter for letter in extents if letter not in summed]))
+    builder.require_size([extents[letter] for letter in result])
+    other = builder.value(tuple(extents[letter] for letter in right), x.dtype)
+    return f"jnp.einsum('{left},{''.join(right)}->{''.join(result)}', {x}, {other})"
+
+
+def multiplied(builder, x):
+    shape = (x.shape[-1], builder.extent())
+    builder.require_size((*x.shape[:-1], shape[-1]))
+    return f"{x} @ {builder.value(shape, x.dtype)}"
+
+
+define(
+    "reductions",
+    *["{x}.sum({axes})", "{x}.sum({axes}, keepdims=True)", "jnp.cumsum({x}, {axis})"],
+    rank=1,
+    rounds=True,
+)
+define("reductions", "{x}.any({axes})", "{x}.all({axes})", kinds="bi", rank=1)
+define("reductions", "{x}.prod({axes})", kinds="i", rank=1)
+define(
+    "reductions",
+    *["{x} - {x}.mean({axes}, keepdims=True)", "{x}.var({axes})", "nn.softmax({x}, {axis})"],
+    "nn.logsumexp({x}, {axis})",
+    kinds="f",
+    rank=1,
+    rounds=True,
+    nonempty=True,
+)
+define(
+    "reductions",
+    *["{x}.max({axes})", "{x}.min({axes}, keepdims=True)", "lax.cummax({x}, {axis})"],
+    kinds="bif",
+    rank=1,
+    continuity=KINKED,
+    nonempty=True,
+)
+define(
+    "reductions",
+    *["{x}.argmax({axis})", "{x}.argmin({axis})"],
+    kinds="bif",
+    rank=1,
+    continuity=STEPPED,
+    nonempty=True,
+)
+# Whatever the rounding, a recomputed value must equal itself.
+define(
+    "reductions",
+    "(({x} == {x}.max({axis}, keepdims=True)) | jnp.isnan({x})).any()",
+    kinds="f",
+    rank=1,
+    nonempty=True,
+)
+define("products", contracted, multiplied, kinds="ifc", rank=1, rounds=True)
+define("products", "{x} @ {x}.mT", kinds="ifc", rank=2, rounds=True)
+
+
+# Indexing
+
+
+def positions(builder, x, axis, shape):
+    return f"{builder.value(shape, 'int32')} % {x.shape[axis]}"
+
+
+def subscript(builder, x):
+    """An index with arrays on one or two axes, and the shape of what it selects."""
+    shape = builder.choose([(), (builder.extent(),), (2, 3)])
+    axes = builder.draw(st.sets(st.integers(0, x.ndim - 1), min_size=1, max_size=2))
+    parts = (positions(builder, x, axis, shape) if axis in axes else ":" for axis in range(x.ndim))
+    return ", ".join(parts)
+
+
+def updated(methods, write_index):
+    def write(builder, x):
+        index = write_index(builder, x)
+        update = builder.value(builder.evaluate(f"{x}[{index}]").shape, x.dtype)
+        return f"{x}.at[{index}].{builder.choose(methods)}({update})"
+
+    return write
+
+
+def dynamic_window(builder, x):
+    sizes = tuple(builder.choose([extent, 1, (extent + 1) // 2]) for extent in x.shape)
+    starts = ", ".join(str(builder.value((), "int32")) for _ in sizes)
+    if builder.choose([False, True]):
+        return f"lax.dynamic_update_slice({x}, {builder.value(sizes, x.dtype)}, [{starts}])"
+    return f"lax.dynamic_slice({x}, [{starts}], {sizes})"
+
+
+def taken(builder, x):
+    indices = builder.value((builder.extent(),), "int32")
+    return f"jnp.take({x}, {indices}, {builder.axis(x)}, mode='{builder.choose(['clip', 'wrap'])}')"
+
+
+def taken_along(builder, x):
+    axis = builder.axis(x)
+    return f"jnp.take_along_axis({x}, {positions(builder, x, axis, x.shape)}, {axis})"
+
+
+INDEXED = {"rank": 1, "nonempty": True}
+define("indexing", lambda b, x: f"{x}[{subscript(b, x)}]", taken, taken_along, **INDEXED)
+define("indexing", dynamic_window, updated(["set"], subscript), **INDEXED)
+define("indexing", updated(["set"], windows), "{x}.at[1:].set({x}[:-1])", rank=1)
+define("indexing", updated(["add"], windows), kinds="ifc", rank=1, rounds=True)
+define("indexing", updated(["add"], subscript), kinds="ifc", rounds=True, **INDEXED)
+define("indexing", updated(["min", "max"], subscript), kinds="if", continuity=KINKED, **INDEXED)
