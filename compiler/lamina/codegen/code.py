@@ -59,7 +59,7 @@ class Code:
         self._constant_lines: dict[Reg, str] = {}
         self._scopes = [self._constant_scope]
         self._functions: list[_Function] = []
-        self._cold_functions: set[str] = set()
+        self._routines: set[str] = set()
 
     def text(self) -> str:
         return "\n".join(self.definitions)
@@ -305,16 +305,21 @@ class Code:
         lines, _ = self._render(scope)
         self.definitions.append("\n".join([f"llvm.func {name}{signature} {{", *lines, "}"]))
 
-    def cold_function(
-        self, stem: str, parameters: Sequence[DType], body: Callable[..., None]
+    def routine(
+        self,
+        stem: str,
+        parameters: Sequence[DType],
+        body: Callable[..., None],
+        *,
+        cold: bool = False,
     ) -> Reg:
-        """The module's one copy of a rarely called function. LLVM moves its calls aside."""
+        """The module's one copy of a function. LLVM moves the calls of a `cold` one aside."""
         name = f"@{stem}"
-        if name not in self._cold_functions:
-            self._cold_functions.add(name)
+        if name not in self._routines:
+            self._routines.add(name)
             scope, signature = self._build_function(parameters, body)
-            attributes = 'attributes {passthrough = ["cold"]}'
-            header = f"llvm.func internal {name}{signature} {attributes} {{"
+            attributes = ' attributes {passthrough = ["cold"]}' if cold else ""
+            header = f"llvm.func internal {name}{signature}{attributes} {{"
             self.definitions.append("\n".join([header, *self._render(scope)[0], "}"]))
         return self.address_of(name)
 

@@ -6,25 +6,24 @@
             for each block of rows:  add its products to the panel of sums
         run the epilogue on the panel of sums
 
-Factors are read through their terms, so views of any kind cost no copy of their own.
+Factors are read by their strides, so a transpose, slice or broadcast costs no copy of its own.
 """
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from lamina.codegen.code import Carries
-from lamina.codegen.cpu.accumulators import Accumulator, multiply_add
+from lamina.codegen.cpu.accumulators import Accumulator
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.loops import Finish
-from lamina.codegen.cpu.nest import Loop, Span, Spans, lane_mask, nest, visit
+from lamina.codegen.cpu.nest import Loop, Span, Spans, nest, visit
+from lamina.codegen.cpu.panels import TRANSPOSED_STEPS, Matrix, Panels
 from lamina.codegen.cpu.point import Coordinate, Point
 from lamina.codegen.cpu.schedule import (
     SHUFFLED_ACCESS,
-    TRANSPOSE_BLOCK,
     access,
     accesses,
     merged_loops,
@@ -32,24 +31,23 @@ from lamina.codegen.cpu.schedule import (
 )
 from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.kernels.sizes import SHORT_AXIS
-from lamina.codegen.kernels.terms import Axis, Load, Term
-from lamina.codegen.memory import advance, load, prefetch, store
+from lamina.codegen.kernels.terms import Apply, Axis, Load
+from lamina.codegen.memory import advance, load
 from lamina.codegen.register import Reg
+from lamina_dialects.types import BOOL, DType
 
 PANEL_BYTES = 64 << 10  # Of the packed factor. The sums take up to four times as much.
 L1_BYTES = 32 << 10
-FAR_STEP_BYTES = 1024
-STEPS_AHEAD = 8
-BUSY_ACCUMULATORS = 8  # Two FMA units, each four cycles deep.
-SMALL_PRODUCT = 1 << 20  # Multiplications. Below this, a larger block only slows the compile.
+SMALL_PRODUCT = 1 << 18  # Multiplications. Below this, a larger block only slows the compile.
+SMALL_BLOCKS = [(2, 4), (1, 8)]  # Eight sums keep two FMA units, each four cycles deep, busy.
 
 
 @dataclass(frozen=True)
 class Contraction:
     """The loops of a product: `left` is constant along `columns`, and `right` along `rows`."""
 
-    left: Term
-    right: Term
+    left: Load
+    right: Load
     rows: Loop
     columns: Loop
     depth: Loop
@@ -69,7 +67,7 @@ def find_contraction(kernel: Kernel, frame: Frame, spans: Spans) -> Contraction 
     parallel = [loop for loop in loops if loop.axis not in kernel.reduced]
     long = [loop for loop in parallel if loop.span.longest > SHORT_AXIS]
     widest, found = vector_width(kernel, frame.code.target), []
-    for left, right in itertools.permutations(kernel.reductions[0].terms):
+    for left, right in itertools.permutations(_loads(kernel), 2):
         for rows, columns in itertools.permutations(long, 2):
             if not left.axes & columns.axis.axes and not right.axes & rows.axis.axes:
                 batch = [loop for loop in parallel if loop is not rows and loop is not columns]
@@ -80,10 +78,19 @@ def find_contraction(kernel: Kernel, frame: Frame, spans: Spans) -> Contraction 
     return min(found, key=lambda product: _cost(kernel, frame, product), default=None)
 
 
-def _stride(frame: Frame, term: Term, axis: Axis) -> int | None:
-    return (
-        access(frame, term.array, term.index).strides.get(axis) if isinstance(term, Load) else None
-    )
+def _loads(kernel: Kernel) -> list[Load]:
+    """The factors, if both are arrays in memory, perhaps of a narrower type."""
+    loads = []
+    for term in kernel.reductions[0].terms:
+        match term:
+            case (Load() as load) | Apply(name="convert", operands=[Load() as load]):
+                if all(isinstance(part, Axis) or not part.axes for part in load.children()):
+                    loads.append(load)
+    return loads
+
+
+def _stride(frame: Frame, term: Load, axis: Axis) -> int:
+    return access(frame, term.array, term.index).strides.get(axis, 0)
 
 
 def _cost(kernel: Kernel, frame: Frame, product: Contraction) -> float:
@@ -98,20 +105,18 @@ def _cost(kernel: Kernel, frame: Frame, product: Contraction) -> float:
     return -(-columns // product.width) / columns * (0.5 + packing / rows + storing / depth)
 
 
-def _register_block(product: Contraction, registers: int) -> tuple[int, int]:
-    """Rows and vectors of columns. A core does two FMAs and two loads in a cycle."""
-    rows, columns = product.rows.span.longest, -(-product.columns.span.longest // product.width)
+def _panels(product: Contraction, dtype: DType, registers: int) -> Panels:
+    """One of a few register blocks, so that a program's products mostly share their routines."""
+    rows, vectors = product.rows.span.longest, -(-product.columns.span.longest // product.width)
     work = math.prod(loop.axis.extent for loop in (product.rows, product.columns, product.depth))
-    most = registers if work > SMALL_PRODUCT else BUSY_ACCUMULATORS + 4
+    blocks = [(4, 6), (3, 8), (2, 8), (1, 8)] if registers >= 32 else [(2, 6), (1, 8)]
 
     def cycles(block: tuple[int, int]) -> float:
-        height, vectors = block
-        step = max(height * vectors, BUSY_ACCUMULATORS) + 0.3 * (height + vectors)
-        return -(-rows // height) * -(-columns // vectors) * step
+        across, height = block  # A core does two FMAs and two loads in a cycle.
+        return -(-vectors // across) * (rows + height / 2) * (across + 0.3 * (1 + across / height))
 
-    blocks = itertools.product(range(2, 9), range(1, 5))
-    return min(
-        ((h, v) for h, v in blocks if h * v <= most and h * v + v + 1 <= registers), key=cycles
+    return Panels(
+        dtype, product.width, *min(blocks if work > SMALL_PRODUCT else SMALL_BLOCKS, key=cycles)
     )
 
 
@@ -119,156 +124,80 @@ class _Emitter:
     def __init__(self, kernel: Kernel, frame: Frame, product: Contraction, finish: Finish) -> None:
         self.code, self.frame, self.product, self.finish = frame.code, frame, product, finish
         self.accumulator = Accumulator(kernel.reductions[0])
-        self.dtype, self.width = product.left.dtype, product.width
-        self.height, self.vectors = _register_block(product, self.code.target.vector_registers)
-        self.panel = self.vectors * self.width
-        most = PANEL_BYTES // (self.panel * self.dtype.itemsize)
-        self.depth_block = _even_block(product.depth.span.longest, most, TRANSPOSE_BLOCK)
-        self.row_block = _even_block(product.rows.span.longest, 4 * most, self.height)
-        self.is_one_pass = (
-            not product.outer_depth and self.depth_block >= product.depth.span.longest
-        )
+        self.dtype, self.width = self.accumulator.dtypes[0], product.width
+        self.panels = _panels(product, self.dtype, self.code.target.vector_registers)
+        self.row_bytes = self.panels.columns * self.dtype.itemsize
+        most = PANEL_BYTES // self.row_bytes
+        self.depth_block = _even_block(product.depth.span.longest, most, TRANSPOSED_STEPS)
+        self.row_block = _even_block(product.rows.span.longest, 4 * most, self.panels.height)
+        self.is_ragged = product.columns.span.multiple % self.panels.columns != 0
 
     def needs_packing(self) -> bool:
         product = self.product
         if _stride(self.frame, product.right, product.columns.axis) != 1:
             return True
-        step = abs(_stride(self.frame, product.right, product.depth.axis) or 0)
-        spread = step * min(self.depth_block, product.depth.span.longest) * self.dtype.itemsize
-        is_ragged = product.columns.span.multiple % self.panel != 0
-        if is_ragged and not self.code.target.has_cheap_masks:
+        if self.is_ragged and not self.code.target.has_cheap_masks:
             return True
-        is_reused = product.rows.span.longest > 2 * self.height
-        return is_reused and step > self.panel and spread > L1_BYTES
+        step = abs(_stride(self.frame, product.right, product.depth.axis))
+        is_spread = step * self.depth_block * self.dtype.itemsize > L1_BYTES
+        return is_spread and step > self.panels.columns
 
     def run(self, origin: Point) -> None:
-        product, row_bytes = self.product, self.panel * self.dtype.itemsize
-        zero = Coordinate(self.code.index(0))
+        product, zero = self.product, Coordinate(self.code.index(0))
         for axis in product.rows.merged + product.columns.merged + product.depth.merged:
             origin = origin.at(axis, zero)
-        with contextlib.ExitStack() as stack:
-            self.sums = stack.enter_context(self.frame.scratch(self.row_block * row_bytes))
-            self.packed = None
-            if self.needs_packing():
-                self.packed = stack.enter_context(self.frame.scratch(self.depth_block * row_bytes))
+        packed_bytes = self.depth_block * self.row_bytes * self.needs_packing()
+        with (
+            self.frame.scratch(self.row_block * self.row_bytes) as self.sums,
+            self.frame.scratch(packed_bytes) as packed,
+        ):
+            self.packed = packed if packed_bytes else None
             visit(product.batch, [origin], lambda points: self.matrix(points[0]))
 
     def matrix(self, point: Point) -> None:
-        rows, columns = self.product.rows.span, self.product.columns.span
+        rows, columns, across = (
+            self.product.rows.span,
+            self.product.columns.span,
+            self.panels.columns,
+        )
 
         def row_block(top: Reg) -> None:
             def panel(left: Reg) -> None:
-                spans = rows.block(top, self.row_block), columns.block(left, self.panel)
+                spans = rows.block(top, self.row_block), columns.block(left, across)
                 self.multiply_panel(point, *spans)
                 self.finish_panel(point, *spans)
 
-            self.code.each(0, columns.length, self.panel, panel)
+            self.code.each(0, _at_most(columns, across), across, panel)
 
-        self.code.each(0, rows.length, self.row_block, row_block)
+        self.code.each(0, _at_most(rows, self.row_block), self.row_block, row_block)
 
-    def slot(self, buffer: Reg, row: Reg, offset: int) -> Reg:
-        return advance(advance(buffer, row * self.panel, self.dtype), offset, self.dtype)
-
-    def along_columns(self, point: Point, columns: Span) -> list[Point]:
-        """The vectors of a panel. Those past the matrix's edge are masked."""
-        points = []
-        for offset in range(0, self.panel, self.width):
-            mask = lane_mask(columns.length - offset, self.width)
-            at = Coordinate(columns.start, offset)
-            points.append(point.at(self.product.columns.axis, at, None, self.width, mask))
-        return points
+    def factor(self, point: Point, term: Load, side: Loop) -> Matrix:
+        base, offset, _ = point.address(point.reader.memory(term.array), term.index)
+        steps = (_stride(self.frame, term, loop.axis) for loop in (self.product.depth, side))
+        return Matrix(advance(base, offset, term.dtype), term.dtype, *steps)
 
     def multiply_panel(self, point: Point, rows: Span, columns: Span) -> None:
-        code, depth = self.code, self.product.depth.span
+        product, panels, depth = self.product, self.panels, self.product.depth.span
+        point = point.at(product.rows.axis, Coordinate(rows.start))
+        point = point.at(product.columns.axis, Coordinate(columns.start))
 
         def depth_blocks(points: list[Point], carries: Carries) -> Carries:
             def block(offset: Reg, carries: Carries) -> Carries:
                 part = depth.block(offset, self.depth_block)
+                corner = points[0].at(product.depth.axis, Coordinate(part.start))
+                left = self.factor(corner, product.left, product.rows)
+                right = self.factor(corner, product.right, product.columns)
+                edge = columns.length if self.is_ragged else None
                 if self.packed is not None:
-                    self.pack(self.packed, points[0], part, columns)
+                    panels.pack(right, self.packed, part.length, columns.length)
+                    right, edge = panels.matrix(self.packed), None
+                panels.multiply(left, right, self.sums, rows.length, part.length, edge, carries[0])
+                return [self.code.constant(True, BOOL)]
 
-                def row_block(top: Reg) -> None:
-                    sums = self.multiply_block(points[0], rows, top, part, columns)
-                    self.add_to_panel(sums, top, carries[0].eq(0))
+            length = _at_most(depth, self.depth_block)
+            return self.code.loop(0, length, self.depth_block, block, carries)
 
-                code.each(0, rows.length, self.height, row_block)
-                return [carries[0] + 1]
-
-            return code.loop(0, depth.length, self.depth_block, block, carries)
-
-        nest(self.product.outer_depth, [point], depth_blocks, [code.index(0)])
-
-    def pack(self, packed: Reg, point: Point, depth: Span, columns: Span) -> None:
-        product = self.product
-        is_transposed = _stride(self.frame, product.right, product.depth.axis) == 1
-        along_depth = Loop(
-            product.depth.axis, depth, copies=TRANSPOSE_BLOCK if is_transposed else 1
-        )
-        across = Loop(product.columns.axis, columns, self.width)
-
-        def copy(points: list[Point]) -> None:
-            for each in points:
-                step, column = (each.coordinates[loop.axis] for loop in (along_depth, across))
-                row = self.slot(packed, step.base - depth.start, step.offset * self.panel)
-                value = each.value(product.right).splat(self.width)
-                self.fetch_ahead(each, product.right)
-                store(value, advance(row, column.base - columns.start + column.offset, self.dtype))
-
-        if is_transposed:
-            visit([across, along_depth], [point], copy)
-        else:
-            visit(
-                [along_depth], [point], lambda points: copy(self.along_columns(points[0], columns))
-            )
-
-    def fetch_ahead(self, point: Point, factor: Term) -> None:
-        """The processor's own prefetching does not follow steps that cross pages."""
-        step = _stride(self.frame, factor, self.product.depth.axis) or 0
-        is_far = abs(step) * self.dtype.itemsize >= FAR_STEP_BYTES
-        if isinstance(factor, Load) and is_far and factor.array.type.nbytes > PANEL_BYTES:
-            base, offset, _ = point.address(point.reader.memory(factor.array), factor.index)
-            prefetch(advance(base, offset + STEPS_AHEAD * step, self.dtype))
-
-    def multiply_block(
-        self, point: Point, rows: Span, top: Reg, depth: Span, columns: Span
-    ) -> Carries:
-        product, code = self.product, self.code
-        # Rows past the edge repeat the last one. Their sums are never read.
-        is_ragged = rows.multiple % self.height != 0
-        places = [
-            Coordinate(rows.start + (top + row).min(rows.length - 1))
-            if is_ragged and row
-            else Coordinate(rows.start + top, row)
-            for row in range(self.height)
-        ]
-
-        def step(offset: Reg, sums: Carries) -> Carries:
-            here = point.at(product.depth.axis, Coordinate(depth.start + offset))
-            if self.packed is None:
-                right = [each.value(product.right) for each in self.along_columns(here, columns)]
-            else:
-                starts = range(0, self.panel, self.width)
-                right = [
-                    load(self.slot(self.packed, offset, at), self.dtype, self.width)
-                    for at in starts
-                ]
-            results: list[Reg] = []
-            self.fetch_ahead(here.at(product.rows.axis, places[-1]), product.left)
-            for place in places:
-                left = here.at(product.rows.axis, place).value(product.left)
-                for vector in right:
-                    results.append(multiply_add(left, vector, sums[len(results)]))
-            return results
-
-        zeros = [code.constant(0, self.dtype, self.width)] * (self.height * self.vectors)
-        return code.loop(0, depth.length, 1, step, zeros)
-
-    def add_to_panel(self, sums: Carries, top: Reg, is_first: Reg) -> None:
-        for number, vector in enumerate(sums):
-            slot = self.slot(self.sums, top, number * self.width)
-            if not self.is_one_pass:
-                vector = vector + load(slot, self.dtype, self.width, ~is_first)
-            store(vector, slot)
+        nest(product.outer_depth, [point], depth_blocks, [self.code.constant(False, BOOL)])
 
     def finish_panel(self, point: Point, rows: Span, columns: Span) -> None:
         """A loop over single vectors, so that a long epilogue is written once."""
@@ -278,11 +207,9 @@ class _Emitter:
 
         def finish(points: list[Point]) -> None:
             (each,) = points
-            row, column = (each.coordinates[loop.axis] for loop in (down, across))
-            slot = self.slot(self.sums, row.base - rows.start, 0)
-            total = load(
-                advance(slot, column.base - columns.start, self.dtype), self.dtype, self.width
-            )
+            row, column = (each.coordinates[loop.axis].base for loop in (down, across))
+            sums = advance(self.sums, (row - rows.start) * self.panels.columns, self.dtype)
+            total = load(advance(sums, column - columns.start, self.dtype), self.dtype, self.width)
             if self.accumulator.reduction.combine == "dot_keeping_zeros":
                 spoilt = each.active(total.ne(total))
                 assert spoilt is not None
@@ -300,8 +227,13 @@ class _Emitter:
         def step(points: list[Point], state: Carries) -> Carries:
             return self.accumulator.step(state, [points[0].value(term) for term in terms])
 
-        loops = [*product.outer_depth, replace(product.depth, merged=())]
-        return nest(loops, [point], step, [self.code.constant(0, self.dtype, self.width)])
+        zero = self.code.constant(0, self.dtype, self.width)
+        return nest([*product.outer_depth, product.depth], [point], step, [zero])
+
+
+def _at_most(span: Span, block: int) -> Reg | int:
+    """The length to step through in blocks: a constant if there is only one, to save the loop."""
+    return block if span.longest <= block else span.length
 
 
 def _even_block(length: int, most: int, multiple: int) -> int:

@@ -63,10 +63,16 @@ def load_runs(
         rows = [
             load(advance(pointer, offset, dtype), dtype, run, None, since) for offset in offsets
         ]
-        while rows[0].width < width:
-            rows = [_joined(*pair) for pair in zip(rows[::2], rows[1::2], strict=True)]
-        vectors += _deinterleave(rows)
+        vectors += transposed(rows)
     return vectors
+
+
+def transposed(rows: list[Reg]) -> list[Reg]:
+    """Vectors with a lane from each of `rows`, which are no longer than they are many."""
+    width = len(rows)
+    while rows[0].width < width:
+        rows = [_joined(*pair) for pair in zip(rows[::2], rows[1::2], strict=True)]
+    return _deinterleave(rows)
 
 
 def store_runs(vectors: list[Reg], pointer: Reg, stride: int) -> None:
