@@ -14,6 +14,8 @@ Shape: TypeAlias = tuple[int, ...]
 BOOL: DType = np.dtype(np.bool_)
 I32: DType = np.dtype(np.int32)
 I64: DType = np.dtype(np.int64)
+U32: DType = np.dtype(np.uint32)
+U64: DType = np.dtype(np.uint64)
 BF16: DType = np.dtype(ml_dtypes.bfloat16)
 F16: DType = np.dtype(np.float16)
 F32: DType = np.dtype(np.float32)
@@ -68,3 +70,32 @@ class TensorType(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+TAPE_PREFIX = "!laminax.tape."
+
+_TAPE_ELEMENTS: dict[DType, TensorType] = {}
+
+
+def tape_dtype(element: TensorType) -> DType:
+    """The element type whose scalars are tapes of `element`, spelled `!laminax.tape.3xf64`.
+
+    In NumPy a tape is its address, with an object that keeps the memory there alive.
+    """
+    inner = element_name(element.dtype).removeprefix("!laminax.")
+    name = f"{TAPE_PREFIX}{''.join(f'{extent}x' for extent in element.shape)}{inner}"
+    dtype = np.dtype([((name, "address"), np.int64), ("owner", object)])
+    _TAPE_ELEMENTS[dtype] = element
+    return dtype
+
+
+def is_tape(dtype: DType) -> bool:
+    return dtype in _TAPE_ELEMENTS
+
+
+def tape_element(dtype: DType) -> TensorType:
+    return _TAPE_ELEMENTS[dtype]
+
+
+def element_name(dtype: DType) -> str:
+    return str(dtype.descr[0][0][0]) if is_tape(dtype) else ELEMENT_NAMES[dtype]

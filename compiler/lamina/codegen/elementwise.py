@@ -137,6 +137,8 @@ _INTEGER_RULES = _COMMON_RULES | {
     "shift_left": _Rule(integers.shift_left),
     "shift_right_logical": _Rule(integers.shift_right_logical),
     "shift_right_arithmetic": _Rule(integers.shift_right_arithmetic),
+    "threefry_high": _Rule(lambda *words: integers.threefry(*words)[0], 36),
+    "threefry_low": _Rule(lambda *words: integers.threefry(*words)[1], 36),
 }
 
 _FLOAT_RULES = _COMMON_RULES | {

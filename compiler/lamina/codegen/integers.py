@@ -6,6 +6,7 @@ import numpy as np
 
 from lamina.codegen.conversions import convert, truncate
 from lamina.codegen.register import Reg
+from lamina_dialects.threefry import encipher
 from lamina_dialects.types import F32, F64, SIGNED
 
 
@@ -62,3 +63,14 @@ def shift_right_logical(x: Reg, count: Reg) -> Reg:
 
 def shift_right_arithmetic(x: Reg, count: Reg) -> Reg:
     return x.apply("arith.shrsi", _shift_count(count)[0])
+
+
+def _rotate_left(x: Reg, count: int) -> Reg:
+    amount = x.code.constant(count, x.dtype, x.width)
+    text = f"llvm.intr.fshl({x}, {x}, {amount}) : ({x.type}, {x.type}, {x.type}) -> {x.type}"
+    return x.code.pure(text, (x, amount), x.dtype, x.width)
+
+
+def threefry(*words: Reg) -> tuple[Reg, Reg]:
+    """Both words of the cipher. The ops for each share all its rounds."""
+    return encipher(_rotate_left, *words)

@@ -16,6 +16,11 @@ from lamina_dialects.types import DType as DType
 # The dtype of the tangents of integers and bools. It holds no bits: they can only be zero.
 float0: DType = np.dtype([("float0", np.void, 0)])
 
+
+class prng_key(np.generic):
+    """The family, for `issubdtype`, of the dtypes of typed random keys."""
+
+
 _I8, _I16, _U8, _U16, _U32, _U64 = map(np.dtype, ("i1", "i2", "u1", "u2", "u4", "u8"))
 _SUPPORTED = {dtype: dtype for dtype in ELEMENT_NAMES}
 _NARROWED: dict[DType, DType] = {I64: I32, _U64: _U32, F64: F32, C128: C64}
@@ -86,6 +91,12 @@ def promote(kinds: Iterable[tuple[DType, bool]]) -> tuple[DType, bool]:
         return next(iter(distinct))
     dtype, weak = _join(distinct)
     return (dtype if settings.enable_x64 else _NARROWED.get(dtype, dtype)), weak
+
+
+@functools.cache
+def absorbs(strong: DType, weak: DType) -> bool:
+    """Whether a weakly typed value, such as a Python number, yields to the dtype `strong`."""
+    return bool(_join(frozenset({(strong, False), (weak, True)}))[0] == strong)
 
 
 def promote_types(first: Any, second: Any) -> DType:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lamina.core.array import Array
 from lamina.core.conversion import PYTHON_SCALARS
-from lamina.core.dtypes import canonical_dtype, default_dtype, promote
+from lamina.core.dtypes import canonical_dtype, default_dtype, prng_key, promote
 from lamina.lax.arguments import DTypeLike
 from lamina.numpy.creation import asarray
 from lamina.numpy.promotion import kind_of
@@ -82,6 +82,8 @@ def iinfo(dtype: DTypeLike) -> Any:
 
 def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
     """As NumPy's, which does not know that bfloat16 is a float."""
+    if getattr(arg1, "type", arg1) is prng_key:
+        return arg2 is prng_key or arg2 == arg1
     if any(arg2 is family for family in (floating, inexact, number)) and np.issubdtype(arg1, BF16):
         return True
     return np.issubdtype(arg1, arg2)

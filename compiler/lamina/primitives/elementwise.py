@@ -64,15 +64,20 @@ class Pointwise(Primitive):
         return cotangents
 
     def batch(self, operands: Sequence[Array], batched: Mask, size: int) -> Array:
-        pairs = list(zip(operands, batched, strict=True))
-        shape = (size, *max((x.shape[1:] if mapped else x.shape for x, mapped in pairs), key=len))
+        return self(*aligned_batch(operands, batched, size))
 
-        def aligned(x: Array, mapped: bool) -> Array:
-            if mapped:
-                return shapes.broadcast(x, shape, range(x.ndim))
-            return shapes.broadcast_to(x, shape) if x.shape else x
 
-        return self(*(aligned(x, mapped) for x, mapped in pairs))
+def aligned_batch(operands: Sequence[Array], batched: Mask, size: int) -> list[Array]:
+    """An elementwise op's operands for a whole batch: of one shape, but for unbatched scalars."""
+    pairs = list(zip(operands, batched, strict=True))
+    shape = (size, *max((x.shape[1:] if mapped else x.shape for x, mapped in pairs), key=len))
+
+    def aligned(x: Array, mapped: bool) -> Array:
+        if mapped:
+            return shapes.broadcast(x, shape, range(x.ndim))
+        return shapes.broadcast_to(x, shape) if x.shape else x
+
+    return [aligned(x, mapped) for x, mapped in pairs]
 
 
 def _with_numbers_converted(operands: Sequence[ArrayLike]) -> list[Array]:
@@ -185,7 +190,7 @@ sign = Elementwise("sign", np.sign)
 floor = Elementwise("floor", np.floor)
 ceil = Elementwise("ceil", np.ceil)
 trunc = Elementwise("trunc", np.trunc)
-round = Elementwise("round", np.rint)
+round: Elementwise = Elementwise("round", np.rint)
 
 eq = Elementwise("eq", np.equal)
 ne = Elementwise("ne", np.not_equal)

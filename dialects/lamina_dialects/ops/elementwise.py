@@ -18,6 +18,7 @@ from lamina_dialects.types import (
     INEXACT,
     INTEGERS,
     NUMBERS,
+    U32,
     DType,
     Shape,
     TensorType,
@@ -132,3 +133,11 @@ def bitcast(x: TensorType, *, dtype: DType) -> TensorType:
     require({x.dtype, dtype} <= INTEGERS | FLOATS, "both types must be integers or floats")
     require(x.dtype.itemsize == dtype.itemsize, "both types must have one width")
     return TensorType(x.shape, dtype)
+
+
+@define("threefry_high", "threefry_low", elementwise=True)
+def threefry(
+    key_high: TensorType, key_low: TensorType, high: TensorType, low: TensorType
+) -> TensorType:
+    """One word of the counter `(high, low)`, enciphered by Threefry-2x32 with 20 rounds."""
+    return _common_type(frozenset({U32}), key_high, key_low, high, low)

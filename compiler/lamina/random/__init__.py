@@ -1,0 +1,7 @@
+"""Random numbers from explicit keys, with JAX's streams."""
+
+from lamina.random.choosing import *
+from lamina.random.continuous import *
+from lamina.random.discrete import *
+from lamina.random.key_array import KeyArray as KeyArray
+from lamina.random.keys import *

@@ -1,0 +1,95 @@
+"""Typed keys: an array of keys that hides the two words of each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from lamina import numpy as jnp
+from lamina.core.array import Array
+from lamina.core.dtypes import prng_key
+from lamina.core.errors import explain
+from lamina.core.trees import register_node
+from lamina_dialects.types import Shape
+
+
+@dataclass(frozen=True, repr=False)
+class KeyDType:
+    name = "key<fry>"
+    itemsize = 8
+    type = prng_key
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _on_each_word(name: str) -> Callable[..., KeyArray]:
+    """The method of `Array` with that name, for keys."""
+
+    def method(self: KeyArray, *args: Any, **kwargs: Any) -> KeyArray:
+        words = jnp.unstack(self.words, axis=-1)
+        return KeyArray(jnp.stack([getattr(word, name)(*args, **kwargs) for word in words], -1))
+
+    return method
+
+
+class KeyArray:
+    """Keys of any shape. To transformations it is a tree whose one leaf holds their words."""
+
+    __slots__ = ("words",)
+    dtype = KeyDType()
+
+    def __init__(self, words: Array) -> None:
+        self.words = words
+
+    @property
+    def shape(self) -> Shape:
+        return self.words.shape[:-1]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    reshape, ravel, flatten = map(_on_each_word, ("reshape", "ravel", "flatten"))
+    squeeze, transpose, swapaxes = map(_on_each_word, ("squeeze", "transpose", "swapaxes"))
+    T = property(transpose)
+
+    def __getitem__(self, index: Any) -> KeyArray:
+        return KeyArray(
+            self.words[(*(index if isinstance(index, tuple) else [index]), slice(None))]
+        )
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(explain("a single key has no length.", "make several with `split`."))
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[KeyArray]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __eq__(self, other: object) -> Any:
+        return (self.words == other.words).all(-1) if isinstance(other, KeyArray) else False
+
+    def __ne__(self, other: object) -> Any:
+        return (self.words != other.words).any(-1) if isinstance(other, KeyArray) else True
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def block_until_ready(self) -> KeyArray:
+        return KeyArray(self.words.block_until_ready())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        fix = "take its words with `random.key_data`, and make keys again with `wrap_key_data`."
+        raise TypeError(explain("a typed key is not an array of numbers.", fix))
+
+    def __repr__(self) -> str:
+        return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{self.words}"
+
+
+register_node(KeyArray, lambda keys: ((keys.words,), None), lambda _, leaves: KeyArray(*leaves))
