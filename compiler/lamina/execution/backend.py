@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 from mlir import ir
@@ -11,11 +12,16 @@ from lamina.passes.pipeline import run_passes
 from lamina.targets.conversion import to_llvm_ir
 from lamina.targets.machine_code import Library, object_code
 from lamina.targets.target import Target
+from lamina_dialects.context import shared_context
 from lamina_dialects.ir import Function, Location
 from lamina_dialects.printer import print_function
 from lamina_runtime.convention import ENTRY
 
 _QUOTED_CHARACTERS = 4000
+
+# An MLIR context never frees the types, attributes and locations that it has seen.
+_BUILDS_PER_CONTEXT = 256
+_build_numbers = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,8 @@ class MachineCode:
 
 
 def build(function: Function, target: Target) -> MachineCode:
+    if next(_build_numbers) % _BUILDS_PER_CONTEXT == 0:
+        shared_context.cache_clear()
     try:
         return load_module(run_passes(function, target), target)
     except (MemoryError, NotImplementedError):

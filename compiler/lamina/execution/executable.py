@@ -5,15 +5,16 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from lamina.execution.failures import Site, raise_failure
 from lamina.execution.native.plans import Kind, Leaf, Output, Pattern, Program, Signature, Table
+from lamina.execution.tapes import ALLOCATOR, Owner, as_native, from_native, native_type
 from lamina_dialects.table import RegionType
-from lamina_dialects.types import TensorType
+from lamina_dialects.types import I64, TensorType, is_tape
 from lamina_runtime.convention import Context
 
 if TYPE_CHECKING:
@@ -38,18 +39,18 @@ class Executable:
         largest = max(code.workspace_bytes, code.thread_bytes, 0, *(t.nbytes for t in type.results))
         if largest > LARGEST_BYTES:
             raise MemoryError(f"this program needs an array of {largest:,} bytes")
-        arrays = [dense(constant) for constant in constants]
+        arrays = [dense(as_native(constant)) for constant in constants]
         addresses = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
         self.type = type
         self.program = Program(
             entry=code.entry,
-            context=bytes(Context(constants=ctypes.addressof(addresses))),
+            context=bytes(Context(constants=ctypes.addressof(addresses), **ALLOCATOR)),
             workspace_bytes=code.workspace_bytes,
             thread_bytes=code.thread_bytes,
             threaded=code.threaded,
             long=code.work >= LONG_WORK,
             fail=functools.partial(raise_failure, sites),
-            resources=(code, arrays, addresses),
+            resources=(code, constants, arrays, addresses),
         )
 
     def __call__(self, *arrays: NumPyArray) -> list[NumPyArray]:
@@ -58,25 +59,41 @@ class Executable:
 
     @functools.cached_property
     def _native(self) -> Callable[..., Any]:
-        inputs = [ndarray_leaf(type) for type in self.type.arguments]
-        outputs = [Output(ndarray_leaf(type), False, []) for type in self.type.results]
+        from lamina.execution.native.loader import native_callable
+
+        arguments = tuple(leaf_pattern(ndarray_leaf(type)) for type in self.type.arguments)
+        outputs = tuple(Output(ndarray_leaf(type), False, []) for type in self.type.results)
+        result = list_pattern(output.leaf for output in outputs)
+        signature = Signature(arguments, (), len(arguments), outputs, result, self.program)
         refuse = functools.partial(_refuse, self.type.arguments)
-        return flat_callable(self.program, inputs, outputs, refuse)
+        return native_callable(Table([(signature,)], (), refuse))
 
 
-def flat_callable(
-    program: Program,
-    inputs: Sequence[Leaf],
-    outputs: Sequence[Output],
-    fallback: Callable[..., object],
-) -> Callable[..., Any]:
-    """A native function from the program's inputs to the list of its outputs."""
-    from lamina.execution.native.loader import native_callable
+class ExecutableWithTapes(Executable):
+    """A program that takes or gives tapes, as one half of a gradient does."""
 
-    arguments = tuple(map(leaf_pattern, inputs))
-    result = Pattern(Kind.LIST, list, None, tuple(leaf_pattern(out.leaf) for out in outputs))
-    signature = Signature(arguments, (), len(inputs), tuple(outputs), result, program)
-    return native_callable(Table([signature], (), fallback))
+    def __init__(
+        self,
+        code: MachineCode,
+        type: RegionType,
+        constants: Sequence[NumPyArray],
+        sites: Sequence[Site],
+    ) -> None:
+        self._dtypes = [result.dtype for result in type.results]
+        self._gives_tapes = any(map(is_tape, self._dtypes))
+        self._constants = constants
+        arguments = (*map(native_type, type.arguments), *[TensorType((), I64)] * self._gives_tapes)
+        native = RegionType(arguments, tuple(map(native_type, type.results)))
+        super().__init__(code, native, constants, sites)
+
+    def __call__(self, *arrays: NumPyArray) -> list[NumPyArray]:
+        owner = Owner([*self._constants, *arrays])
+        results = super().__call__(*map(as_native, arrays), *[owner.argument] * self._gives_tapes)
+        return [from_native(*pair, owner) for pair in zip(results, self._dtypes, strict=True)]
+
+
+def list_pattern(leaves: Iterable[Leaf]) -> Pattern:
+    return Pattern(Kind.LIST, list, None, tuple(map(leaf_pattern, leaves)))
 
 
 def leaf_pattern(leaf: Leaf) -> Pattern:

@@ -18,6 +18,9 @@ from lamina.core.lowering import lower
 from lamina.core.settings import settings
 from lamina.core.trees import Structure, convert_leaves, flatten
 from lamina.core.types import ArrayType, ShapeDtypeStruct
+from lamina.execution import Executable
+from lamina.execution.dispatch import Dispatcher, make_dense
+from lamina.execution.signatures import Callee
 from lamina.transforms.call import Call, compiled, jit_is_disabled
 from lamina.transforms.functions import (
     Function,
@@ -41,7 +44,18 @@ _traces_by_function: weakref.WeakKeyDictionary[Function, _Traces] = weakref.Weak
 
 
 class Jitted:
-    """What `jit` returns."""
+    """What `jit` returns.
+
+    From its second call on, it teaches each kind of call to a native dispatcher. `_direct` takes
+    arguments as the user gives them. `_flat` takes their leaves, and serves for donation and for
+    trees with registered classes.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_native_call")
+
+    _direct: Dispatcher | None = None
+    _flat: Dispatcher | None = None
+    _has_run = False
 
     def __init__(self, function: Function, static: Selection, donated: Selection) -> None:
         wraps(function)(self)
@@ -54,14 +68,26 @@ class Jitted:
         if jit_is_disabled():
             return self.function(*args, **kwargs)
         statics, leaves, structure = self._flatten(args, kwargs)
+        if self._flat and (answer := self._flat.call((statics, structure), leaves)):
+            self._donate(args, kwargs)
+            return answer[0].unflatten(answer[1])
         # Compiled code is done with its inputs when it returns, but a transformation may keep them.
         convert = borrow if stack.top is EVALUATOR else to_array
         arrays = self._convert(convert, leaves, structure)
-        traced = self._trace(statics, structure, tuple(array.type for array in arrays))
+        types = tuple(array.type for array in arrays)
+        traced = self._trace(statics, structure, types)
+        if stack.top is EVALUATOR and not traced.captured:
+            make_dense(leaves)
+            if self._has_run and not settings.disable_jit:
+                self._teach(Lowered(self, traced, statics, structure, types))
+            self._has_run = True
         return self._run(traced, arrays, args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Jitted, (self.function, self.static, self.donated)
 
     def __repr__(self) -> str:
         return f"<jit of {self.function!r}>"
@@ -77,6 +103,26 @@ class Jitted:
 
     def clear_cache(self) -> None:
         self._traces.clear()
+        for dispatcher in filter(None, (self._direct, self._flat)):
+            dispatcher.forget()
+
+    def _teach(self, call: Lowered) -> None:
+        graph = call.traced.graph
+        executable = compiled(graph, self.name)
+        if type(executable) is not Executable:
+            return  # Other kinds have work to do in Python around each call.
+        callee = Callee(
+            executable, call.arguments, call.types, call.traced.results, graph.output_types
+        )
+        if not self.donated:
+            if self._direct is None:
+                self._direct = Dispatcher(functools.partial(Jitted.__call__, self))
+                self._native_call = self._direct.call
+                self.__class__ = _NativeJitted
+            if self._direct.teach(graph, lambda: callee.direct({p: x for p, _, x in call.statics})):
+                return
+        self._flat = self._flat or Dispatcher(lambda key, leaves: None)
+        self._flat.teach(graph, lambda: callee.flat((call.statics, call.arguments)))
 
     def _flatten(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -128,11 +174,21 @@ class Jitted:
         self, traced: Traced, arrays: list[Array], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         results = Call(traced.graph, self.name).bind(traced.captured + arrays)
-        if stack.top is EVALUATOR:
+        self._donate(args, kwargs)
+        return traced.results.unflatten(results)
+
+    def _donate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self.donated and stack.top is EVALUATOR:
             for leaf in flatten(list(self.donated.pick(args, kwargs).values()))[0]:
                 if isinstance(leaf, ConcreteArray):
                     leaf.delete()
-        return traced.results.unflatten(results)
+
+
+class _NativeJitted(Jitted):
+    """Calling one of these calls what is in its slot, with no Python frame in between."""
+
+    __slots__ = ()
+    __call__ = vars(Jitted)["_native_call"]
 
 
 def _substituted(
@@ -209,7 +265,13 @@ def jit(
     donate_argnames: str | Iterable[str] | None = None,
 ) -> Jitted: ...
 @overload
-def jit(**options: Any) -> Callable[[Function], Jitted]: ...
+def jit(
+    *,
+    static_argnums: int | Iterable[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Iterable[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+) -> Callable[[Function], Jitted]: ...
 def jit(
     fun: Any = ...,
     /,

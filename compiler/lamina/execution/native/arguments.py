@@ -1,11 +1,20 @@
-"""Match a call's arguments against patterns, and collect their buffers. No Python code runs."""
+"""Match a call's arguments against patterns, and collect their buffers."""
 
 from __future__ import annotations
 
 import ctypes
 from typing import cast
 
-from lamina.execution.native.cpython import DENSE, EQUAL, NumPyArray, Object, numpy, python, type_of
+from lamina.execution.native.cpython import (
+    DENSE,
+    EQUAL,
+    NumPyArray,
+    Object,
+    new_reference,
+    numpy,
+    python,
+    type_of,
+)
 from lamina.execution.native.language import Int32, Words, machine, struct
 from lamina.execution.native.plans import Kind, Leaf, Pattern
 
@@ -15,8 +24,9 @@ class Buffers(ctypes.Structure):
     """The inputs and then the outputs of one call."""
 
     count: int
+    built: int  # The next one to be put in the result.
     data: Words[int]
-    owners: Words[object]
+    owners: Words[object]  # With a reference each, as other threads may run during the call.
     integers: Words[int]  # Where Python integers are unpacked to.
     overflow: Int32
 
@@ -27,10 +37,8 @@ def matches(pattern: Pattern, value: object, buffers: Buffers) -> bool:
         return matches_leaf(cast(Leaf, pattern.value), value, buffers)
     if type_of(value) is not pattern.type:
         return False
-    if kind == Kind.SAME:
-        return value is pattern.value
-    if kind == Kind.EQUAL:
-        return python.PyObject_RichCompareBool(value, pattern.value, EQUAL) == 1
+    if kind == Kind.CONSTANT:
+        return matches_constant(pattern, value)
     length = python.PyDict_Size(value) if kind == Kind.DICT else len(cast(list[object], value))
     if length != len(pattern.children):
         return False
@@ -44,6 +52,15 @@ def matches(pattern: Pattern, value: object, buffers: Buffers) -> bool:
         if child is None or not matches(pattern.children[index], child, buffers):
             return False
     return True
+
+
+def matches_constant(pattern: Pattern, value: object) -> bool:
+    """This alone may run Python code, and never in a list or dict: their only constant is None."""
+    same_hash = python.PyObject_Hash(value) == pattern.hash
+    if same_hash and python.PyObject_RichCompareBool(value, pattern.value, EQUAL) == 1:
+        return True
+    python.PyErr_Clear()  # The fallback meets the same error, and explains it.
+    return False
 
 
 def matches_leaf(leaf: Leaf, value: object, buffers: Buffers) -> bool:
@@ -72,7 +89,7 @@ def matches_leaf(leaf: Leaf, value: object, buffers: Buffers) -> bool:
         data = machine.address_of(buffers.integers[buffers.count])
     else:
         return False
-    append(buffers, data, value)
+    append(buffers, data, new_reference(value))
     return True
 
 

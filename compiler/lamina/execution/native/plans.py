@@ -41,12 +41,11 @@ class Leaf(NamedTuple):
 
 class Kind(IntEnum):
     LEAF = 0
-    SAME = 1  # This very object.
-    EQUAL = 2  # An equal object of the same class, whose comparison runs no Python code.
-    TUPLE = 3
-    NAMED_TUPLE = 4
-    LIST = 5
-    DICT = 6
+    CONSTANT = 1  # Matches as a key in a dict would, but only an object of the same class.
+    TUPLE = 2
+    NAMED_TUPLE = 3
+    LIST = 4
+    DICT = 5
 
 
 class Pattern(NamedTuple):
@@ -57,6 +56,7 @@ class Pattern(NamedTuple):
     value: object  # The `Leaf` or the constant. For a dict, one with the keys in their order.
     children: tuple[Pattern, ...] = ()
     keys: tuple[object, ...] = ()  # Of a dict's children.
+    hash: int = 0  # Of a constant.
 
 
 class Output(NamedTuple):
@@ -70,7 +70,7 @@ class Signature(NamedTuple):
     """One way to call one program."""
 
     arguments: tuple[Pattern, ...]  # The positional ones, then those given by keyword.
-    keywords: tuple[Pattern, ...]  # Their names.
+    keywords: tuple[str, ...]  # Their names. A call may give them in any order.
     inputs: int
     outputs: tuple[Output, ...]
     result: Pattern
@@ -88,6 +88,7 @@ class Condition(NamedTuple):
 class Table(NamedTuple):
     """All that one native callable knows."""
 
-    signatures: list[Signature]
+    # The list has one item, which is replaced whole, so a call in progress never sees a change.
+    signatures: list[tuple[Signature, ...]]
     conditions: tuple[Condition, ...]
     fallback: Callable[..., object]  # Takes any call that fails a condition or matches nothing.

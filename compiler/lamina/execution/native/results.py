@@ -89,12 +89,12 @@ def release_block(owner: object) -> None:
 
 
 def build(pattern: Pattern, buffers: Buffers) -> object:
-    """The tree whose leaves are the owners from `buffers.count` on."""
+    """The tree whose leaves are the owners from `buffers.built` on."""
     kind = pattern.kind
     if kind == Kind.LEAF:
-        buffers.count += 1
-        return new_reference(buffers.owners[buffers.count - 1])
-    if kind == Kind.SAME:
+        buffers.built += 1
+        return new_reference(buffers.owners[buffers.built - 1])
+    if kind == Kind.CONSTANT:
         return new_reference(pattern.value)
     if kind == Kind.DICT:
         tree = python.PyDict_Copy(pattern.value)

@@ -6,7 +6,7 @@ import ctypes
 from typing import cast
 
 from lamina.execution.native.arguments import Buffers, append, matches
-from lamina.execution.native.cpython import python
+from lamina.execution.native.cpython import EQUAL, python
 from lamina.execution.native.interrupts import Entry, run_long
 from lamina.execution.native.language import Words, machine, struct, variable
 from lamina.execution.native.memory import obtain, recycle
@@ -39,10 +39,16 @@ def trampoline(
         python.Py_DecRef(found)
         if found is not condition.value:
             return python.PyObject_Vectorcall(table.fallback, arguments, count, keywords)
-    for signature in table.signatures:
+    signatures = table.signatures[0]
+    python.Py_IncRef(signatures)
+    result: object = NO_MATCH
+    for signature in signatures:
         result = try_signature(signature, arguments, count, keywords)
-        if cast(int, result) != NO_MATCH:
-            return result
+        if result != NO_MATCH:
+            break
+    python.Py_DecRef(signatures)
+    if result != NO_MATCH:
+        return result
     return python.PyObject_Vectorcall(table.fallback, arguments, count, keywords)
 
 
@@ -58,35 +64,39 @@ def try_signature(
     buffers.data = machine.stack_words(total)
     buffers.owners = machine.stack_words(total)
     buffers.integers = machine.stack_words(total)
-    for index in range(named):
-        name = cast(tuple[object, ...], keywords)[index]
-        if not matches(signature.keywords[index], name, buffers):
-            return NO_MATCH
+    matched = True
     for index in range(count + named):
-        if not matches(signature.arguments[index], arguments[index], buffers):
-            return NO_MATCH
-    # From here on other Python code may run, and drop the signature or empty a list of arguments.
-    python.Py_IncRef(signature)
-    for index in range(buffers.count):
-        python.Py_IncRef(buffers.owners[index])
-    result: object = None
-    if add_outputs(signature, buffers) and run(signature.program, buffers.data):
-        buffers.count = signature.inputs
-        result = build(signature.result, buffers)
-        buffers.count = total
+        given = index
+        if index >= count:
+            given = count + position(signature.keywords[index - count], keywords)
+        if given == count + named or not matches(
+            signature.arguments[index], arguments[given], buffers
+        ):
+            matched = False
+            break
+    result = call(signature, buffers) if matched else NO_MATCH
     for index in range(buffers.count):
         python.Py_DecRef(buffers.owners[index])
-    python.Py_DecRef(signature)
     return result
 
 
-def add_outputs(signature: Signature, buffers: Buffers) -> bool:
+def position(name: str, keywords: tuple[object, ...] | None) -> int:
+    """Where a name is among the keywords, or their number if it is missing."""
+    names = cast(tuple[object, ...], keywords)
+    for index in range(len(names)):
+        if python.PyObject_RichCompareBool(names[index], name, EQUAL) == 1:
+            return index
+    return len(names)
+
+
+def call(signature: Signature, buffers: Buffers) -> object:
+    buffers.built = buffers.count
     for output in signature.outputs:
         value = new_output(output)
         if value is None:
-            return False
+            return None
         append(buffers, array_of(value, output).data, value)
-    return True
+    return build(signature.result, buffers) if run(signature.program, buffers.data) else None
 
 
 def run(program: Program, buffers: Words[int]) -> bool:
