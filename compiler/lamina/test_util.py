@@ -10,6 +10,7 @@ import numpy as np
 
 from lamina.core.conversion import type_of
 from lamina.core.dtypes import float0
+from lamina.core.trees import is_float0
 from lamina.primitives.tangents import has_tangent
 from lamina.transforms.derivatives import jvp, vjp
 from lamina.tree_util import tree_leaves, tree_map
@@ -47,9 +48,10 @@ def check_grads(
         expected = _central_difference(f, args, tangents, eps or _STEPS[width])
 
         def compare(found: Any, wanted: Any, what: str) -> None:
-            for pair in zip(tree_leaves(found), tree_leaves(wanted), strict=True):
+            for actual, desired in zip(tree_leaves(found), tree_leaves(wanted), strict=True):
                 np.testing.assert_allclose(
-                    *map(_wide, pair),
+                    _wide(actual),
+                    _wide(desired),
                     atol=_TOLERANCES[width] if atol is None else atol,
                     rtol=_TOLERANCES[width] if rtol is None else rtol,
                     err_msg=f"{what}{path}",
@@ -60,7 +62,9 @@ def check_grads(
             compare(primal, value, "the primal of JVP")
             compare(tangent, expected, "the tangent of JVP")
             if order > 1:
-                check(lambda *xs: jvp(f, xs, tangents)[1], args, order - 1, f" of JVP{path}")
+                check(
+                    lambda *xs: _varying(jvp(f, xs, tangents)[1]), args, order - 1, f" of JVP{path}"
+                )
         if "rev" in modes:
             primal, pullback = vjp(f, *args)
             cotangent = direction(value)
@@ -68,13 +72,22 @@ def check_grads(
             found, wanted = _pairing(pullback(cotangent), tangents), _pairing(cotangent, expected)
             compare(found, wanted, "the cotangent of VJP")
             if order > 1:
-                check(lambda *xs: vjp(f, *xs)[1](cotangent), args, order - 1, f" of VJP{path}")
+                check(
+                    lambda *xs: _varying(vjp(f, *xs)[1](cotangent)),
+                    args,
+                    order - 1,
+                    f" of VJP{path}",
+                )
 
     check(f, tuple(args), order, "")
 
 
 def _varies(leaf: Any) -> bool:
-    return getattr(leaf, "dtype", None) != float0 and has_tangent(type_of(leaf))
+    return not is_float0(leaf) and has_tangent(type_of(leaf))
+
+
+def _varying(tree: Any) -> list[Any]:
+    return list(filter(_varies, tree_leaves(tree)))
 
 
 def _float_width(leaf: Any) -> int:

@@ -88,7 +88,8 @@ def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
 
 
 def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
-    return flatten(tree, is_leaf)[1]
+    treedef: PyTreeDef = flatten(tree, is_leaf)[1]
+    return treedef
 
 
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:

@@ -16,6 +16,7 @@ from lamina_dialects.ops.shapes import LARGEST_INLINE_CONSTANT
 from lamina_dialects.types import DType
 
 PYTHON_SCALARS = (bool, int, float, complex)
+_FLOAT16_MAX = 65504
 
 # Copies of the NumPy arrays that traced code has read, by the address of the original.
 _snapshots: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
@@ -41,7 +42,8 @@ def borrow(value: object) -> Array:
 
 def scalar(value: Any, dtype: DType, weak: bool = True) -> ConcreteArray:
     """A Python number as an array of the given dtype."""
-    if isinstance(value, (float, complex)) and not -65504 <= value.real <= 65504:
+    if isinstance(value, (float, complex)) and not -_FLOAT16_MAX <= value.real <= _FLOAT16_MAX:
+        # Silencing NumPy is slow, so it is done only for a number that might overflow.
         with np.errstate(over="ignore"):
             return ConcreteArray(np.array(value, dtype), ArrayType((), dtype, weak))
     try:

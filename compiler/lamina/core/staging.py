@@ -90,7 +90,9 @@ class Stager(Interpreter):
         named = zip(self.inputs, self.input_names(), strict=False)
         arguments = ", ".join(f"`{name}`" for source, name in named if source in sources)
         reason = f"depends on the argument {arguments}, so has" if arguments else "has"
-        place = f" (it was made at {quote(made_at)})" if made_at else ""
+        place = (
+            f" (it was made at {quote(made_at)})" if made_at and made_at != user_location() else ""
+        )
         return f"{reason} no value while {self.activity}{place}"
 
 

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
+import numpy as np
 import optree
+from optree.utils import total_order_sorted
 
 from lamina.core.array import Array
 from lamina.core.conversion import to_array
+from lamina.core.dtypes import float0
 from lamina.core.errors import explain
 
 NAMESPACE = "lamina"  # Keeps our registered nodes apart from those of optree's other users.
 
-Structure: TypeAlias = optree.PyTreeSpec
+if TYPE_CHECKING:
+    # To optree's stubs a tree is an opaque type, where ours are whatever the user built.
+    Structure: TypeAlias = Any
+else:
+    Structure = optree.PyTreeSpec
 IsLeaf: TypeAlias = Callable[[Any], bool] | None
 Converted = TypeVar("Converted")
 
@@ -24,7 +32,24 @@ register_node: Callable[..., Any] = functools.partial(
 
 
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
-    return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+    all_sorted = True
+
+    def visit(node: Any) -> bool:
+        nonlocal all_sorted
+        if type(node) is dict and len(node) > 1:
+            all_sorted = all_sorted and list(node) == total_order_sorted(node)
+        return is_leaf is not None and is_leaf(node)
+
+    leaves, structure = optree.tree_flatten(tree, visit, namespace=NAMESPACE)
+    return leaves, structure if all_sorted else structure.transform(_in_key_order)
+
+
+def _in_key_order(node: Structure) -> Structure:
+    """optree would rebuild a dict in its old order, which equal structures need not share."""
+    if node.type is not dict:
+        return node
+    children = dict(zip(node.entries(), node.children(), strict=True))
+    return optree.treespec_dict(children, namespace=NAMESPACE)
 
 
 def leaf_names(structure: Structure, root: str) -> list[str]:
@@ -55,6 +80,29 @@ def flatten_arrays(tree: Any, root: str) -> tuple[list[Array], Structure]:
     leaves, structure = flatten(tree)
     fix = "use arrays, numbers and containers of them; register a class with `tree_util`."
     return convert_leaves(to_array, leaves, lambda: leaf_names(structure, root), fix), structure
+
+
+def is_float0(leaf: object) -> bool:
+    """Whether this is the tangent of an integer array."""
+    return isinstance(leaf, np.ndarray) and leaf.dtype == float0
+
+
+@dataclass
+class _Float0:
+    """Stands for a `float0` array as a node with no leaves, since it has only a shape."""
+
+    shape: tuple[int, ...]
+
+
+register_node(_Float0, lambda node: ((), node.shape), lambda shape, _: np.zeros(shape, float0))
+
+
+def flatten_results(tree: Any) -> tuple[list[Array], Structure]:
+    """`flatten_arrays` for what a traced function returns, which may include `float0` arrays."""
+    leaves, structure = flatten(tree)
+    if any(map(is_float0, leaves)):
+        tree = structure.unflatten(_Float0(x.shape) if is_float0(x) else x for x in leaves)
+    return flatten_arrays(tree, "result")
 
 
 def broadcast_prefix(prefix: Any, structure: Structure, what: str) -> list[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from lamina.core.array import Array, ArrayLike, Buffer
 from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
-from lamina.core.dtypes import canonical_dtype, default_dtype, promote
+from lamina.core.dtypes import absorbs, default_dtype
 from lamina.core.primitive import Mask, Operand, Primitive, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import pointwise, reductions, shapes
@@ -86,10 +86,7 @@ def _with_numbers_converted(operands: Sequence[ArrayLike]) -> list[Array]:
 
     def converted(number: ArrayLike) -> Array:
         own = default_dtype(type(number))
-        # Positions are int64 even when 64-bit mode is off, and promotion then narrows.
-        if model is None or promote([(model, False), (own, True)])[0] != canonical_dtype(model):
-            return scalar(number, own)
-        return scalar(number, model)
+        return scalar(number, model if model is not None and absorbs(model, own) else own)
 
     return [converted(x) if a is None else a for x, a in zip(operands, arrays, strict=True)]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def shifted(axes: Iterable[int]) -> Axes:
 class Linear(Primitive):
     """A primitive that is linear in its first operands together, and flat in any others."""
 
-    data_operands: Any = 1
+    data_operands: ClassVar[int | None] = 1
 
     def jvp(self, result: Array, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Tangent:
         pairs = list(zip(operands, tangents, strict=True))[: self.data_operands]
@@ -137,8 +137,9 @@ class Slice(Linear):
     limits: Axes
     strides: Axes
 
-    def evaluate(self, x: Buffer) -> Buffer:
-        return x[(*map(slice, self.starts, self.limits, self.strides), ...)]
+    def evaluate(self, x: Buffer) -> Any:
+        window: tuple[Any, ...] = (*map(slice, self.starts, self.limits, self.strides), ...)
+        return x[window]
 
     def transpose(self, cotangent: Array, x: ArrayType) -> Sequence[Tangent]:
         widths = [

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from lamina.core.array import Array, Buffer
@@ -37,9 +37,10 @@ from lamina.primitives.elementwise import (
 )
 from lamina_dialects.ir import Value
 from lamina_dialects.table import Effect
-from lamina_dialects.types import COMPLEXES
+from lamina_dialects.types import COMPLEXES, DType, Shape
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
+_NEGLIGIBLE_ONE = {2: 2.0**6, 4: 2.0**13, 8: 2.0**27}  # By width: where x² + 1 rounds to x².
 
 
 def _unary(name: str, function: Callable[..., Any], formula: Callable[..., Array]) -> Elementwise:
@@ -61,7 +62,7 @@ def _asinh_slope(result: Array, x: Array) -> Array:
         turned = mul(x, 1j)
         return mul(rsqrt(add(1, turned)), rsqrt(sub(1, turned)))
     # Long before x² overflows, adding 1 to it changes nothing.
-    is_large = gt(absolute(x), 2 / math.sqrt(float(ml_dtypes.finfo(x.dtype).eps)))
+    is_large = gt(absolute(x), _NEGLIGIBLE_ONE[x.itemsize])
     return select(is_large, div(1, absolute(x)), rsqrt(add(1, _square(x))))
 
 
@@ -87,20 +88,23 @@ class LogisticSlope(Pointwise):
     def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
         return operands
 
-    @staticmethod
-    def _formula(x: Array) -> list[Array]:
-        is_complex = x.dtype in COMPLEXES
+    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
+        return build.graph(_logistic_slope_graph(*operands[0].type), operands)
+
+    def evaluate(self, x: Buffer) -> Buffer:
+        return _logistic_slope_graph(x.shape, x.dtype).evaluate(x)[0]
+
+
+@functools.lru_cache
+def _logistic_slope_graph(shape: Shape, dtype: DType) -> Graph:
+    def formula(x: Array) -> list[Array]:
+        is_complex = dtype in COMPLEXES
         small = exp(select(lt(real(x), 0), x, neg(x)) if is_complex else neg(absolute(x)))
         return [div(small, _square(add(1, small)))]
 
-    def _graph(self, x: Buffer | Value) -> Graph:
-        return trace_closed(self._formula, [ArrayType(x.shape, x.dtype)])
-
-    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
-        return build.graph(self._graph(*operands), operands)
-
-    def evaluate(self, x: Buffer) -> Buffer:
-        return self._graph(x).evaluate(x)[0]
+    graph = trace_closed(formula, [ArrayType(shape, dtype)])
+    # Its ops belong to whichever line uses it, not to the first that did.
+    return replace(graph, nodes=[node._replace(location=None) for node in graph.nodes])
 
 
 logistic_slope = LogisticSlope()

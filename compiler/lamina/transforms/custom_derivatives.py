@@ -16,6 +16,7 @@ from lamina.core.primitive import Tangent
 from lamina.core.trees import Structure, broadcast_prefix, flatten, flatten_arrays
 from lamina.primitives import elementwise
 from lamina.primitives.tangents import add_tangents, has_tangent, tangent_type
+from lamina.transforms.batching import Lanes
 from lamina.transforms.custom_operations import (
     Backward,
     CustomDerivative,
@@ -87,7 +88,8 @@ class _CustomFunction(Generic[Result]):
             cause = f"a custom derivative cannot see the keyword-only arguments {keyword_only}."
             raise TypeError(explain(cause, f"make them positional parameters of `{self.name}`."))
         call = _Arguments(bound.args, self.fixed.pick(bound.args, {}))
-        result: Result = self._stage(call) if stack.top.symbolic else self._run(call)
+        is_hidden = stack.top.symbolic or any(isinstance(leaf, Lanes) for leaf in call.leaves)
+        result: Result = self._stage(call) if is_hidden else self._run(call)
         return result
 
     def _run(self, call: _Arguments) -> Any:

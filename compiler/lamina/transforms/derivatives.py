@@ -10,12 +10,12 @@ import numpy as np
 
 from lamina.core.array import Array
 from lamina.core.conversion import to_array, type_of
-from lamina.core.dtypes import float0, promote
+from lamina.core.dtypes import absorbs, float0
 from lamina.core.errors import explain
 from lamina.core.graph import Graph
 from lamina.core.interpreter import Tracer
-from lamina.core.primitive import Tangent
-from lamina.core.trees import Partial, Structure, flatten, flatten_arrays
+from lamina.core.primitive import Operand, Tangent
+from lamina.core.trees import Partial, Structure, flatten, flatten_arrays, is_float0
 from lamina.core.types import ArrayType
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.tangents import has_tangent, instantiate, tangent_type
@@ -62,15 +62,12 @@ def read_tangent(value: Any, primal: ArrayType, what: str) -> Tangent:
     if np.shape(value) != primal.shape:
         cause = f"{what} has the shape {np.shape(value)}, but belongs to a value of type {primal}."
         raise ValueError(explain(cause, "give it the shape of that value."))
-    if not has_tangent(primal) or getattr(value, "dtype", None) == float0:
+    if not has_tangent(primal) or is_float0(value):
         return None
     tangent, wanted = to_array(value), tangent_type(primal)
     if tangent.dtype == wanted.dtype:
         return tangent
-    if (
-        tangent.weak_type
-        and promote([(tangent.dtype, True), (wanted.dtype, False)])[0] == wanted.dtype
-    ):
+    if tangent.weak_type and absorbs(wanted.dtype, tangent.dtype):
         return _retyped(tangent, wanted)
     cause = f"{what} has the dtype {tangent.dtype}, but belongs to a value of type {primal}."
     raise TypeError(explain(cause, f"convert it with `.astype('{wanted.dtype}')`."))
@@ -123,7 +120,7 @@ def jvp(
     leaves, structure = flatten_arrays(tuple(primals), "primals")
     directions = Typed.of(structure, leaves).read_tangents(tuple(tangents), "a tangent")
     for leaf, tangent in zip(leaves, flatten(tuple(tangents))[0], strict=True):
-        if not has_tangent(leaf.type) and getattr(tangent, "dtype", None) != float0:
+        if not has_tangent(leaf.type) and not is_float0(tangent):
             cause = f"a primal of type {leaf.type} cannot vary, so its tangent must be a float0."
             raise TypeError(explain(cause, "use a float primal, or close over the integer."))
     forward = run_forward(fun, structure, leaves, directions, has_aux)
@@ -148,7 +145,7 @@ class LinearMap:
         return self.outputs.write_tangents(with_zeros(self.nonzero_outputs, results))
 
     def pull_back(self, residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
-        operands = [*residuals, *self.graph.input_types[len(residuals) :]]
+        operands: list[Operand] = [*residuals, *self.graph.input_types[len(residuals) :]]
         wanted = [c for c, flag in zip(cotangents, self.nonzero_outputs, strict=True) if flag]
         results = iter(pull_back(self.graph, operands, wanted)[len(residuals) :])
         return [next(results) if has_tangent(type) else None for type in self.inputs.types]

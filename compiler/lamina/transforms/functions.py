@@ -12,7 +12,7 @@ from lamina.core.array import Array
 from lamina.core.errors import explain
 from lamina.core.graph import Graph
 from lamina.core.staging import trace
-from lamina.core.trees import Structure, flatten, flatten_arrays, leaf_names
+from lamina.core.trees import Structure, flatten, flatten_results, leaf_names
 from lamina.core.types import ArrayType
 
 Function: TypeAlias = Callable[..., Any]
@@ -102,7 +102,7 @@ def trace_function(
 
     def flat(*leaves: Array) -> list[Array]:
         nonlocal structure
-        results, structure = flatten_arrays(function(*arguments.unflatten(leaves)), "result")
+        results, structure = flatten_results(function(*arguments.unflatten(leaves)))
         return results
 
     graph, closure = trace(flat, types, activity, input_names, captured)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import numpy as np
+
 from lamina.core.array import Array
 from lamina.core.conversion import to_array
+from lamina.core.dtypes import float0
 from lamina.core.errors import explain
-from lamina.core.trees import broadcast_prefix, convert_leaves, flatten, leaf_names
+from lamina.core.trees import broadcast_prefix, convert_leaves, flatten, is_float0, leaf_names
 from lamina.primitives.shapes import move_axis
 from lamina.transforms.batching import Batcher, Lanes
 from lamina.transforms.functions import Function, argument_names, name_of, wraps
@@ -80,6 +83,10 @@ def _gather_lanes(batcher: Batcher, value: Any, out_axes: Any) -> Any:
     differ = batcher.unwrap(results)[1]
     for place, axis in enumerate(axes):
         if axis is None and not differ[place]:
+            continue
+        if is_float0(results[place]):
+            lanes = np.zeros((batcher.size, *results[place].shape), float0)
+            results[place] = np.moveaxis(lanes, 0, axis)
             continue
         stacked = batcher.stack(to_array(results[place]))
         if axis is None or not -stacked.ndim <= axis < stacked.ndim:
