@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from lamina.execution.device_code import DeviceCode
 from lamina.execution.failures import CompilerError, Site
 from lamina.passes.pipeline import run_passes
 from lamina.targets.conversion import to_llvm_ir
 from lamina.targets.machine_code import Library, object_code
-from lamina.targets.target import Target
+from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.context import shared_context
 from lamina_dialects.ir import Function, Location
 from lamina_dialects.printer import print_function
@@ -34,6 +35,7 @@ class MachineCode:
     work: int
     threaded: bool
     sites: tuple[Site, ...]
+    kernels: DeviceCode | None  # Of a program for a GPU.
 
     @property
     def entry(self) -> int:
@@ -73,5 +75,8 @@ def load_module(module: ir.Module, target: Target) -> MachineCode:
         )
         for site in attributes["lamina.sites"]
     )
+    kernels = None
+    if isinstance(target, GpuTarget):
+        kernels, target = DeviceCode(module, target), target.host
     library = Library(object_code(to_llvm_ir(module), target), [ENTRY])
-    return MachineCode(library, sites=sites, **needs)
+    return MachineCode(library, sites=sites, kernels=kernels, **needs)

@@ -28,6 +28,7 @@ class Watch(ctypes.Structure):
     forwarding: int
     displaced: Handler
     first_displaced: Handler | None
+    echo: Context | None  # The status that a simulated GPU's kernels poll.
     # Not on a stack, as the handler may run on any thread and be late.
     context: Annotated[Context, Context]
 
@@ -60,6 +61,17 @@ def run_long(entry: Entry, context: Context, buffers: Words[int]) -> int:
     return status
 
 
+def run_on_device(entry: Entry, context: Context, buffers: Words[int], echo: Context | None) -> int:
+    """Any call may wait for its GPU, so each counts as long."""
+    is_watched = not watch.busy and python.PyThread_get_thread_ident() == watch.main_thread
+    if is_watched:
+        watch.echo = echo
+    status = run_long(entry, context, buffers)
+    if is_watched:
+        watch.echo = None
+    return status
+
+
 def run_without_gil(entry: Entry, context: Context, buffers: Words[int]) -> int:
     state = python.PyEval_SaveThread()
     status = entry(context, buffers)
@@ -88,3 +100,6 @@ def on_interrupt(number: int, information: int, frame: int) -> None:
     machine.atomic_add(watch.forwarding, -1)
     watch.interrupted = True
     machine.compare_and_set(watch.context.status, Status.OK, Status.INTERRUPTED)
+    echo = watch.echo
+    if echo is not None:
+        machine.compare_and_set(echo.status, Status.OK, Status.INTERRUPTED)

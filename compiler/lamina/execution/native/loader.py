@@ -7,16 +7,16 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-import llvmlite
+import llvmlite.binding
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from lamina.execution.disk_cache import cached_on_disk
 from lamina.execution.native.cpython import NUMPY_FUNCTIONS
-from lamina.execution.native.interrupts import Watch
+from lamina.execution.native.interrupts import Watch, run_on_device
 from lamina.execution.native.plans import Table
 from lamina.execution.native.trampoline import Threads, trampoline
 from lamina.targets.cpu import architecture, this_machine
@@ -45,6 +45,22 @@ _new_function = _python_function(
 )
 
 
+@functools.cache
+def device_entrance() -> Callable[[int, int, bytes, int | None], int]:
+    """`run_on_device`, which raises what a signal's handler raises."""
+    address = _load().library.address(run_on_device.__name__)
+    return ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4)(address)
+
+
+@functools.cache
+def native_library(*exports: Callable[..., object]) -> Library:
+    """Native functions that few programs need, linked apart from the rest."""
+    names = [function.__name__ for function in exports]
+    library = Library(_object_code(exports), names)
+    _python_function("Py_IncRef", None, ctypes.py_object)(library)  # It may start threads.
+    return library
+
+
 def native_callable(table: Table) -> Callable[..., Any]:
     """The trampoline, bound to a table."""
     return cast(Callable[..., Any], _new_function(ctypes.addressof(_load()), table, None))
@@ -52,8 +68,8 @@ def native_callable(table: Table) -> Callable[..., Any]:
 
 @functools.cache
 def _load() -> _MethodDefinition:
-    exports = [trampoline.__name__, Threads.__name__, Watch.__name__]
-    library = Library(cached_on_disk("runtime", _sources(), _compile), exports, _numpy_functions())
+    exports = [item.__name__ for item in (trampoline, run_on_device, Threads, Watch)]
+    library = Library(_object_code([trampoline, run_on_device]), exports, _numpy_functions())
     threads = Threads.from_address(library.address(Threads.__name__))
     watch = Watch.from_address(library.address(Watch.__name__))
 
@@ -68,17 +84,22 @@ def _load() -> _MethodDefinition:
     os.register_at_fork(after_in_child=start_process)
     entry = library.address(trampoline.__name__)
     method = _MethodDefinition(b"compiled", entry, _FASTCALL_WITH_KEYWORDS)
+    method.library = library
     # Workers, the signal handler and arrays' destructors use this code until the process ends.
-    _python_function("Py_IncRef", None, ctypes.py_object)((library, method))
+    _python_function("Py_IncRef", None, ctypes.py_object)(method)
     return method
 
 
-def _compile() -> bytes:
-    from lamina.execution.native.translator import translate
+def _object_code(exports: Sequence[Callable[..., object]]) -> bytes:
+    def compile() -> bytes:
+        from lamina.execution.native.translator import translate
 
-    machine = this_machine()
-    llvm_ir = translate([trampoline], architecture(machine.triple))
-    return object_code(llvm_ir, machine, promote_locals=True)
+        machine = this_machine()
+        llvmlite.binding.initialize_native_asmparser()
+        llvm_ir = translate(exports, architecture(machine.triple))
+        return object_code(llvm_ir, machine, promote_locals=True)
+
+    return cached_on_disk(exports[0].__name__, _sources(), compile)
 
 
 def _sources() -> bytes:

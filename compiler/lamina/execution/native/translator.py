@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType, NoneType, UnionType
 from typing import Any, NamedTuple, cast, get_args, get_origin, get_type_hints
 
+from lamina.execution.native import fibers
 from lamina.execution.native.language import External, Machine, Variable, Words, c_type
 
 _ARITHMETIC = {
@@ -369,6 +370,9 @@ class _Function:
                 self.lines.append("fence seq_cst")
             case "pause", []:
                 self.lines.append(_PAUSE[self.module.architecture])
+            case "prepare" | "switch", _:
+                words = [self.value(argument).word for argument in arguments]
+                self.lines.append(getattr(fibers, name)(self.module.architecture, *words))
             case _, [place, *operands]:
                 return self.atomic(name, self.place(place), [*map(self.value, operands)])
         return _Value("0")

@@ -1,0 +1,1 @@
+"""GPUs, behind one interface: `gpu.Gpu`. `hardware` finds the real ones."""

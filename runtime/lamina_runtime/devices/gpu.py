@@ -1,0 +1,149 @@
+"""The one interface to a GPU. All of a device's work happens in order, on one stream."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamina_runtime.devices.memory import DeviceBuffer, Pool
+
+# A copy from ordinary memory has read its source by the time that it returns, but one from pinned
+# memory has not. Up to this size, making sure with a private copy is cheaper than waiting.
+LARGEST_UNAWAITED_UPLOAD = 64 << 10
+
+
+class DeviceError(RuntimeError):
+    """A GPU or its driver failed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """Device code, which stays loaded for as long as this object lives."""
+
+    kernels: Sequence[int]
+    owner: object = None
+
+
+class Connection(NamedTuple):
+    """What it takes to give a device work."""
+
+    activate: Callable[[], int]  # A thread calls this before the functions.
+    functions: Mapping[str, Any]  # C functions, by their names in `DeviceTable`.
+    stream: int
+    side_stream: int
+
+
+class Blas(NamedTuple):
+    """A C function with the signature of `cublasGemmStridedBatchedEx`, and a handle for it."""
+
+    gemm: Any
+    handle: int
+
+
+class Gpu(ABC):
+    """One device. Every method is safe to call from many threads."""
+
+    platform: str
+    ordinal: int
+    kind: str  # Such as "NVIDIA H100".
+    architecture: str  # Such as "sm_90".
+    multiprocessors: int
+    total_bytes: int
+    dlpack_device: tuple[int, int]
+
+    def __init__(self) -> None:
+        self.pool = Pool(self)
+        self.idle_blas: list[Blas] = []  # A handle serves one thread at a time.
+        self._connections: list[Connection] = []
+
+    @functools.cached_property
+    def connection(self) -> Connection:
+        """Made at the first use, since a card's context takes time and memory."""
+        self._connections.append(self.connect())
+        return self._connections[0]  # Threads that race must agree on the stream.
+
+    @property
+    def name(self) -> str:
+        return f"{self.platform}:{self.ordinal} ({self.kind})"
+
+    def upload(self, array: np.ndarray[Any, Any]) -> DeviceBuffer:
+        """A dense copy of `array`, which the caller may then change."""
+        buffer = self.pool.allocate(array.nbytes)
+        if array.nbytes > LARGEST_UNAWAITED_UPLOAD:
+            array = np.ascontiguousarray(array)
+            self._transfer("to_device", buffer.address, array.ctypes.data, array.nbytes)
+            self.wait()
+        else:
+            self._transfer("to_device", buffer.address, array.tobytes(), array.nbytes)
+        return buffer
+
+    def download(
+        self, buffer: DeviceBuffer, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> np.ndarray[Any, Any]:
+        array = np.empty(shape, dtype)
+        self._transfer("to_host", array.ctypes.data, buffer.address, array.nbytes)
+        self.wait()
+        return array
+
+    def duplicate(self, address: int, nbytes: int) -> DeviceBuffer:
+        buffer = self.pool.allocate(nbytes)
+        self._transfer("copy", buffer.address, address, nbytes)
+        return buffer
+
+    def _transfer(self, direction: str, to: int, source: int | bytes, nbytes: int) -> None:
+        if nbytes:
+            activate, functions, stream, _ = self.connection
+            self.check(activate() or functions[direction](to, source, nbytes, stream))
+
+    def wait(self) -> None:
+        """Return when all the work so far is done."""
+        activate, functions, stream, _ = self.connection
+        if code := activate() or functions["wait"](stream):
+            self.check(code)
+
+    def activate(self) -> None:
+        self.check(self.connection.activate())
+
+    def on_host(self, address: int) -> int | None:
+        """Where the host can reach this device address, if it can."""
+        return None
+
+    def check(self, code: int) -> None:
+        if code:
+            raise DeviceError(f"{self.name} failed: {self.describe(code)}")
+
+    @abstractmethod
+    def connect(self) -> Connection: ...
+
+    @abstractmethod
+    def describe(self, code: int) -> str:
+        """What one of the functions' error codes means."""
+
+    @abstractmethod
+    def reserve(self, nbytes: int) -> int:
+        """The address of new memory, or 0 if there is none. Only the pool calls this."""
+
+    @abstractmethod
+    def release(self, address: int) -> None: ...
+
+    @abstractmethod
+    def load(self, image: bytes, kernels: Sequence[str]) -> Module: ...
+
+    @abstractmethod
+    def has_blas(self) -> bool: ...
+
+    @abstractmethod
+    def start_blas(self) -> Blas: ...
+
+    @abstractmethod
+    def precede(self, stream: int) -> None:
+        """Make later work on another library's stream wait for the work so far."""
+
+    @abstractmethod
+    def wait_for_others(self) -> None:
+        """Return when every stream of the device is idle, whichever library it belongs to."""
