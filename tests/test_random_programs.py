@@ -47,21 +47,8 @@ def largest_finite(array):
     return np.abs(array[np.isfinite(array)]).max(initial=0)
 
 
-@pytest.mark.parametrize("cpu", CPUS, ids=lambda cpu: cpu or "host")
-@pytest.mark.parametrize("transforms", ["jit", "grad", "vmap", "vmap_grad"])
-@seed(SEED)
-@settings(
-    max_examples=PROGRAM_COUNT,
-    deadline=None,  # Each program compiles.
-    database=None,
-    report_multiple_bugs=False,
-    suppress_health_check=list(HealthCheck),
-)
-@given(draws=st.data())
 @np.errstate(all="ignore")
-def test_compiled_equals_eager(transforms, cpu, draws, monkeypatch):
-    monkeypatch.setenv("LAMINA_CPU", cpu)
-    program = draws.draw(programs("grad" in transforms, "vmap" in transforms))
+def check(program):
     function, arguments = program.load()
     expected = function(*lamina.device_put(arguments))
     if program.differentiated:
@@ -78,3 +65,19 @@ def test_compiled_equals_eager(transforms, cpu, draws, monkeypatch):
         else:
             allowed = 0 if exact else tolerance
             np.testing.assert_allclose(widened(result), widened(wanted), rtol=0, atol=allowed)
+
+
+@pytest.mark.parametrize("cpu", CPUS, ids=lambda cpu: cpu or "host")
+@pytest.mark.parametrize("transforms", ["jit", "grad", "vmap", "vmap_grad"])
+@seed(SEED)
+@settings(
+    max_examples=PROGRAM_COUNT,
+    deadline=None,  # Each program compiles.
+    database=None,
+    report_multiple_bugs=False,
+    suppress_health_check=list(HealthCheck),
+)
+@given(draws=st.data())
+def test_compiled_equals_eager(transforms, cpu, draws, monkeypatch):
+    monkeypatch.setenv("LAMINA_CPU", cpu)
+    check(draws.draw(programs("grad" in transforms, "vmap" in transforms)))

@@ -147,7 +147,8 @@ def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """Convert to a dtype. Python's `int`, `float` and `complex` give a weak type."""
     weak = any(new_dtype is kind for kind in (int, float, builtins.complex))
     dtype = default_dtype(new_dtype) if weak else canonical_dtype(new_dtype)
-    if type(operand) in PYTHON_SCALARS and np.can_cast(type(operand), dtype, "same_kind"):
+    # A number that the dtype can hold must not pass through a default type that cannot.
+    if type(operand) in (bool, int) or (type(operand) is float and dtype in INEXACT):
         return scalar(operand, dtype, weak)
     return elementwise.convert(to_array(operand), dtype, weak)
 

@@ -11,10 +11,13 @@ from numpy import newaxis as newaxis
 from lamina.core.array import Array
 from lamina.numpy.arithmetic import *
 from lamina.numpy.bits import *
+from lamina.numpy.calculus import *
 from lamina.numpy.creation import *
 from lamina.numpy.dtypes import *
+from lamina.numpy.grids import *
 from lamina.numpy.joining import *
 from lamina.numpy.logic import *
+from lamina.numpy.mapping import *
 from lamina.numpy.matrices import *
 from lamina.numpy.padding import *
 from lamina.numpy.products import *

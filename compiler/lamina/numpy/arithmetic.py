@@ -8,6 +8,7 @@ import numpy as np
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
+from lamina.core.dtypes import default_dtype
 from lamina.core.errors import explain
 from lamina.lax.arguments import refuse, static_int
 from lamina.lax.bounds import as_positions
@@ -117,7 +118,7 @@ def _floor_divide(x: Array, y: Array) -> Array:
     # Flooring the rounded quotient would make 1 // 0.1 be 10, where it is 9.
     whole = elementwise.round(div(sub(x, left_over), y))
     floored = select(_needs_flooring(left_over, y), sub(whole, 1), whole)
-    return lax.stop_gradient(select(eq(y, 0), quotient, _copysign(floored, quotient)))
+    return elementwise.stop_gradient(select(eq(y, 0), quotient, _copysign(floored, quotient)))
 
 
 remainder = binary("remainder", _remainder, numeric)
@@ -133,7 +134,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if isinstance(x2, int | np.integer):
         if x2 < 0 and to_array(x1).dtype not in INEXACT:
             raise ValueError(explain(_NEGATIVE_POWER.format(x2)))
-        return lax.integer_pow(*promoted(x1, to=numeric), int(x2))
+        return lax.integer_pow(promoted(x1, to=numeric)[0], int(x2))
     base, exponent = operands(x1, x2, to=numeric)
     if base.dtype in INEXACT:
         return transcendental.power(base, exponent)
@@ -177,7 +178,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     return like(unscale(elementwise.round(scale(wide, unit)), unit), x)
 
 
-rint = unary("rint", round, inexact)
+rint = unary("rint", round, lambda dtype: dtype if dtype in INEXACT else default_dtype(float))
 
 
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:

@@ -36,9 +36,9 @@ class _ScalarType:
         return asarray(value, self.dtype)
 
     def __eq__(self, other: object) -> Any:
-        if isinstance(other, np.dtype):
-            return other == self.dtype
-        return other is self or other is self.dtype.type
+        if isinstance(other, _ScalarType | np.dtype):
+            return np.dtype(other) == self.dtype
+        return other is self.dtype.type
 
     def __hash__(self) -> int:
         return hash(self.dtype.type)
@@ -46,8 +46,8 @@ class _ScalarType:
     def __instancecheck__(self, instance: object) -> Any:
         return isinstance(instance, self.dtype.type)
 
-    def __reduce__(self) -> str:
-        return self.__name__
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ScalarType, (self.dtype.type,)
 
     def __repr__(self) -> str:
         return f"<class 'lamina.numpy.{self.__name__}'>"

@@ -43,7 +43,7 @@ class _Access:
                 self.ranges[axis] = range(index % size, index % size + 1)
             elif isinstance(index, int) and mode == "raise":
                 raise IndexError(explain(bounds.out_of_bounds(index, axis, size)))
-            elif size == 0 and math.prod(subscript.shape) and mode != "drop":
+            elif size == 0 and 0 not in subscript.shape and mode != "drop":
                 raise IndexError(
                     explain(f"any index is out of bounds for axis {axis} with size 0.")
                 )
@@ -100,7 +100,7 @@ def _sliced(x: Array, ranges: dict[int, range]) -> Array:
 
 def _read(x: Array, access: _Access, fill_value: Any = None) -> Array:
     subscript = access.subscript
-    if not x.size or not math.prod(subscript.shape):
+    if not x.size or 0 in subscript.shape:
         zeros = lax.full_like(x, 0, shape=subscript.shape)
         return bounds.filled(zeros, [scalar(False, BOOL)], fill_value) if zeros.size else zeros
     if not access.positions:

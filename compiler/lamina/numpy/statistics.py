@@ -67,12 +67,12 @@ def _spread(name: str, skips_nan: bool, root: bool) -> Callable[..., Array]:
         axis: Axis = None,
         dtype: DTypeLike = None,
         out: None = None,
-        ddof: ArrayLike = 0,
+        ddof: float | Array = 0,
         keepdims: bool = False,
         *,
         where: ArrayLike | None = None,
         mean: ArrayLike | None = None,
-        correction: ArrayLike | None = None,
+        correction: float | Array | None = None,
     ) -> Array:
         if correction is not None and ddof != 0:
             raise ValueError(explain("give `ddof` or `correction`, not both."))

@@ -57,7 +57,7 @@ def einsum(
         chosen = [terms[index] for index in step]
         terms = [term for index, term in enumerate(terms) if index not in step]
         while len(chosen) > 1:
-            chosen[:2] = [_product(*chosen[:2], result, terms + chosen[2:])]
+            chosen[:2] = [_product(chosen[0], chosen[1], result, terms + chosen[2:])]
         terms += chosen
     array, labels = _summed(terms[0], set(result))
     return convert(shapes.transpose(array, map(labels.index, result)), wanted, weak)
@@ -135,16 +135,13 @@ def _order(terms: Sequence[_Term], result: Labels, optimize: Any) -> Sequence[Se
     """For each step, the terms that it takes from a list. Its product goes on the end."""
     if len(terms) < 3 or optimize is False:
         return [range(len(terms))]
-    planner = importlib.import_module("opt_einsum")  # Only now, to keep start-up quick.
-    described = [part for x, labels in terms for part in (x.shape, labels)]
-    strategy = (
-        optimize[1:] if isinstance(optimize, list) and optimize[0] == "einsum_path" else optimize
-    )
-    path: Sequence[Sequence[int]]
-    path, _ = planner.contract_path(
-        *described, result, shapes=True, optimize=strategy, use_blas=False
-    )
-    return path
+    if isinstance(optimize, list):
+        return [step for step in optimize if step != "einsum_path"]
+    inputs = [frozenset(term.labels) for term in terms]
+    extents = {label: n for x, labels in terms for label, n in zip(labels, x.shape, strict=True)}
+    paths = importlib.import_module("opt_einsum.paths")  # Only now, to keep start-up quick.
+    search = paths.get_path_fn("auto" if optimize is True else optimize)
+    return list(search(inputs, frozenset(result), extents))
 
 
 def _summed(term: _Term, needed: set[int]) -> _Term:

@@ -1,0 +1,73 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from lamina import lax
+from lamina import numpy as jnp
+from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import to_array
+from lamina.core.errors import explain
+from lamina.lax.arguments import ShapeError, require_choice
+from lamina.nn.normalization import softmax
+from lamina.numpy.promotion import inexact, promoted, widened
+
+__all__ = ["dot_product_attention"]
+
+
+def dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    *,
+    scale: float | None = None,
+    is_causal: bool = False,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
+) -> Array:
+    """`softmax(scale * query @ key.T + bias) @ value`, for each head.
+
+    The operands are `(batch, length, heads, width)`, or have no batch axis. A group of query heads
+    may share each head of keys and values. `bias` and `mask` broadcast to `(batch, heads, queries,
+    keys)`. A query that may see no key gives zeros.
+    """
+    require_choice("implementation", implementation, (None, "xla"))
+    given = promoted(query, key, value, to=inexact)
+    q, k, v = (widened(lax.broadcast_to_rank(x, 4)) for x in given)
+    if q.ndim != 4 or k.shape[:3] != v.shape[:3] or q.shape[2] % k.shape[2]:
+        listed = ", ".join(str(x.shape) for x in given)
+        raise ShapeError(
+            explain(f"shapes {listed} are not (batch, length, heads, width) that fit.")
+        )
+    (batch, queries, heads, width), (keys, groups) = q.shape, k.shape[1:3]
+    by_head, by_group = (
+        (batch, heads, queries, keys),
+        (batch, groups, heads // groups, queries, keys),
+    )
+
+    q = q.reshape(batch, queries, groups, heads // groups, width)
+    scores = jnp.einsum("bqghd,bkgd->bghqk", q, k) * (width**-0.5 if scale is None else scale)
+    if bias is not None:
+        scores = scores + jnp.broadcast_to(bias, by_head).reshape(by_group)
+
+    rows, columns = jnp.arange(queries)[:, None], jnp.arange(keys)
+    conditions = [] if mask is None else [jnp.broadcast_to(mask, by_head).reshape(by_group)]
+    if is_causal:
+        conditions.append(columns <= rows)
+    if local_window_size is not None:
+        before, after = np.broadcast_to(local_window_size, 2).tolist()
+        conditions += [columns >= rows - before, columns <= rows + after]
+    for places, lengths in ((rows, query_seq_lengths), (columns, key_value_seq_lengths)):
+        if lengths is not None:
+            conditions.append(places < to_array(lengths).reshape(batch, 1, 1, 1, 1))
+    visible = functools.reduce(jnp.logical_and, conditions) if conditions else None
+
+    mixed = jnp.einsum("bghqk,bkgd->bqghd", softmax(scores, where=visible), v)
+    return mixed.reshape(*given[0].shape[:-1], v.shape[-1]).astype(given[0].dtype)
