@@ -54,6 +54,12 @@ def test_an_unresolved_symbol_raises():
         Library(object_code(text, host_target()), ["f"])
 
 
+def test_an_op_with_no_translation_raises():
+    text = 'llvm.func @f() { "unknown.op"() : () -> ()\n llvm.return }'
+    with pytest.raises(RuntimeError, match=r"unknown\.op"):
+        to_llvm_ir(ir.Module.parse(text, shared_context()))
+
+
 def converted(values, dtype):
     """Convert in native code, on a CPU with no instruction for it."""
     names = {F16: "half", BF16: "bfloat", F32: "float", F64: "double"}

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from mlir import ir
-from mlir.dialects.llvm import translate_module_to_llvmir
 from mlir.passmanager import PassManager
 
-CONVERSIONS = (
-    "convert-scf-to-cf",
-    "convert-vector-to-llvm",
-    "convert-to-llvm",
-    "reconcile-unrealized-casts",
-)
+from lamina.targets.translation import translate
+
+# `convert-to-llvm` covers the one-dimensional vector ops that are emitted. The fuller
+# `convert-vector-to-llvm` would add half as much again to the time of these steps.
+CONVERSIONS = ("convert-scf-to-cf", "convert-to-llvm", "reconcile-unrealized-casts")
 
 
 def to_llvm_ir(module: ir.Module) -> str:
@@ -19,4 +17,4 @@ def to_llvm_ir(module: ir.Module) -> str:
     manager = PassManager.parse(f"builtin.module({','.join(CONVERSIONS)})", module.context)
     manager.enable_verifier(False)  # LLVM verifies the result, and faster.
     manager.run(module.operation)
-    return str(translate_module_to_llvmir(module.operation))
+    return translate(module.operation)
