@@ -1,8 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+SOURCES := $(CURDIR)/compiler:$(CURDIR)/dialects:$(CURDIR)/runtime:$(CURDIR)/tools
 
-.PHONY: setup demo test bench lint
+# A GPU host may have no network. If its Python has MLIR already, the GPU targets install nothing.
+ifeq ($(shell $(PYTHON) -c 'import mlir' 2>/dev/null && echo yes),yes)
+GPU_PYTHON := PYTHONPATH=$(SOURCES):$$PYTHONPATH $(PYTHON)
+else
+GPU_PYTHON := $(BIN)/python
+GPU_SETUP := $(INSTALLED)
+endif
+
+.PHONY: setup demo test bench test-gpu bench-gpu lint
 
 setup: $(INSTALLED)
 
@@ -14,6 +23,12 @@ test: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+test-gpu: $(GPU_SETUP)
+	LAMINA_GPU=gpu $(GPU_PYTHON) -m pytest tests/gpu $(ARGS)
+
+bench-gpu: $(GPU_SETUP)
+	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -8,9 +8,12 @@ from lamina.execution.device_code import DeviceCode
 from lamina_dialects.context import shared_context
 
 _MODULE = """
-module attributes {{lamina.kernels = ["kernel"], lamina.host_bytes = 0, lamina.uses_blas = false}} {{
+module attributes {{
+  lamina.kernels = ["kernel"], lamina.host_bytes = 0, lamina.uses_blas = false
+}} {{
   gpu.module @kernels {{
-    llvm.mlir.global internal @shared_0() {{addr_space = 3 : i32, alignment = 16}} : !llvm.array<4096 x i8>
+    llvm.mlir.global internal @shared_0() {{addr_space = 3 : i32, alignment = 16}}
+      : !llvm.array<4096 x i8>
     gpu.func @kernel(%x: !llvm.ptr<1>, %y: !llvm.ptr<1>, %count: i64) kernel {{
       %thread_x = gpu.thread_id x
       %block_x = gpu.block_id x

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from lamina.core.errors import explain
 from lamina.core.forwarding import FromNumpy
 from lamina.core.types import ArrayType
 from lamina_dialects.types import BF16, DType, Shape
+
+if TYPE_CHECKING:
+    from lamina.core.primitive import Operation
 
 Buffer: TypeAlias = np.ndarray[Any, Any]
 _Method = FromNumpy[Callable[..., "Array"]]
@@ -61,6 +64,10 @@ class Array:
 
     def devices(self) -> set[Device]:
         return {self.device}
+
+    def is_placed(self) -> bool:
+        """Whether the user chose its device. Any other array goes to wherever it is needed."""
+        return hasattr(self, "placed")
 
     def block_until_ready(self) -> Self:
         """Work on the CPU is done when its call returns, so there is nothing to wait for."""
@@ -155,7 +162,9 @@ ArrayLike: TypeAlias = Array | Buffer | np.generic | bool | int | float | comple
 class ConcreteArray(Array):
     """An array with elements. It takes `buffer` for its own: nothing else may write to it."""
 
-    __slots__ = ("buffer",)
+    __slots__ = ("buffer", "placed")
+
+    placed: bool  # Set only by `device_put`, so that other arrays do not pay for it.
 
     def __init__(self, buffer: Buffer, type: ArrayType) -> None:
         buffer.setflags(write=False)
@@ -215,6 +224,24 @@ class ConcreteArray(Array):
         return f"Array({elements}{shape}, dtype={self.dtype}{weak})"
 
 
+class RemoteArray(ConcreteArray):
+    """An array whose elements are not in the host's memory. `buffer` is a copy of them."""
+
+    __slots__ = ()
+
+    def is_placed(self) -> bool:
+        return True
+
+    def apply(self, operation: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+        """Run an operation now, which has this array among its operands."""
+        raise NotImplementedError
+
+
+def refuse_deleted(array: Array) -> NoReturn:
+    cause = f"Array has been deleted: this {array.type} was donated to a jitted function."
+    raise RuntimeError(explain(cause, "use the function's result, or do not donate it."))
+
+
 class DeletedArray(ConcreteArray):
     """What a donated array turns into, so that live arrays never pay for a test."""
 
@@ -222,8 +249,7 @@ class DeletedArray(ConcreteArray):
 
     @property
     def buffer(self) -> NoReturn:  # type: ignore[override]
-        cause = f"Array has been deleted: this {self.type} was donated to a jitted function."
-        raise RuntimeError(explain(cause, "use the function's result, or do not donate it."))
+        refuse_deleted(self)
 
     def __repr__(self) -> str:
         return f"Array(<deleted>, shape={self.shape}, dtype={self.dtype})"

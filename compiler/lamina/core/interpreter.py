@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 import numpy as np
 
 from lamina.core import errors
-from lamina.core.array import Array, Buffer, ConcreteArray
+from lamina.core.array import Array, Buffer, ConcreteArray, RemoteArray
 from lamina.core.errors import explain
 
 if TYPE_CHECKING:
@@ -130,9 +130,12 @@ class Evaluator(Interpreter):
     def apply(self, operation: Operation, operands: Sequence[Array]) -> Sequence[Array]:
         buffers, types = [], []
         for operand in operands:
-            if not isinstance(operand, ConcreteArray):
-                assert isinstance(operand, Tracer)
-                raise operand.escaped()
+            if operand.__class__ is not ConcreteArray:
+                if isinstance(operand, RemoteArray):
+                    return operand.apply(operation, operands)
+                if isinstance(operand, Tracer):
+                    raise operand.escaped()
+                assert isinstance(operand, ConcreteArray)
             buffers.append(operand.buffer)
             types.append(operand.type)
         result_types = operation.result_types(*types)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lamina.core.array import Array, ConcreteArray
+from lamina.core.array import Array, ConcreteArray, RemoteArray
 from lamina.core.graph import Atom, Graph, Node, Variable, variables
 from lamina.core.interpreter import EVALUATOR, Interpreter, Tracer
 from lamina.core.primitive import Operation
@@ -30,6 +30,7 @@ class Stager(Interpreter):
     """Records every primitive, even one on constants, so that `zeros(n)` stays a single op."""
 
     symbolic = True
+    captures_remote = True
 
     def __init__(self, activity: str, input_names: Callable[[], Sequence[str]] = tuple) -> None:
         super().__init__(activity)
@@ -43,12 +44,14 @@ class Stager(Interpreter):
         return StagedTracer(self, self.inputs[-1])
 
     def capture(self, array: Array) -> Variable:
-        """The extra input that stands for a tracer of another interpreter."""
+        """The extra input that stands for a tracer of another interpreter, or a remote array."""
         return self.captures.setdefault(id(array), (array, Variable(array.type)))[1]
 
     def atom(self, array: Array) -> Atom:
         if isinstance(array, StagedTracer) and array.interpreter is self:
             return array.variable
+        if isinstance(array, RemoteArray) and self.captures_remote:
+            return self.capture(array)  # As an input it is not copied, and it places the program.
         if isinstance(array, ConcreteArray):
             # Its own copy of the handle, in case the user later donates theirs.
             return ConcreteArray(array.buffer, array.type)
@@ -116,7 +119,9 @@ def trace(
 
 def trace_closed(function: Callable[..., Sequence[Array]], types: Sequence[ArrayType]) -> Graph:
     """The graph of a function that closes over no tracer, such as one that replays a graph."""
-    graph, captured = trace(function, types)
+    with Stager("a function is being traced") as stager:
+        stager.captures_remote = False
+        graph, captured = stager.finish(function(*map(stager.new_input, types)))
     for tracer in captured:
         assert isinstance(tracer, Tracer)
         raise tracer.escaped()

@@ -35,7 +35,8 @@ class MachineCode:
     work: int
     threaded: bool
     sites: tuple[Site, ...]
-    kernels: DeviceCode | None  # Of a program for a GPU.
+    functions: tuple[str, ...]  # What the context's table must hold.
+    kernels: DeviceCode | None = None  # Of a program for a GPU.
 
     @property
     def entry(self) -> int:
@@ -78,5 +79,7 @@ def load_module(module: ir.Module, target: Target) -> MachineCode:
     kernels = None
     if isinstance(target, GpuTarget):
         kernels, target = DeviceCode(module, target), target.host
+    listed = attributes["lamina.functions"] if "lamina.functions" in attributes else ()
+    functions = tuple(name.value for name in listed)
     library = Library(object_code(to_llvm_ir(module), target), [ENTRY])
-    return MachineCode(library, sites=sites, kernels=kernels, **needs)
+    return MachineCode(library, sites=sites, functions=functions, kernels=kernels, **needs)

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from lamina.core.devices import Device
 from lamina.core.errors import explain
 from lamina.targets.target import GpuTarget
+from lamina_runtime.devices.dlpack import EXTENSION
+from lamina_runtime.devices.drivers import Cuda, Hip
 from lamina_runtime.devices.gpu import DeviceError, Gpu
 from lamina_runtime.devices.hardware import find_gpus
 
@@ -62,6 +64,13 @@ def gpu_devices(backend: str) -> list[GpuDevice]:
         )
         raise RuntimeError(explain(cause, fix)) from None
     return list(found)
+
+
+def gpu_with_dlpack_name(name: tuple[int, ...]) -> GpuDevice | None:
+    """The device that DLPack calls this, or None if it is not of a kind that is a GPU."""
+    backends = {Cuda.dlpack_type: "cuda", Hip.dlpack_type: "rocm", EXTENSION: "simulated"}
+    kind, ordinal = name
+    return gpu_devices(backends[kind])[ordinal] if kind in backends else None
 
 
 @functools.cache

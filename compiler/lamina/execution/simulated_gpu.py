@@ -17,12 +17,12 @@ from lamina.execution.native.simulator import DEVICE_BIT, UNWRITTEN, Block, Faul
 from lamina.targets.machine_code import Library
 from lamina.targets.simulated import SERVICES
 from lamina_dialects.types import BF16, F16, F32, F64
+from lamina_runtime.devices import dlpack
 from lamina_runtime.devices.drivers import COPY, LAUNCH
 from lamina_runtime.devices.gpu import Blas, Connection, Gpu, Module
 from lamina_runtime.devices.memory import DeviceBuffer, Pool
 from lamina_runtime.threads import thread_count
 
-DLPACK_EXTENSION = 12  # DLPack's kind for a device that it has no name for.
 ALIGNMENT = 256
 
 _FAULTS = {
@@ -66,7 +66,7 @@ class SimulatedGpu(Gpu):
         self.pool = _ForgetfulPool(self)
         self.ordinal, self.warp, self.multiprocessors = ordinal, warp, multiprocessors
         self.kind = f"simulated GPU, warps of {warp}"
-        self.dlpack_device = DLPACK_EXTENSION, ordinal
+        self.dlpack_device = dlpack.EXTENSION, ordinal
         self._has_blas = has_blas
         self._memory: dict[int, np.ndarray[Any, Any]] = {}
 
@@ -133,7 +133,7 @@ def _multiply(_handle: int, flip_a: int, flip_b: int, m: int, n: int, k: int, *r
     def matrices(layout: Sequence[int], rows: int, columns: int) -> np.ndarray[Any, Any]:
         address, type, column_stride, batch_stride = layout
         dtype, shape = _CUDA_TYPES[type], (batch, rows, columns)
-        first = np.frombuffer((ctypes.c_char * 8).from_address(address - DEVICE_BIT), np.uint8)
+        first = np.asarray((ctypes.c_uint8 * 8).from_address(address - DEVICE_BIT))
         strides = [stride * dtype.itemsize for stride in (batch_stride, 1, column_stride)]
         words = np.lib.stride_tricks.as_strided(first.view(f"u{dtype.itemsize}"), shape, strides)
         return words.view(dtype)

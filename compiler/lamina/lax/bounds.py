@@ -10,6 +10,7 @@ import numpy as np
 
 from lamina.core.array import Array, ArrayLike, ConcreteArray
 from lamina.core.conversion import scalar, to_array
+from lamina.core.devices import HOST
 from lamina.core.errors import explain
 from lamina.core.settings import settings
 from lamina.core.types import ArrayType
@@ -84,7 +85,9 @@ def resolve(index: ArrayLike, axis: int, size: int, mode: Mode, wraps: bool = Tr
     lowest = -size if wraps else 0
     if isinstance(index, int) and lowest <= index < size:
         return position(index % size)
-    known = index.known_value() if isinstance(index, Array) and index.dtype in INTEGERS else None
+    known = None
+    if isinstance(index, Array) and index.dtype in INTEGERS and index.device is HOST:
+        known = index.known_value()
     if known is not None and known.size and lowest <= int(known.min()) <= int(known.max()) < size:
         settled = np.asarray(known.astype(I64) % size)
         return ConcreteArray(settled, ArrayType(settled.shape, I64))

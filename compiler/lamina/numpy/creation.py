@@ -10,7 +10,6 @@ import numpy as np
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import PYTHON_SCALARS, to_array
-from lamina.core.devices import HOST
 from lamina.core.dtypes import canonical_dtype, promote
 from lamina.core.errors import explain
 from lamina.lax.arguments import (
@@ -26,6 +25,8 @@ from lamina.lax.bounds import as_positions
 from lamina.numpy.promotion import inexact, kind_of, promoted
 from lamina.primitives import shapes
 from lamina.primitives.elementwise import convert, select
+from lamina.transforms import placement
+from lamina.transforms.placement import placed
 from lamina_dialects.types import F32, I64, INEXACT, INTEGERS, DType
 
 __all__ = [
@@ -35,10 +36,6 @@ __all__ = [
 ]  # fmt: skip
 
 _SEQUENCES = (list, tuple, range)
-
-
-def _require_host(device: object) -> None:
-    require_choice("device", device, (None, HOST))
 
 
 def _or_float(dtype: DTypeLike) -> DType:
@@ -83,7 +80,8 @@ def asarray(
 ) -> Array:
     """An array of numbers, arrays, or nested lists of both. A lone Python number stays weak."""
     require_choice("order", order, (None, "K"))
-    _require_host(device)
+    if device is not None:
+        return placed(asarray(a, dtype, copy=copy), device)
     if copy is False and not isinstance(a, Array):
         raise ValueError(explain("this value cannot become an array without a copy."))
     if isinstance(a, _SEQUENCES):
@@ -119,7 +117,8 @@ def astype(
 
 
 def from_dlpack(x: Any, /, *, device: object = None, copy: bool | None = None) -> Array:
-    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy, device=device)
+    array = x if isinstance(x, Array) else placement.from_dlpack(x, copy)
+    return asarray(array, copy=copy, device=device)
 
 
 def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
@@ -155,7 +154,8 @@ def full_like(
     *,
     device: object = None,
 ) -> Array:
-    _require_host(device)
+    if device is not None:
+        return placed(full_like(a, fill_value, dtype, shape), device)
     model = lax.full_like(a, False, dtype, ()) if np.ndim(fill_value) else None
     extents = np.shape(a) if shape is None else shape
     if model is None:
@@ -186,7 +186,8 @@ def arange(
     *,
     device: object = None,
 ) -> Array:
-    _require_host(device)
+    if device is not None:
+        return placed(arange(start, stop, step, dtype), device)
     given = [end for end in (start, stop, step) if end is not None]
     wanted = promote(map(kind_of, given))[0] if dtype is None else canonical_dtype(dtype)
     start, stop = (0, start) if stop is None else (start, stop)
@@ -216,12 +217,11 @@ def linspace(
     *,
     device: object = None,
 ) -> Any:
-    _require_host(device)
     (count,) = as_shape(num)
     first, last = promoted(start, stop, to=inexact)
     wanted = first.dtype if dtype is None else canonical_dtype(dtype)
     working = promote([kind_of(first), (inexact(wanted), False), (F32, False)])[0]
-    first, last = convert(first, working), convert(last, working)
+    first, last = (placed(convert(end, working), device) for end in (first, last))
     shape = (count, *broadcast_shapes(first.shape, last.shape))
     intervals = count - 1 if endpoint else count
     step = (last - first) / max(intervals, 1)
@@ -276,8 +276,9 @@ def eye(
     *,
     device: object = None,
 ) -> Array:
-    _require_host(device)
-    return convert(lax.eq(_diagonal_offsets(N, M), as_positions(k)), _or_float(dtype))
+    return placed(
+        convert(lax.eq(_diagonal_offsets(N, M), as_positions(k)), _or_float(dtype)), device
+    )
 
 
 def identity(n: int, dtype: DTypeLike = None) -> Array:

@@ -54,13 +54,14 @@ def simulated_object(kernels: ir.Module, target: GpuTarget) -> bytes:
     ops = kernels.body.operations[0].regions[0].blocks[0].operations
     text = "".join(f"{op.operation.get_asm(use_local_scope=True).rstrip()}\n" for op in ops)
     shared_bytes = {name: int(size) for name, size in _SHARED.findall(text)}
-    functions = _KERNEL.sub(lambda kernel: _function(*kernel.groups(), shared_bytes), text)
+    functions = _KERNEL.sub(lambda kernel: _function(kernel, shared_bytes), text)
     declarations = "".join(f"llvm.func @{name}{type}\n" for name, type in SERVICES.items())
     module = ir.Module.parse(declarations + _SHARED.sub("", functions), kernels.context)
     return object_code(to_llvm_ir(module), target.host, promote_locals=True)
 
 
-def _function(name: str, parameters: str, body: str, shared_bytes: dict[str, int]) -> str:
+def _function(kernel: re.Match[str], shared_bytes: dict[str, int]) -> str:
+    name, parameters, body = kernel.groups()
     numbers, constants, offsets = itertools.count(1), set(), dict[str, int]()
 
     def constant(value: int) -> str:

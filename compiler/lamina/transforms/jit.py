@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
 
 from lamina.core.array import Array, ConcreteArray
 from lamina.core.conversion import borrow, to_array, type_of
+from lamina.core.devices import Device
 from lamina.core.errors import explain
 from lamina.core.interpreter import EVALUATOR, Interpreter, stack
 from lamina.core.lowering import lower
 from lamina.core.settings import settings
-from lamina.core.trees import Structure, convert_leaves, flatten
+from lamina.core.trees import Structure, convert_leaves, flatten, flatten_results
 from lamina.core.types import ArrayType, ShapeDtypeStruct
 from lamina.execution import Executable
 from lamina.execution.dispatch import Dispatcher, make_dense
+from lamina.execution.gpus import GpuDevice
 from lamina.execution.signatures import Callee
 from lamina.transforms.call import Call, compiled, jit_is_disabled
 from lamina.transforms.functions import (
@@ -30,6 +33,8 @@ from lamina.transforms.functions import (
     trace_function,
     wraps,
 )
+from lamina.transforms.offload import Shortcuts, compiled_on, gpu_among, require_on
+from lamina.transforms.placement import chosen_device, placed
 from lamina.transforms.selection import Selection
 from lamina_dialects.printer import print_function
 
@@ -47,18 +52,26 @@ class Jitted:
     """What `jit` returns.
 
     From its second call on, it teaches each kind of call to a native dispatcher. `_direct` takes
-    arguments as the user gives them. `_flat` takes their leaves, and serves for donation and for
-    trees with registered classes.
+    arguments as the user gives them. `_flat` takes their leaves, and serves for trees with
+    registered classes.
     """
 
     __slots__ = ("__dict__", "__weakref__", "_native_call")
 
     _direct: Dispatcher | None = None
     _flat: Dispatcher | None = None
+    _on_gpu: Shortcuts | None = None
     _has_run = False
 
-    def __init__(self, function: Function, static: Selection, donated: Selection) -> None:
+    def __init__(
+        self,
+        function: Function,
+        static: Selection,
+        donated: Selection,
+        device: Device | None = None,
+    ) -> None:
         wraps(function)(self)
+        self.device = device
         self.function, self.static, self.donated = function, static, donated
         self.name = name_of(function)
         is_plain = isinstance(function, types.FunctionType)
@@ -67,6 +80,9 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if jit_is_disabled():
             return self.function(*args, **kwargs)
+        is_plain = stack.top is EVALUATOR and not kwargs
+        if self._on_gpu and is_plain and (answer := self._on_gpu.call(args)):
+            return answer[0]
         statics, leaves, structure = self._flatten(args, kwargs)
         if self._flat and (answer := self._flat.call((statics, structure), leaves)):
             self._donate(args, kwargs)
@@ -76,10 +92,17 @@ class Jitted:
         arrays = self._convert(convert, leaves, structure)
         types = tuple(array.type for array in arrays)
         traced = self._trace(statics, structure, types)
+        if gpu_among(traced.captured + arrays):
+            result = self._run(traced, arrays, args, kwargs)
+            if is_plain and not (statics or self.donated):
+                self._on_gpu = self._on_gpu or Shortcuts()
+                self._on_gpu.teach(args, traced, self.name)
+            return result
         if stack.top is EVALUATOR and not traced.captured:
             make_dense(leaves)
             if self._has_run and not settings.disable_jit:
-                self._teach(Lowered(self, traced, statics, structure, types))
+                call = Lowered(self, traced, statics, structure, types)
+                self._teach(call, self.donated.pick(args, kwargs))
             self._has_run = True
         return self._run(traced, arrays, args, kwargs)
 
@@ -87,7 +110,7 @@ class Jitted:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Jitted, (self.function, self.static, self.donated)
+        return Jitted, (self.function, self.static, self.donated, self.device)
 
     def __repr__(self) -> str:
         return f"<jit of {self.function!r}>"
@@ -96,17 +119,19 @@ class Jitted:
         """Trace for these arguments, any of which may be a `ShapeDtypeStruct`, and run nothing."""
         statics, leaves, structure = self._flatten(args, kwargs)
         types = tuple(self._convert(type_of, leaves, structure))
-        return Lowered(self, self._trace(statics, structure, types), statics, structure, types)
+        traced = self._trace(statics, structure, types)
+        return Lowered(self, traced, statics, structure, types, gpu_among(traced.captured + leaves))
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.lower(*args, **kwargs).out_info
 
     def clear_cache(self) -> None:
         self._traces.clear()
+        self._on_gpu = None
         for dispatcher in filter(None, (self._direct, self._flat)):
             dispatcher.forget()
 
-    def _teach(self, call: Lowered) -> None:
+    def _teach(self, call: Lowered, donated: Collection[int | str]) -> None:
         graph = call.traced.graph
         executable = compiled(graph, self.name)
         if type(executable) is not Executable:
@@ -114,13 +139,13 @@ class Jitted:
         callee = Callee(
             executable, call.arguments, call.types, call.traced.results, graph.output_types
         )
-        if not self.donated:
-            if self._direct is None:
-                self._direct = Dispatcher(functools.partial(Jitted.__call__, self))
-                self._native_call = self._direct.call
-                self.__class__ = _NativeJitted
-            if self._direct.teach(graph, lambda: callee.direct({p: x for p, _, x in call.statics})):
-                return
+        if self._direct is None:
+            self._direct = Dispatcher(functools.partial(Jitted.__call__, self))
+            self._native_call = self._direct.call
+            self.__class__ = _NativeJitted
+        statics = {place: value for place, _, value in call.statics}
+        if self._direct.teach(graph, lambda: callee.direct(statics, donated)):
+            return
         self._flat = self._flat or Dispatcher(lambda key, leaves: None)
         self._flat.teach(graph, lambda: callee.flat((call.statics, call.arguments)))
 
@@ -153,18 +178,24 @@ class Jitted:
     def _trace(
         self, statics: Statics, structure: Structure, types: tuple[ArrayType, ...]
     ) -> Traced:
-        key = statics, structure, types, settings.key
+        key = statics, structure, types, settings.key, self.device
         if (traced := self._traces.get(key)) is not None:
             return traced
 
         def with_statics(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             args, kwargs = _substituted(args, kwargs, {place: x for place, _, x in statics})
-            return self.function(*args, **kwargs)
+            result = self.function(*args, **kwargs)
+            if self.device is None:
+                return result
+            arrays, tree = flatten_results(result)
+            return tree.unflatten(placed(array, self.device) for array in arrays)
 
         names = functools.partial(argument_names, self.function, structure)
         activity = f"jit is tracing `{self.name}`"
         traced = trace_function(with_statics, structure, types, activity, names)
-        if not traced.captured:  # Tracers in its closure would be stale by the next call.
+        # Tracers in its closure would be stale by the next call, and arrays might be donated.
+        if all(isinstance(array, ConcreteArray) for array in traced.captured):
+            traced = traced._replace(captured=list(map(copy.copy, traced.captured)))
             self._traces[key] = traced
             for oldest in list(self._traces)[:-MOST_TRACES]:
                 self._traces.pop(oldest, None)
@@ -173,6 +204,8 @@ class Jitted:
     def _run(
         self, traced: Traced, arrays: list[Array], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        if self.device is not None:
+            require_on(self.device, traced.captured + arrays, self.name)
         results = Call(traced.graph, self.name).bind(traced.captured + arrays)
         self._donate(args, kwargs)
         return traced.results.unflatten(results)
@@ -209,6 +242,7 @@ class Lowered:
     statics: Statics
     arguments: Structure
     types: tuple[ArrayType, ...]
+    gpu: GpuDevice | None = None
 
     @property
     def out_info(self) -> Any:
@@ -223,7 +257,10 @@ class Lowered:
         return print_function(lower(self.traced.graph, self.jitted.name)[0])
 
     def compile(self) -> Compiled:
-        compiled(self.traced.graph, self.jitted.name)
+        if self.gpu is None:
+            compiled(self.traced.graph, self.jitted.name)
+        else:
+            compiled_on(self.traced.graph, self.jitted.name, self.gpu)
         return Compiled(self)
 
 
@@ -263,6 +300,8 @@ def jit(
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: int | Iterable[int] | None = None,
     donate_argnames: str | Iterable[str] | None = None,
+    device: Device | None = None,
+    backend: str | None = None,
 ) -> Jitted: ...
 @overload
 def jit(
@@ -271,6 +310,8 @@ def jit(
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: int | Iterable[int] | None = None,
     donate_argnames: str | Iterable[str] | None = None,
+    device: Device | None = None,
+    backend: str | None = None,
 ) -> Callable[[Function], Jitted]: ...
 def jit(
     fun: Any = ...,
@@ -280,11 +321,14 @@ def jit(
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: int | Iterable[int] | None = None,
     donate_argnames: str | Iterable[str] | None = None,
+    device: Device | None = None,
+    backend: str | None = None,
 ) -> Jitted | Callable[[Function], Jitted]:
     """Compile `fun` to one native function, once for each combination of argument types.
 
     Static arguments are any hashable Python values; each new one traces the function again.
-    A donated array is deleted by the call. With no function, this gives a decorator.
+    A donated array is deleted by the call. It runs where its arrays are, unless `device` or
+    `backend` names a place. With no function, this gives a decorator.
     """
 
     def decorate(function: Function) -> Jitted:
@@ -292,7 +336,7 @@ def jit(
         donated = Selection.of(function, donate_argnums, donate_argnames, "donate")
         if static.numbers & donated.numbers or static.names & donated.names:
             raise ValueError(explain("an argument cannot be both static and donated."))
-        return Jitted(function, static, donated)
+        return Jitted(function, static, donated, chosen_device(device, backend))
 
     return decorate if fun is ... else decorate(fun)
 

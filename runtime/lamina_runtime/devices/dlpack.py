@@ -15,7 +15,7 @@ from lamina_runtime.convention import DEVICE_ALIGNMENT
 from lamina_runtime.devices.gpu import Gpu
 from lamina_runtime.devices.memory import DeviceBuffer
 
-HOST = 1  # DLPack's kind of device.
+HOST, EXTENSION = 1, 12  # Kinds of device. The second is for those that DLPack has no name for.
 NO_ORDERING = -1  # A consumer's stream, when it does not want to wait for the producer.
 
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
@@ -105,7 +105,7 @@ class _Capsule(NamedTuple):
 
     capsule: object
 
-    def __dlpack__(self, **options: object) -> object:
+    def __dlpack__(self, **options: object) -> Any:
         return self.capsule
 
 
