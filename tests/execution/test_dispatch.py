@@ -133,6 +133,19 @@ def test_registered_nodes_and_donation_skip_most_of_the_slow_path():
         step(earlier)
 
 
+def test_donated_arguments_are_deleted_only_by_a_call_that_succeeds():
+    step = lamina.jit(lambda state, i: [state[0][i] + state[1]] * 2, donate_argnums=0)
+    index = jnp.asarray(0)
+    for _ in range(3):
+        state = [jnp.asarray(np.ones(2))] * 2
+        result, names = python_calls(step, state, index)
+        assert state[0].is_deleted() and not index.is_deleted()
+    assert set(names) <= {"delete", "is_deleted"}
+    with pytest.raises(IndexError):
+        step(result, jnp.asarray(5))
+    np.testing.assert_array_equal(result, [[2, 2]] * 2)
+
+
 def test_a_result_is_never_overwritten_while_anything_refers_to_it():
     increment = taught(lamina.jit(lambda x: x + 1), np.zeros(3))
     ways = [lambda x: x, np.asarray, lambda x: x[1:], np.from_dlpack, copy.copy]

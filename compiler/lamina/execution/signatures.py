@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -43,13 +43,21 @@ class Callee:
     results: Structure
     result_types: Sequence[ArrayType]
 
-    def direct(self, statics: Mapping[int | str, Hashable]) -> Signature | None:
+    def direct(
+        self, statics: Mapping[int | str, Hashable], donated: Collection[int | str]
+    ) -> Signature | None:
         """For the call as the user writes it, if all its trees are plain."""
         leaves, outputs = map(_leaf, self.argument_types), self._outputs()
+
+        def argument(place: int | str, tree: Structure) -> Pattern:
+            if place in statics:
+                return _constant(statics[place])
+            return _tree(tree, (leaf._replace(donated=place in donated) for leaf in leaves))
+
         try:
             positional, named = (
                 {
-                    place: _constant(statics[place]) if place in statics else _tree(tree, leaves)
+                    place: argument(place, tree)
                     for place, tree in zip(group.entries(), group.children(), strict=True)
                 }
                 for group in self.arguments.children()
@@ -127,6 +135,7 @@ def _leaf(type: ArrayType) -> Leaf:
         wrapper_type=type,
         buffer_offset=_slot_offset("buffer"),
         type_offset=_slot_offset("type"),
+        delete=ConcreteArray.delete,
         **scalars,
     )
 

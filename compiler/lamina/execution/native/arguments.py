@@ -28,6 +28,9 @@ class Buffers(ctypes.Structure):
     data: Words[int]
     owners: Words[object]  # With a reference each, as other threads may run during the call.
     integers: Words[int]  # Where Python integers are unpacked to.
+    donations: int
+    donors: Words[object]  # The wrappers to delete, with a reference each.
+    delete: object
     overflow: Int32
 
 
@@ -69,6 +72,10 @@ def matches_leaf(leaf: Leaf, value: object, buffers: Buffers) -> bool:
         # The wrapper's type vouches for the dtype and the shape, but not for the strides.
         if slots(value, leaf.type_offset)[0] is not leaf.wrapper_type:
             return False
+        if leaf.donated:
+            buffers.donors[buffers.donations] = new_reference(value)
+            buffers.donations += 1
+            buffers.delete = leaf.delete
         value = slots(value, leaf.buffer_offset)[0]
         array = cast(NumPyArray, value)
         if value is None or array.type is not leaf.ndarray or array.flags & DENSE != DENSE:

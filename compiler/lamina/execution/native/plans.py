@@ -37,6 +37,8 @@ class Leaf(NamedTuple):
     inline_scalar: object = None  # A class whose instances hold the bytes after their header.
     integer_scalar: object = None  # `int` or `bool`, with `largest` as its bound.
     largest: int = 0
+    donated: bool = False  # A wrapper's `delete` method is called once the program has succeeded.
+    delete: object = None
 
 
 class Kind(IntEnum):

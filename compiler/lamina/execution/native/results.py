@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from lamina.execution.native.arguments import Buffers, fits, slots
+from lamina.execution.native.arguments import Buffers, slots
 from lamina.execution.native.cpython import (
     WRITEABLE,
     NumPyArray,
@@ -46,7 +46,7 @@ def is_unused(spare: object, leaf: Leaf) -> bool:
     array = cast(NumPyArray | None, slots(spare, leaf.buffer_offset)[0])
     if array is None or array.type is not leaf.ndarray or array.references != 1:
         return False
-    return array.weak_references is None and fits(array, leaf)
+    return array.weak_references is None
 
 
 def new_wrapper(leaf: Leaf) -> object:

@@ -61,9 +61,11 @@ def try_signature(
     total = signature.inputs + len(signature.outputs)
     buffers = machine.stack_struct(Buffers)
     buffers.count = 0
+    buffers.donations = 0
     buffers.data = machine.stack_words(total)
     buffers.owners = machine.stack_words(total)
     buffers.integers = machine.stack_words(total)
+    buffers.donors = machine.stack_words(total)
     matched = True
     for index in range(count + named):
         given = index
@@ -77,6 +79,8 @@ def try_signature(
     result = call(signature, buffers) if matched else NO_MATCH
     for index in range(buffers.count):
         python.Py_DecRef(buffers.owners[index])
+    for index in range(buffers.donations):
+        python.Py_DecRef(buffers.donors[index])
     return result
 
 
@@ -96,7 +100,14 @@ def call(signature: Signature, buffers: Buffers) -> object:
         if value is None:
             return None
         append(buffers, array_of(value, output).data, value)
-    return build(signature.result, buffers) if run(signature.program, buffers.data) else None
+    if not run(signature.program, buffers.data):
+        return None
+    for index in range(buffers.donations):
+        nothing = python.PyObject_CallOneArg(buffers.delete, buffers.donors[index])
+        if nothing is None:
+            return None
+        python.Py_DecRef(nothing)
+    return build(signature.result, buffers)
 
 
 def run(program: Program, buffers: Words[int]) -> bool:
