@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from lamina.control.checkpoint import checkpoint as checkpoint
+    from lamina.control.checkpoint import remat as remat
     from lamina.core.array import Array as Array
     from lamina.core.devices import Device as Device
     from lamina.core.dtypes import float0 as float0
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from lamina.transforms.vmap import vmap as vmap
 
 _NAMES = {
+    "control.checkpoint": "checkpoint remat",
     "core.array": "Array",
     "core.devices": "Device",
     "core.dtypes": "float0",

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lamina_dialects.ops import OPS
-from lamina_dialects.types import ELEMENT_NAMES, TensorType
+from lamina_dialects.types import ELEMENT_NAMES, TensorType, is_tape
 
 NAMESPACE = "lamina"
 # IRDL can declare neither a terminator nor a variadic list whose types differ.
@@ -53,7 +53,7 @@ def _is_integer(value: object) -> bool:
 
 
 def _is_dtype(value: object) -> bool:
-    return isinstance(value, np.dtype) and value in ELEMENT_NAMES
+    return isinstance(value, np.dtype) and (value in ELEMENT_NAMES or is_tape(value))
 
 
 _PLAIN_KINDS: dict[Any, AttributeKind] = {

@@ -14,7 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from lamina_dialects.types import BOOL, ELEMENT_NAMES, INEXACT, DType, TensorType, real_dtype
+from lamina_dialects.types import (
+    BOOL,
+    ELEMENT_NAMES,
+    INEXACT,
+    TAPE_PREFIX,
+    DType,
+    TensorType,
+    element_name,
+    real_dtype,
+    tape_dtype,
+)
 
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 _ESCAPE = re.compile(rb"\\(\\|..)")
@@ -28,7 +38,7 @@ class SpellingError(ValueError):
 
 @functools.lru_cache(maxsize=4096)
 def print_type(type: TensorType) -> str:
-    return f"tensor<{''.join(f'{extent}x' for extent in type.shape)}{ELEMENT_NAMES[type.dtype]}>"
+    return f"tensor<{''.join(f'{extent}x' for extent in type.shape)}{element_name(type.dtype)}>"
 
 
 def print_string(text: str) -> str:
@@ -53,7 +63,7 @@ def print_attribute(value: Any) -> str:
         case np.ndarray():
             return f"dense<{_elements(value)}> : {print_type(TensorType(value.shape, value.dtype))}"
         case np.dtype():
-            return ELEMENT_NAMES[value]
+            return element_name(value)
         case float():
             return f"{np.float64(value).view(np.uint64):#x} : f64"
         case dict():
@@ -71,6 +81,9 @@ def _elements(array: np.ndarray[Any, Any]) -> str:
 
 
 def parse_dtype(text: str) -> DType:
+    if text.startswith(TAPE_PREFIX):
+        element = text.removeprefix(TAPE_PREFIX).replace("tape.", TAPE_PREFIX, 1)
+        return tape_dtype(parse_type(f"tensor<{element}>"))
     for dtype, name in ELEMENT_NAMES.items():
         if name == text:
             return dtype
@@ -114,7 +127,7 @@ def _next_attribute(tokens: deque[str]) -> Any:
     if re.match(r"-?\d", word):
         dtype = parse_dtype(type or "f64")
         return float(np.frombuffer(_parse_number(word, dtype), dtype)[0])
-    if word in ELEMENT_NAMES.values():
+    if word in ELEMENT_NAMES.values() or word.startswith(TAPE_PREFIX):
         return parse_dtype(word)
     raise SpellingError(f"the dialect has no attribute like {word}")
 

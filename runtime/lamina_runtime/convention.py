@@ -6,6 +6,9 @@
 with a bool as a byte that is 0 or 1. Outputs never overlap inputs. The entry returns
 `context->status`. Code embeds no address, so all that it needs from outside is in the context.
 
+In a buffer, a tape is the address of a `Tape`, or 0 if it is blank. A program whose outputs hold
+tapes takes one more input, last: the address of a list, to which it adds what the caller must free.
+
 A program for a GPU has the same entry, which runs on the host. The pointers in `buffers`,
 `constants` and `workspace` are then the device's, and it reaches the device through `DeviceTable`.
 """
@@ -53,7 +56,7 @@ class Context(ctypes.Structure):
         ("parallel", ctypes.c_void_p),
         ("pool", ctypes.c_void_p),
         ("threads", ctypes.c_int64),
-        # Memory for tapes, whose size is known only at run time.
+        # As `malloc` and `free`, from any thread: memory for tapes.
         ("allocate", ctypes.c_void_p),
         ("release", ctypes.c_void_p),
         # void **: LAPACK routines and callbacks.
@@ -99,4 +102,15 @@ class DeviceTable(ctypes.Structure):
         ("record", ctypes.c_void_p),
         # The program's `host_bytes` of host memory, for ops that have no kernel.
         ("host_workspace", ctypes.c_void_p),
+    )
+
+
+class Tape(ctypes.Structure):
+    """A sequence of arrays that grows. It and its data are each one block from `allocate`."""
+
+    _fields_ = (
+        ("data", ctypes.c_int64),
+        ("length", ctypes.c_int64),  # In elements, as is the capacity.
+        ("capacity", ctypes.c_int64),
+        ("next", ctypes.c_int64),  # On the list of tapes that are freed together.
     )

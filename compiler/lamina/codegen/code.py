@@ -212,23 +212,22 @@ class Code:
         self,
         start: Reg | int,
         stop: Reg | int,
-        step: int,
+        step: Reg | int,
         body: Callable[[Reg, Carries], Carries],
         carries: Carries = (),
     ) -> Carries:
         """Run `carries = body(i, carries)` for `i` in `range(start, stop, step)`."""
-        start, stop = self.index(start), self.index(stop)
-        if start.constant is not None and stop.constant is not None:
+        start, stop, stride = self.index(start), self.index(stop), self.index(step)
+        if None not in (start.constant, stop.constant, stride.constant):
             if stop.constant <= start.constant:
                 return carries
-            if stop.constant - start.constant <= step:
+            if stop.constant - start.constant <= stride.constant:
                 results = body(start, carries)
                 return [new.splat(old.width) for new, old in zip(results, carries, strict=True)]
         with self._scope(hoists=True) as scope:
             counter = self.fresh(I64)
             arguments = [self.fresh(carry.dtype, carry.width) for carry in carries]
             self._yield(body(counter, arguments), carries)
-        stride = self.index(step)
         header = f"scf.for {counter} = {start} to {stop} step {stride}"
         if carries:
             header += f" iter_args({_bindings(arguments, carries)}) -> ({_types(carries)})"
@@ -237,7 +236,7 @@ class Code:
         )
 
     def each(
-        self, start: Reg | int, stop: Reg | int, step: int, body: Callable[[Reg], Any]
+        self, start: Reg | int, stop: Reg | int, step: Reg | int, body: Callable[[Reg], Any]
     ) -> None:
         """A loop that carries nothing."""
 
@@ -309,7 +308,7 @@ class Code:
         self,
         stem: str,
         parameters: Sequence[DType],
-        body: Callable[..., None],
+        body: Callable[..., Reg | None],
         *,
         cold: bool = False,
     ) -> Reg:

@@ -81,10 +81,23 @@ def store(value: Reg, pointer: Reg, mask: Reg | None = None) -> None:
         code.do(text, value, pointer, mask)
 
 
-def copy(destination: Reg, source: Reg, nbytes: int) -> None:
-    size = source.code.constant(nbytes, I64)
+def store_packed(value: Reg, pointer: Reg, mask: Reg) -> None:
+    """Store the lanes that `mask` picks, one after another."""
+    op = f'"llvm.intr.masked.compressstore"({value}, {pointer}, {mask})'
+    pointer.code.do(f"{op} : ({value.type}, !llvm.ptr, {mask.type}) -> ()", value, pointer, mask)
+
+
+def copy(destination: Reg, source: Reg, nbytes: int | Reg) -> None:
+    size = source.code.index(nbytes)
     text = f'"llvm.intr.memcpy"({destination}, {source}, {size}) <{{isVolatile = false}}>'
     source.code.do(f"{text} : (!llvm.ptr, !llvm.ptr, i64) -> ()", destination, source, size)
+
+
+def zero(destination: Reg, nbytes: int) -> None:
+    code = destination.code
+    byte, size = code.constant(0, BYTE), code.index(nbytes)
+    text = f'"llvm.intr.memset"({destination}, {byte}, {size}) <{{isVolatile = false}}>'
+    code.do(f"{text} : (!llvm.ptr, i8, i64) -> ()", destination, byte, size)
 
 
 def prefetch(pointer: Reg) -> None:

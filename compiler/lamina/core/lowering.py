@@ -13,7 +13,7 @@ from lamina.core.source import replay
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Block, Function, Location, Value
 from lamina_dialects.ops.shapes import LARGEST_INLINE_CONSTANT
-from lamina_dialects.types import TensorType
+from lamina_dialects.types import TensorType, is_tape
 
 
 class Lowering(Builder):
@@ -49,7 +49,7 @@ class Lowering(Builder):
 
     def _constant(self, buffer: Buffer) -> Value:
         distinct = without_repeats(buffer) if buffer.ndim else buffer
-        if distinct.size <= LARGEST_INLINE_CONSTANT:
+        if distinct.size <= LARGEST_INLINE_CONSTANT and not is_tape(buffer.dtype):
             value = self("constant", value=np.array(distinct, order="C"))
         else:
             if id(buffer) not in self.constants:

@@ -11,12 +11,14 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from lamina.execution.executable import Executable, NumPyArray
+from lamina.execution.executable import Executable, ExecutableWithTapes, NumPyArray
+from lamina.execution.failures import Site
 from lamina.targets.target import Target
 from lamina_dialects.ir import Block, Function, Location, Value
 from lamina_dialects.ops import OPS
 from lamina_dialects.syntax import print_attribute, print_type
 from lamina_dialects.table import Effect
+from lamina_dialects.types import is_tape
 
 if TYPE_CHECKING:
     from lamina.execution.backend import MachineCode
@@ -41,15 +43,26 @@ os.register_at_fork(
 
 def compile(function: Function, constants: Sequence[NumPyArray], reason: str) -> Executable:
     """Bind machine code to `constants`. If it must be made, `reason` goes to the log."""
+    code, sites = code_for(function, reason)
+    type = function.body.type
+    has_tapes = any(is_tape(value.dtype) for value in type.arguments + type.results)
+    return (ExecutableWithTapes if has_tapes else Executable)(code, type, constants, sites)
+
+
+def code_for(
+    function: Function, reason: str, target: Target | None = None
+) -> tuple[MachineCode, list[Site]]:
+    """The code, by default for this machine's CPU, and its checks at this function's lines."""
     digest, locations = fingerprint(function)
     with _lock:
         from lamina.execution.backend import build
         from lamina.targets.cpu import host_target
 
-        key = (digest, host_target())
+        target = target or host_target()
+        key = (digest, target)
         if key not in _entries:
             start = time.perf_counter()
-            _entries[key] = _Entry(build(function, host_target()), locations)
+            _entries[key] = _Entry(build(function, target), locations)
             milliseconds = 1e3 * (time.perf_counter() - start)
             arguments = ", ".join(map(str, function.body.type.arguments))
             _logger.debug(
@@ -60,10 +73,9 @@ def compile(function: Function, constants: Sequence[NumPyArray], reason: str) ->
         if len(_entries) > CAPACITY:
             _entries.popitem(last=False)
         moved = dict(zip(compiled_locations, locations, strict=True))
-        sites = [
+        return code, [
             site._replace(location=moved.get(site.location) or site.location) for site in code.sites
         ]
-        return Executable(code, function.body.type, constants, sites)
 
 
 def fingerprint(function: Function) -> tuple[bytes, list[Location | None]]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from lamina.execution.failures import Site, raise_failure
+from lamina.execution.lapack import routines
 from lamina.execution.native.plans import Kind, Leaf, Output, Pattern, Program, Signature, Table
 from lamina.execution.tapes import ALLOCATOR, Owner, as_native, from_native, native_type
 from lamina_dialects.table import RegionType
@@ -41,10 +42,12 @@ class Executable:
             raise MemoryError(f"this program needs an array of {largest:,} bytes")
         arrays = [dense(as_native(constant)) for constant in constants]
         addresses = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        context = host_context(code)
+        context.constants = ctypes.addressof(addresses)
         self.type = type
         self.program = Program(
             entry=code.entry,
-            context=bytes(Context(constants=ctypes.addressof(addresses), **ALLOCATOR)),
+            context=bytes(context),
             workspace_bytes=code.workspace_bytes,
             thread_bytes=code.thread_bytes,
             threaded=code.threaded,
@@ -90,6 +93,11 @@ class ExecutableWithTapes(Executable):
         owner = Owner([*self._constants, *arrays])
         results = super().__call__(*map(as_native, arrays), *[owner.argument] * self._gives_tapes)
         return [from_native(*pair, owner) for pair in zip(results, self._dtypes, strict=True)]
+
+
+def host_context(code: MachineCode) -> Context:
+    """A context with all that the host offers to a program, wherever its arrays are."""
+    return Context(threads=1, functions=ctypes.addressof(routines(code.functions)), **ALLOCATOR)
 
 
 def list_pattern(leaves: Iterable[Leaf]) -> Pattern:

@@ -6,7 +6,7 @@ The module's attributes tell the caller what the entry needs; see `lamina_runtim
 from __future__ import annotations
 
 from lamina.codegen.code import Code
-from lamina.codegen.cpu import control, tiles  # noqa: F401  They register their emitters.
+from lamina.codegen.cpu import control, lapack, sort, tapes, tiles  # noqa: F401  They register emitters.
 from lamina.codegen.cpu.blocks import at_pointer, emit_block
 from lamina.codegen.cpu.frame import Arena, Frame, Needs, Site
 from lamina.codegen.cpu.storage import Memory, Registers
@@ -51,6 +51,7 @@ def emit(function: Function, target: Target) -> str:
         *(f"lamina.{arena.name} = #{arena.name}" for arena in arenas),
         f"lamina.work = {min(block_work(body, UNBOUNDED_WORK), UNBOUNDED_WORK)} : i64",
         f"lamina.threaded = {str(needs.threaded).lower()}",
+        f"lamina.functions = [{', '.join(map(print_string, needs.functions))}]",
         f"lamina.sites = [{', '.join(map(_site, needs.sites))}]",
     ]
     header = f"module attributes {{{', '.join(attributes)}}} {{"

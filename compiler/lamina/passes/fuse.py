@@ -16,11 +16,13 @@ from lamina.passes.fusion.kernels import form_kernels
 from lamina.passes.fusion.lanes import lane_width
 from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles
 from lamina.targets.target import Target
+from lamina_dialects.builder import rewrite
 from lamina_dialects.ir import Block, Function
 from lamina_dialects.table import Effect
 
 
 def fuse(function: Function, target: Target) -> bool:
+    rewrite(function.body, lambda _, op: op.operands if op.name == "opaque" else None)
     _fuse_block(function.body, target, threads=True, in_vector_lanes=False)
     return True
 

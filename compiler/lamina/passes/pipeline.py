@@ -13,7 +13,12 @@ from lamina.passes.definition import Pass
 from lamina.passes.emit import emit
 from lamina.passes.fuse import fuse
 from lamina.passes.lower_complex import lower_complex
+from lamina.passes.lower_implicit import lower_implicit
+from lamina.passes.lower_linalg import lower_linalg
+from lamina.passes.lower_loops import lower_loops
+from lamina.passes.lower_sorts import lower_sorts
 from lamina.passes.plan_buffers import plan_buffers
+from lamina.passes.plan_tapes import plan_tapes
 from lamina.passes.simplify import simplify
 from lamina.targets.target import Target
 from lamina_dialects.builder import Builder
@@ -23,11 +28,16 @@ from lamina_dialects.printer import print_functions
 from lamina_dialects.verifier import InvalidIRError, verify
 
 PASSES: dict[str, Pass] = {
+    "lower-implicit": lower_implicit,
+    "lower-loops": lower_loops,
     "simplify": simplify,
+    "lower-linalg": lower_linalg,
+    "lower-sorts": lower_sorts,
     "lower-complex": lower_complex,
     "contract-fma": contract_fma,
     "fuse": fuse,
     "plan-buffers": plan_buffers,
+    "plan-tapes": plan_tapes,
 }
 """The passes that stay inside the dialect, in the order in which they run."""
 

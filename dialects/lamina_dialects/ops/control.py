@@ -30,6 +30,34 @@ def while_loop(*carries: TensorType, regions: tuple[RegionType, ...]) -> tuple[T
     return carries
 
 
+@define("scan")
+def scan(
+    *operands: TensorType,
+    carries: int,
+    length: int,
+    reverse: bool,
+    unroll: int,
+    regions: tuple[RegionType, ...],
+) -> tuple[TensorType, ...]:
+    """Run the body on `(i, *carries, *slices)` for each index of the other operands' first axis.
+
+    It gives the next carries, and then slices of the op's other results.
+    """
+    require(0 <= carries <= len(operands) and len(regions) == 1, "it needs carries and one body")
+    require(length >= 0 and unroll > 0, "the length and the unrolling must not be negative")
+    (taken, given), state = regions[0], operands[:carries]
+    require(taken[: 1 + carries] == (INDEX, *state), "the body must take an index and the carries")
+    require(given[:carries] == state, "the body must keep the carries' types")
+    require(_stacked(taken[1 + carries :], length) == operands[carries:], "slices do not fit")
+    return state + _stacked(given[carries:], length)
+
+
+@define("opaque")
+def opaque(x: TensorType) -> TensorType:
+    """The same value, but work on it is not merged with the same work on the operand."""
+    return x
+
+
 @define("switch")
 def switch(index: TensorType, *, regions: tuple[RegionType, ...]) -> tuple[TensorType, ...]:
     """Run one region. An int64 index is clamped; a boolean one picks the second when true."""

@@ -17,6 +17,7 @@ VIEWS = frozenset(
 """Ops that are only index arithmetic."""
 
 GATHER_COST = 12
+SHORTLIST_COST = 2048  # For each result of a top-k: the entries that it outlasts.
 ASSUMED_STEPS = 16  # Of a loop whose length is not known.
 
 
@@ -63,7 +64,14 @@ def work(op: Op, unknown_steps: int = ASSUMED_STEPS) -> int:
     if op.regions:
         inner = sum(block_work(region, unknown_steps) for region in op.regions)
         return repetitions(op, unknown_steps) * (inner + 1)
-    if is_all_tiny(op):
+    if op.name == "lapack":  # About one pass over its largest result for each row.
+        matrix = max(op.results, key=lambda value: value.type.size).type
+        return matrix.size * max(matrix.shape, default=1)
+    if op.name == "sort":
+        return op.result.type.size * op.result.type.size.bit_length() ** 2
+    if op.name == "top_k":
+        return 2 * op.operands[0].type.size + SHORTLIST_COST * op.results[0].type.size
+    if is_all_tiny(op) and (op.operands or op.results):
         return element_cost(op) * math.prod(domain(op)[0])
     return (
         sum(value.type.size for value in op.results) if op.operands and op.name != "reshape" else 0

@@ -19,7 +19,7 @@ from lamina_dialects.verifier import InvalidIRError
 
 # These treat the two parts alike and apart.
 _PARTWISE = frozenset(
-    {"neg", "add", "sub", "select", "reduce", "cumulative", "copy"}
+    {"neg", "add", "sub", "select", "reduce", "cumulative", "copy", "opaque"}
     | {"broadcast", "reshape", "transpose", "reverse", "slice", "pad", "concatenate"}
     | {"dynamic_slice", "dynamic_update_slice", "gather", "scatter"}
 )
@@ -132,6 +132,11 @@ def _lower_op(build: Builder, op: Op, operands: list[list[Value]]) -> list[Value
         case "captured", _:
             shape, _ = _interleaved(op.result.type)
             return _unpack(build, build(name, index=attributes["index"], shape=shape, dtype=dtype))
+        case "tape_read", [[tape], [index]]:
+            shape, _ = _interleaved(op.result.type)
+            return _unpack(build, build(name, tape, index, shape=shape, dtype=dtype))
+        case "tape_write", [[tape], [index], parts]:
+            return [build(name, tape, index, _pack(build, parts))]
         case "empty", _:
             return [build(name, shape=op.result.shape, dtype=dtype) for _ in range(2)]
         case "complex", [[real], [imag]]:

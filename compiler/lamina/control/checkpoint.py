@@ -1,0 +1,141 @@
+"""`checkpoint`: in reverse mode, make intermediate values again instead of saving them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from lamina.control.graphs import inlined
+from lamina.control.residuals import recomputation, residuals_of
+from lamina.core.array import Array, Buffer
+from lamina.core.graph import Graph, Node, chosen, merged, prune, without_dead_nodes
+from lamina.core.lowering import Lowering
+from lamina.core.primitive import Mask, Operand, Operation, Stage, Tangent
+from lamina.core.staging import trace_closed
+from lamina.core.trees import flatten_arrays
+from lamina.core.types import ArrayType
+from lamina.transforms.batching import batch_graph
+from lamina.transforms.forward_mode import jvp_graph, nonzero, present, with_zeros
+from lamina.transforms.functions import (
+    Function,
+    as_indices,
+    name_of,
+    positions,
+    replaced,
+    trace_function,
+    wraps,
+)
+from lamina.transforms.partial_evaluation import split_graph
+from lamina.transforms.transposition import known_operands, linear_mask, transpose_graph
+from lamina_dialects.ir import Value
+from lamina_dialects.table import Effect
+from lamina_dialects.types import INEXACT
+
+Policy: TypeAlias = Callable[..., bool]
+"""From a primitive, its operands' types and its attributes, whether its results may be saved."""
+
+
+@dataclass(frozen=True)
+class Checkpoint(Operation):
+    """Runs a graph. If that `repeats` earlier work, the compiler is kept from merging the two."""
+
+    name = "checkpoint"
+
+    graph: Graph
+    policy: Policy | None
+    prevent_cse: bool
+    repeats: bool = False
+
+    @property
+    def effect(self) -> Effect:
+        return self.graph.effect
+
+    def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        return self.graph.output_types
+
+    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
+        if self.repeats and self.prevent_cse:
+            operands = tuple(build("opaque", x) if x.dtype in INEXACT else x for x in operands)
+        return build.graph(self.graph, operands)
+
+    def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
+        return self.graph.evaluate(*operands)
+
+    def jvp_all(
+        self, operands: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> tuple[Sequence[Array], Sequence[Tangent]]:
+        graph, outputs = jvp_graph(self.graph, nonzero(tangents))
+        results = replace(self, graph=graph).bind([*operands, *present(tangents)])
+        return results[: len(outputs)], with_zeros(outputs, results[len(outputs) :])
+
+    def transpose_all(
+        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    ) -> Sequence[Tangent]:
+        graph, inputs = transpose_graph(self.graph, linear_mask(operands), nonzero(cotangents))
+        arguments = known_operands(operands) + present(cotangents)
+        return with_zeros(inputs, replace(self, graph=graph).bind(arguments))
+
+    def batch_all(
+        self, operands: Sequence[Array], batched: Mask, size: int
+    ) -> tuple[Sequence[Array], Sequence[bool]]:
+        graph, outputs = batch_graph(self.graph, batched, size)
+        return replace(self, graph=graph).bind(operands), outputs
+
+    def pruned(self, used: Mask) -> tuple[Operation, Mask, Mask]:
+        graph, inputs = prune(self.graph, used)
+        return replace(self, graph=graph), inputs, used
+
+    def _saves(self, node: Node) -> bool:
+        operation, types = node.operation, (atom.type for atom in node.operands)
+        if operation.effect is Effect.ORDERED:  # It must run only once.
+            return True
+        return self.policy is not None and self.policy(operation, *types, **operation.attributes)
+
+    def split(self, operands: Sequence[Array], unknown: Mask, stage: Stage) -> Sequence[Array]:
+        parts = split_graph(inlined(self.graph), unknown)
+        first, count = parts.known, parts.known_output_count
+        saved = {result for node in first.nodes if self._saves(node) for result in node.results}
+        rebuild = recomputation(first, residuals_of(parts), saved)
+        now = Graph(first.inputs, first.nodes, [*first.outputs[:count], *rebuild.inputs])
+        results = without_dead_nodes(now)(*chosen(operands, unknown, False))
+        given, taken = results[count:] + chosen(operands, unknown), len(rebuild.inputs)
+        later = trace_closed(
+            lambda *arguments: parts.unknown(*rebuild(*arguments[:taken]), *arguments[taken:]),
+            [x.type for x in given],
+        )
+        staged = stage(replace(self, graph=later, repeats=True), given)
+        return merged(parts.unknown_outputs, staged, results[:count])
+
+
+def checkpoint(
+    fun: Function,
+    *,
+    prevent_cse: bool = True,
+    policy: Policy | None = None,
+    static_argnums: int | Iterable[int] = (),
+) -> Function:
+    """The same function, but reverse mode saves only its arguments, and runs it again.
+
+    A `policy` from `lamina.checkpoint_policies` names intermediate values that are saved after all.
+    """
+    static = as_indices(static_argnums)
+
+    @wraps(fun)
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        places = positions(static, len(args), "static_argnums")
+
+        def with_statics(dynamic: Sequence[Any], named: dict[str, Any]) -> Any:
+            return fun(*replaced(dynamic, places, [args[place] for place in places]), **named)
+
+        dynamic = replaced(args, places, [None] * len(places))
+        leaves, structure = flatten_arrays((dynamic, kwargs), "arguments")
+        activity = f"checkpoint is tracing `{name_of(fun)}`"
+        traced = trace_function(with_statics, structure, [x.type for x in leaves], activity)
+        results = Checkpoint(traced.graph, policy, prevent_cse).bind(traced.captured + leaves)
+        return traced.results.unflatten(results)
+
+    return checkpointed
+
+
+remat = checkpoint

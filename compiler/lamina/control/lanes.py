@@ -1,0 +1,116 @@
+"""The primitive that runs an unbatched body for each lane, so that each behaves as it would alone.
+
+It is a scan with no carries, whose steps may run in any order or all at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lamina.codegen.kernels.sizes import is_tiny
+from lamina.control.graphs import graph_of, leaf_nodes, negated
+from lamina.control.groups import Groups
+from lamina.control.loop import STEP, Loop
+from lamina.control.scan import Scan
+from lamina.core.array import Array
+from lamina.core.graph import Graph, Node, Variable, chosen, merged, prune
+from lamina.core.lowering import Lowering
+from lamina.core.primitive import Mask, Operand, Operation, Tangent
+from lamina.core.types import ArrayType
+from lamina.primitives import reductions, shapes
+from lamina.transforms.forward_mode import nonzero, present, with_zeros
+from lamina.transforms.transposition import known_operands, linear_mask, transpose_graph
+from lamina_dialects.ir import Value
+from lamina_dialects.table import Effect
+from lamina_dialects.types import I64, is_tape
+
+LARGEST_PER_LANE = 256  # Elements of a shared operand's cotangent that each lane may have.
+
+
+@dataclass(frozen=True)
+class Lanes(Scan):
+    name = "lanes"
+
+    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
+        given, types = self.grouped(operands), self.grouped(self.body.input_types[1:])
+        body = build.block(
+            [type.tensor for type in (STEP, *types.xs)],
+            lambda inner, lane, *rest: inner.graph(self.body, [lane, *given.constants, *rest]),
+        )
+        numbers = build("iota", shape=(self.length,), dtype=I64, axis=0)
+        return build.op("lanes", numbers, *given.xs, regions=[body], count=self.length)
+
+    def transpose_all(
+        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    ) -> Sequence[Tangent]:
+        given = self.grouped(operands)
+        shared = [x for x in given.constants if isinstance(x, ArrayType)]
+        if any(type.size > LARGEST_PER_LANE or is_tape(type.dtype) for type in shared):
+            # One lane after another, each adding to a single copy.
+            in_turn = Scan(self.body, self.constant_count, 0, self.length)
+            return in_turn.transpose_all(cotangents, operands)
+        linear = (False, *linear_mask(operands))
+        body, inputs = transpose_graph(self.body, linear, nonzero(cotangents))
+        xs = known_operands(given.xs) + present(cotangents)
+        results = self.run(body, Groups(known_operands(given.constants), (), xs))
+        shares = self.grouped(with_zeros(inputs[1:], results))
+        totals = (None if x is None else reductions.total(x, [0]) for x in shares.constants)
+        return [*totals, *shares.xs]
+
+
+def in_lanes(
+    operation: Operation,
+    operands: Sequence[Array],
+    batched: Mask,
+    size: int,
+    differ: Mask | None = None,
+) -> tuple[Sequence[Array], Sequence[bool]]:
+    """Batch an operation by running it for each lane. By default all its results `differ`."""
+    types = [x.type.with_shape(x.shape[flag:]) for x, flag in zip(operands, batched, strict=True)]
+    graph = graph_of(operation, types)
+    differ = differ or (True,) * len(graph.outputs)
+    inputs = Variable(STEP), *chosen(graph.inputs, batched, False), *chosen(graph.inputs, batched)
+    arranged = [*chosen(operands, batched, False), *chosen(operands, batched)]
+
+    def run(outputs: Mask) -> Sequence[Array]:
+        whole = Graph(inputs, graph.nodes, graph.outputs)
+        body = prune(whole, outputs, (True,) * len(inputs))[0]
+        return Lanes(body, batched.count(False), 0, size).bind(arranged)
+
+    if all(differ):
+        return run(differ), differ
+    if operation.effect is Effect.ORDERED and size:
+        results = run((True,) * len(differ))
+        pairs = zip(results, differ, strict=True)
+        return [x if flag else _first_lane(x) for x, flag in pairs], differ
+    # What the lanes agree on is computed apart. Only checks can still read a lane's operands there,
+    # and the lanes make those.
+    shared, needed = prune(graph, negated(differ))
+    stand_ins = [_first_lane(x) if flag else x for x, flag in zip(operands, batched, strict=True)]
+    return merged(differ, run(differ), shared(*chosen(stand_ins, needed))), differ
+
+
+def _first_lane(x: Array) -> Array:
+    if not x.shape[0]:
+        return shapes.full(x.shape[1:], 0, x.dtype, x.weak_type)
+    return shapes.reshape(shapes.slice_axis(x, 0, 0, 1), x.shape[1:])
+
+
+def are_better(loop: Loop, batched_body: Graph, size: int) -> bool:
+    """Whether a loop that takes the same steps in every lane should still run as lanes."""
+    if isinstance(loop, Lanes):
+        return size > loop.length or loop.effect is Effect.ORDERED
+    work = [leaf for node in loop.body.nodes for leaf in leaf_nodes(node)]
+    carries = loop.body.output_types[: loop.carry_count]
+    if all(map(_is_tiny, work)) and all(is_tiny(type.shape) for type in carries):
+        return True  # Then it runs in registers, a problem in each lane of a vector.
+    # Lanes inside would copy their arrays at every step. Only large products are worth that.
+    inner = [node for node in batched_body.nodes if isinstance(node.operation, Lanes)]
+    products = [node for node in work if node.operation.name == "dot_general"]
+    return bool(inner) and all(map(_is_tiny, products))
+
+
+def _is_tiny(node: Node) -> bool:
+    looks_up = node.operation.name in ("dynamic_slice", "gather")
+    return all(is_tiny(atom.type.shape) for atom in (*node.operands[looks_up:], *node.results))

@@ -1,0 +1,266 @@
+"""The rules that all loops share. A subclass says how many steps run, and how slices are stacked.
+
+Each rule starts with a fixed point: a carry has a tangent, say, if its first value has one or if
+any step can give it one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self, TypeVar
+
+from lamina.control.eager import run_alone
+from lamina.control.graphs import fixed_point, graph_of, reached, union
+from lamina.control.groups import Groups
+from lamina.control.loop_split import split_loop
+from lamina.core.array import Array, Buffer
+from lamina.core.graph import Graph, Variable, chosen, merged, prune
+from lamina.core.primitive import Mask, Operand, Operation, Stage, Tangent
+from lamina.core.staging import trace_closed
+from lamina.core.types import ArrayType
+from lamina.primitives.shapes import move_axis, with_batch_axis
+from lamina.primitives.tangents import add_tangents, instantiate
+from lamina.transforms.batching import batch_graph
+from lamina.transforms.call import jit_is_disabled
+from lamina.transforms.forward_mode import jvp_graph, nonzero, present, with_zeros
+from lamina.transforms.partial_evaluation import split_graph
+from lamina.transforms.transposition import known_operands, linear_mask, pull_back, transpose_graph
+from lamina_dialects.table import Effect
+from lamina_dialects.types import I64
+
+Item = TypeVar("Item")
+
+STEP = ArrayType((), I64)
+
+
+@dataclass(frozen=True)
+class Loop(Operation):
+    """`(*constants, *carries, *xs) -> (*carries, *ys)`.
+
+    The body is `(step, *constants, *carries, *slices of xs) -> (*carries, *slices of ys)`.
+    """
+
+    body: Graph
+    constant_count: int
+    carry_count: int
+
+    # The group whose first operand decides how many steps run, if that is not known yet.
+    governed_by: ClassVar[str | None] = None
+
+    # What a subclass defines
+
+    @property
+    def steps(self) -> int | None:
+        """How many steps run, if that is known."""
+        return None
+
+    def stacked(self, slice_type: ArrayType) -> ArrayType:
+        raise NotImplementedError
+
+    def sliced(self, stack_type: ArrayType) -> ArrayType:
+        raise NotImplementedError
+
+    def interpret(self, operands: Groups[Buffer]) -> Sequence[Buffer]:
+        """The results by NumPy."""
+        raise NotImplementedError
+
+    def backwards(self) -> Loop:
+        """A loop that takes the same steps in the opposite order."""
+        raise NotImplementedError
+
+    def run_for_replay(
+        self, body: Graph, operands: Groups[Array]
+    ) -> tuple[Sequence[Array], Loop, Sequence[Array]]:
+        """Run this body. Also give a loop that takes the same steps, and its first constants."""
+        return self.run(body, operands), self, chosen(operands.flat, self._governing(operands))
+
+    def preceding(self, step: Array, first: Array, stack: Array) -> Array:
+        """The slice of `stack` that the step before this one wrote, or else `first`."""
+        raise NotImplementedError
+
+    looks_back: ClassVar[bool] = False  # Whether it has `preceding`.
+
+    # Making loops of the same kind
+
+    def grouped(self, items: Iterable[Item]) -> Groups[Item]:
+        return Groups(range(self.constant_count), range(self.carry_count), ()).like(items)
+
+    def with_body(self, body: Graph, operands: Groups[object]) -> Self:
+        sizes = len(operands.constants), len(operands.carries)
+        return replace(self, body=body, constant_count=sizes[0], carry_count=sizes[1])
+
+    def with_step(
+        self, step: Callable[[Array, Groups[Array]], Sequence[Array]], operands: Groups[Array]
+    ) -> Self:
+        """The loop whose body does what `step` does, for operands of these types."""
+        types = operands.like(operand.type for operand in operands.flat)
+        inputs = [STEP, *types.constants, *types.carries, *map(self.sliced, types.xs)]
+        body = trace_closed(lambda index, *rest: step(index, operands.like(rest)), inputs)
+        return self.with_body(body, operands)
+
+    def run(self, body: Graph, operands: Groups[Array]) -> Sequence[Array]:
+        if not body.outputs and body.effect is Effect.PURE:
+            return ()
+        return self.with_body(body, operands).bind(operands.flat)
+
+    # Fixed points
+
+    def _governing(self, groups: Groups[object]) -> Mask:
+        first = {"constants": 0, "carries": len(groups.constants), None: None}[self.governed_by]
+        return tuple(place == first for place in range(len(groups.flat)))
+
+    def governs(self, mask: Groups[bool]) -> bool:
+        """Whether the number of steps depends on a marked operand."""
+        return any(chosen(mask.flat, self._governing(mask)))
+
+    def forcing(self, mask: Groups[bool]) -> Mask:
+        """Over the body's outputs, the carries that are marked."""
+        return (*mask.carries, *[False] * (len(self.body.outputs) - self.carry_count))
+
+    def closed(self, mask: Mask, outputs: Callable[[Mask, Mask], Mask]) -> Groups[bool]:
+        """Mark each carry that some step marks. `outputs` takes masks of inputs and forced ones."""
+        groups = self.grouped(mask)
+
+        def spread(carries: Mask) -> Mask:
+            wider = groups.with_carries(carries)
+            return outputs((False, *wider.flat), self.forcing(wider))[: self.carry_count]
+
+        return groups.with_carries(fixed_point(groups.carries, spread))
+
+    # The rules
+
+    @property
+    def effect(self) -> Effect:
+        return self.body.effect
+
+    def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        types = self.body.output_types
+        return [*types[: self.carry_count], *map(self.stacked, types[self.carry_count :])]
+
+    def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
+        if jit_is_disabled():
+            return self.interpret(self.grouped(operands))
+        return run_alone(self, operands)
+
+    def jvp_all(
+        self, operands: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> tuple[Sequence[Array], Sequence[Tangent]]:
+        varies = self.closed(nonzero(tangents), lambda *masks: jvp_graph(self.body, *masks)[1])
+        graph, outputs = jvp_graph(self.body, (False, *varies.flat), self.forcing(varies))
+        pairs = chosen(zip(tangents, operands, strict=True), varies.flat)
+        given = varies.where(varies).like(instantiate(tangent, x.type) for tangent, x in pairs)
+        # The graph has all primals before all tangents, and a body has them group by group.
+        step, *inputs = graph.inputs
+        primals = self.grouped(inputs[: len(operands)])
+        regrouped = primals.followed_by(given.like(inputs[len(operands) :]))
+        count, carried, results = len(outputs), len(given.carries), graph.outputs
+        order = [
+            *range(self.carry_count),
+            *range(count, count + carried),
+            *range(self.carry_count, count),
+            *range(count + carried, len(results)),
+        ]
+        body = Graph([step, *regrouped.flat], graph.nodes, [results[place] for place in order])
+        values = self.run(body, self.grouped(operands).followed_by(given))
+        values = [value for _, value in sorted(zip(order, values, strict=True))]
+        return values[:count], with_zeros(outputs, values[count:])
+
+    def split(self, operands: Sequence[Array], unknown: Mask, stage: Stage) -> Sequence[Array]:
+        return split_loop(self, operands, unknown, stage)
+
+    def transpose_all(
+        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    ) -> Sequence[Tangent]:
+        linear = self.closed(linear_mask(operands), self._dependents)
+        if self.governs(linear):
+            raise self.not_linear()
+        if not all(linear.carries):
+            return self._transpose_after_split(cotangents, operands)
+        ys = cotangents[self.carry_count :]
+        outputs = (*linear.carries, *nonzero(ys))
+        force = (False, *[False] * self.constant_count, *linear.carries, *[False] * len(linear.xs))
+        graph, inputs = transpose_graph(self.body, (False, *linear.flat), outputs, force)
+        nonzeros = self.grouped(inputs[1:])
+        types = self.grouped(self.body.input_types[1:]).where(nonzeros)
+        groups = self.grouped(operands)
+        known_xs, summed = known_operands(groups.xs), len(types.constants)
+
+        def backward(step: Array, given: Groups[Array]) -> list[Array]:
+            totals, carries = given.carries[:summed], given.carries[summed:]
+            slices, incoming = given.xs[: len(known_xs)], given.xs[len(known_xs) :]
+            results = graph(step, *given.constants, *slices, *carries, *incoming)
+            return present([*map(add_tangents, totals, results)]) + results[summed:]
+
+        # The cotangent of a constant is a sum over the steps, and so becomes a carry.
+        starts = [None] * summed + list(cotangents[: self.carry_count])
+        given = Groups(
+            known_operands(groups.constants),
+            list(map(instantiate, starts, [*types.constants, *types.carries])),
+            known_xs + present(ys),
+        )
+        return with_zeros(inputs[1:], self.backwards().with_step(backward, given).bind(given.flat))
+
+    def _dependents(self, inputs: Mask, forced: Mask) -> Mask:
+        found = reached(self.body, chosen(self.body.inputs, inputs))
+        return tuple(isinstance(atom, Variable) and atom in found for atom in self.body.outputs)
+
+    def _transpose_after_split(
+        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    ) -> Sequence[Tangent]:
+        """For a loop with carries in which it is not linear, such as a counter."""
+        linear, known = linear_mask(operands), known_operands(operands)
+        types = [x if isinstance(x, ArrayType) else x.type for x in operands]
+        parts = split_graph(graph_of(self, types), linear)
+        saved = parts.known(*known)[parts.known_output_count :]
+        residuals = [*(known[place] for place in parts.forwarded), *saved]
+        wanted = chosen(cotangents, parts.unknown_outputs)
+        results = pull_back(parts.unknown, [*residuals, *chosen(types, linear)], wanted)
+        return merged(linear, results[len(residuals) :], [None] * len(known))
+
+    def batch_all(
+        self, operands: Sequence[Array], batched: Mask, size: int
+    ) -> tuple[Sequence[Array], Sequence[bool]]:
+        from lamina.control import lanes  # Lanes are a loop themselves.
+
+        def batched_body(inputs: Mask, forced: Mask) -> tuple[Graph, Mask]:
+            return batch_graph(self.body, inputs, size, forced)
+
+        differ = self.closed(batched, lambda *masks: batched_body(*masks)[1])
+        if self.governs(differ):
+            return lanes.in_lanes(self, operands, batched, size)
+        body, outputs = batched_body((False, *differ.flat), self.forcing(differ))
+        # A tape has no axis to put a batch behind, so each lane has its own.
+        on_tapes = self.steps is None and any([*differ.xs, *outputs[self.carry_count :]])
+        if on_tapes or lanes.are_better(self, body, size):
+            return lanes.in_lanes(self, operands, batched, size, outputs)
+        given, mapped = self.grouped(operands), self.grouped(batched)
+        starts = zip(given.carries, mapped.carries, differ.carries, strict=True)
+        arranged = Groups(
+            given.constants,
+            [with_batch_axis(x, has, size) if needs else x for x, has, needs in starts],
+            _with_first_axes_swapped(given.xs, mapped.xs),
+        )
+        results, count = self.run(body, arranged), self.carry_count
+        return [
+            *results[:count],
+            *_with_first_axes_swapped(results[count:], outputs[count:]),
+        ], outputs
+
+    def pruned(self, used: Mask) -> tuple[Operation, Mask, Mask] | None:
+        count, ys = self.carry_count, used[self.carry_count :]
+        governing = self.grouped(self._governing(self.grouped(self.body.inputs[1:])))
+
+        def read_carries(carries: Mask) -> Sequence[bool]:
+            return self.grouped(prune(self.body, carries + ys)[1][1:]).carries
+
+        carries = fixed_point(union(used[:count], governing.carries), read_carries)
+        body, inputs = prune(self.body, carries + ys, (True, *governing.with_carries(carries).flat))
+        if all(inputs + carries + ys):
+            return None
+        kept = self.grouped(inputs[1:])
+        return self.with_body(body, kept.where(kept)), inputs[1:], carries + ys
+
+
+def _with_first_axes_swapped(arrays: Sequence[Array], mask: Sequence[bool]) -> list[Array]:
+    return [move_axis(x, 0, 1) if flag else x for x, flag in zip(arrays, mask, strict=True)]
