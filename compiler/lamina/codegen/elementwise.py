@@ -20,6 +20,7 @@ from lamina.codegen.math import (
     trigonometric,
 )
 from lamina.codegen.math.precision import exact_sum
+from lamina.codegen.ordinals import ordinal
 from lamina.codegen.register import Reg
 from lamina_dialects.types import BOOL, F32, F64, FLOATS, SIGNED, DType
 
@@ -119,6 +120,7 @@ _COMMON_RULES = {
     "le": _Rule(operator.le),
     "gt": _Rule(operator.gt),
     "ge": _Rule(operator.ge),
+    "ordinal": _Rule(ordinal, 4),
 }
 
 _INTEGER_RULES = _COMMON_RULES | {

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from lamina_dialects.types import BOOL, F32, F64, SIGNED, DType
+from lamina_dialects.types import BOOL, F32, F64, I64, SIGNED, DType
 
 if TYPE_CHECKING:
     from lamina.codegen.code import Code, Scope
@@ -246,6 +246,13 @@ class Reg:
             return self
         text = f"vector.reduction <or>, {self} : {self.type} into i1"
         return self.code.pure(text, (self,), BOOL, 1)
+
+    def count(self) -> Reg:
+        """How many lanes of this condition are true, as an int64."""
+        bits = f"i{self.width}"
+        mask = self.code.pure(f"llvm.bitcast {self} : {self.type} to {bits}", (self,), I64, 1)
+        wide = self.code.pure(f"arith.extui {mask} : {bits} to i64", (mask,), I64, 1)
+        return wide.apply("math.ctpop")
 
     def lane(self, index: int) -> Reg:
         if self.width == 1:

@@ -9,6 +9,7 @@ from numpy import euler_gamma as euler_gamma
 from numpy import newaxis as newaxis
 
 from lamina.core.array import Array
+from lamina.numpy import linalg as linalg
 from lamina.numpy.arithmetic import *
 from lamina.numpy.bits import *
 from lamina.numpy.calculus import *
@@ -25,6 +26,7 @@ from lamina.numpy.reductions import *
 from lamina.numpy.searching import *
 from lamina.numpy.selection import *
 from lamina.numpy.shapes import *
+from lamina.numpy.sorting import *
 from lamina.numpy.statistics import *
 from lamina.numpy.summation import *
 from lamina.numpy.transcendental import *

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -56,6 +56,7 @@ class Needs:
     shared: Arena
     per_thread: Arena
     sites: dict[Site, int] = field(default_factory=dict)
+    functions: dict[str, int] = field(default_factory=dict)  # Places in the context's table.
     threaded: bool = False
 
 
@@ -80,6 +81,11 @@ class Frame:
     def read(self, name: str, dtype: DType = POINTER) -> Reg:
         """A field of the context that does not change during a call."""
         return load(self.field(name), dtype, since=self.context)
+
+    def function(self, name: str) -> Reg:
+        """The address of an outside function, which the caller puts in the context's table."""
+        place = self.needs.functions.setdefault(name, len(self.needs.functions))
+        return load(advance(self.read("functions"), place, POINTER), POINTER, since=self.context)
 
     def masked(self, condition: Reg) -> Frame:
         mask = condition if self.mask is None else self.mask & condition
@@ -110,6 +116,31 @@ class Frame:
         code.when(
             code.here(f"llvm.extractvalue {pair}[1] : !llvm.struct<(i32, i1)>", (), BOOL), describe
         )
+
+    # Threads
+
+    @property
+    def has_threads(self) -> bool:
+        """Whether work can be handed to the pool from here. Tasks do not nest."""
+        return self.arena is not self.needs.per_thread
+
+    def of_worker(self, number: Reg) -> Frame:
+        """This place, with the part of the workspace that belongs to one thread."""
+        shared, own = self.needs.shared, self.needs.per_thread
+        offset = shared.final_size(self.code) + number * own.final_size(self.code)
+        return replace(self, arena=own, arena_base=advance(self.workspace, offset))
+
+    def share(self, count: int, task: Callable[[Frame, Reg], None]) -> None:
+        """Run `task` for each number below `count`: on the pool, if that is possible."""
+        code = self.code
+        if count == 1 or not self.has_threads:
+            code.each(0, count, 1, lambda number: task(self, number))
+            return
+        self.needs.threaded = True
+        closure = code.closure(
+            [I64, I64], lambda number, worker: task(self.of_worker(worker), number)
+        )
+        code.call(self.read("parallel"), [self.context, *closure, code.index(count)])
 
     # Memory
 

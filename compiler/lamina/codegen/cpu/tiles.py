@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from lamina.codegen.cpu.blocks import Places, all_opened, emitter, locate, with_temporaries
 from lamina.codegen.cpu.control import run_lanes
@@ -14,6 +13,7 @@ from lamina.codegen.cpu.nest import Span
 from lamina.codegen.cpu.partials import Partials
 from lamina.codegen.cpu.run_kernel import run_kernel
 from lamina.codegen.cpu.storage import Memory, Storage
+from lamina.codegen.cpu.top_k import TopK
 from lamina.codegen.kernels.elements import dense_strides
 from lamina.codegen.kernels.kernel import describe
 from lamina.codegen.kernels.places import NOT_CUT, tile_shape
@@ -21,7 +21,6 @@ from lamina.codegen.kernels.sizes import is_tiny
 from lamina.codegen.memory import advance
 from lamina.codegen.register import Reg
 from lamina_dialects.ir import Op
-from lamina_dialects.types import I64
 
 
 @emitter("tiles")
@@ -49,22 +48,17 @@ class _Tiles:
             for op, kernel in self.kernels.items()
             if any(axis.number in op.annotations["tiled"] for axis in kernel.reduced)
         }
+        self.top_ks = {
+            op: TopK(frame, op, op.annotations["tiled"], self.tasks, scratch)
+            for op in self.body.ops
+            if op.name == "top_k"
+        }
 
     def run(self) -> None:
-        frame, code = self.frame, self.frame.code
-        if self.tasks == 1:
-            self.task(frame, code.index(0))
-        else:
-            needs = frame.needs
-
-            def task(number: Reg, worker: Reg) -> None:
-                offset = needs.shared.final_size(code) + worker * needs.per_thread.final_size(code)
-                base = advance(frame.workspace, offset)
-                self.task(replace(frame, arena=needs.per_thread, arena_base=base), number)
-
-            needs.threaded = True
-            arguments = [frame.context, *code.closure([I64, I64], task), code.index(self.tasks)]
-            code.call(frame.read("parallel"), arguments)
+        frame = self.frame
+        frame.share(self.tasks, self.task)
+        for top_k in self.top_ks.values():
+            top_k.finish(frame, self.whole)
         for op, partials in self.partials.items():
             for inner, outer in zip(op.regions[0].results, op.results, strict=True):
                 if outer in self.whole:
@@ -92,6 +86,10 @@ class _Tiles:
             frame.held.update(zip(op.results, memories, strict=True))
             if op.name == "lanes":
                 run_lanes(frame, op, memories, spans[0])
+                continue
+            if op.name == "top_k":
+                cut_axes = dict(zip(op.annotations["tiled"], spans, strict=True))
+                self.top_ks[op].run(frame, memories, cut_axes)
                 continue
             kernel, partials = self.kernels[op], self.partials.get(op)
             frame.held.update(zip(op.regions[0].results, memories, strict=True))

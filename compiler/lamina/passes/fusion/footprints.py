@@ -17,6 +17,7 @@ Following: TypeAlias = tuple[int | None, ...]
 
 LARGEST_PARTIAL = 1 << 16  # Elements of a reduction's result, of which each task keeps a copy.
 SHORTEST_SPLIT_SUM = 256
+MOST_SHORTLISTED = 1 << 19  # Results of a top-k, for each of which each thread keeps a few more.
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Footprint:
 def footprint(op: Op) -> Footprint:
     if op.name == "lanes":
         return _of_lanes(op)
+    if op.name == "top_k":
+        return _of_top_k(op)
     kernel = describe(op.regions[0])
     outer = dict(zip(op.regions[0].results, op.results, strict=True))
     writes = {
@@ -93,3 +96,13 @@ def _of_lanes(op: Op) -> Footprint:
     writes = {value: by_lane(value) for value in op.results}
     extents, lanes = (op.attributes["count"],), op.annotations["width"]
     return Footprint(extents, [0], [], reads, writes, False, work(op), lanes)
+
+
+def _of_top_k(op: Op) -> Footprint:
+    """It has a loop for each axis of its operand, and reduces along the last."""
+    (x,) = op.operands
+    *rows, last = axes = tuple(range(x.type.rank))
+    writes: dict[Value, Following] = dict.fromkeys(op.results, (*rows, None))
+    splits = x.shape[-1] >= SHORTEST_SPLIT_SUM and op.results[0].type.size <= MOST_SHORTLISTED
+    cuttable = [*axes] if splits else rows
+    return Footprint(x.shape, cuttable, [last], [(x, axes)], writes, False, work(op))

@@ -22,7 +22,7 @@ WORTH_TILING = 128 << 10  # Bytes. Less stays in cache anyway.
 
 def form_tiles(block: Block, *, threads: bool) -> None:
     candidates = {
-        op for op in block.ops if op.name == "kernel" or op.annotations.get("independent")
+        op for op in block.ops if op.name in ("kernel", "top_k") or op.annotations.get("independent")
     }
     if all(work(op) < TASK_WORK // 8 for op in candidates):
         return

@@ -1,0 +1,178 @@
+"""Emits the sort of one row: its ordinals are sorted, and turned back into elements.
+
+A short row stays in registers. A long one is sorted in blocks that fit the cache, which threads
+share, as they then share each pass of the merges above.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lamina.codegen.code import Carries
+from lamina.codegen.cpu.bitonic import GROUP, RADIX, Bitonic, for_sizes
+from lamina.codegen.cpu.blocks import Places, all_opened, emitter, with_temporaries
+from lamina.codegen.cpu.frame import Frame
+from lamina.codegen.cpu.nest import lane_mask
+from lamina.codegen.cpu.networks import sort_vectors
+from lamina.codegen.cpu.storage import Memory, Storage
+from lamina.codegen.cpu.strided import load_strided, store_strided
+from lamina.codegen.math.floats import is_nan
+from lamina.codegen.memory import advance, load, store
+from lamina.codegen.ordinals import from_ordinal, ordinal, ordinal_dtype
+from lamina.codegen.register import POINTER, Reg
+from lamina_dialects.ir import Op
+from lamina_dialects.types import BOOL, I64
+from lamina_dialects.verifier import InvalidIRError
+
+LARGEST_BLOCK = 256 << 10  # Bytes, within the L2 cache.
+SMALLEST_BLOCK = 16 << 10  # A few microseconds of work, well above the cost of a hand-over.
+FEWEST_BLOCKS = 16
+
+
+@emitter("sort")
+def _sort(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    (x,), results = op.operands, with_temporaries(frame, op, places)
+    if x.type.rank != 1 or x.dtype.itemsize < 4:
+        raise InvalidIRError("emit needs a sort that lower-sorts has run on", op.location)
+    row = _Row(frame.memory(x), results[0], x.type.size)
+    is_short = x.type.nbytes <= GROUP * frame.code.target.vector_bytes
+    is_lossy = _in_registers(row) if is_short else _in_memory(frame, row)
+    frame.code.when(is_lossy, row.restore_zeros_and_nans)
+    return all_opened(frame, op, results)
+
+
+def _power_of_two_from(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class _Row:
+    source: Memory
+    result: Memory
+    length: int
+
+    def read(self, at: Reg, width: int, mask: Reg | None) -> tuple[Reg, Reg]:
+        """A vector of ordinals, the greatest in masked lanes, and where they lose some bits."""
+        source = self.source
+        x = load_strided(source.row(at).pointer, source.dtype, width, source.unit, mask, None)
+        keys = ordinal(x)
+        limits, lossy = np.iinfo(keys.dtype), at.code.constant(False, BOOL, width)
+        if x.is_float:
+            lossy = is_nan(x) | x.bitcast(keys.dtype).eq(limits.min)
+        return keys if mask is None else mask.select(keys, limits.max), lossy
+
+    def write(self, keys: Reg, at: Reg, mask: Reg | None) -> None:
+        result = self.result
+        store_strided(from_ordinal(keys, result.dtype), result.row(at).pointer, result.unit, mask)
+
+    def restore_zeros_and_nans(self) -> None:
+        """Write the result's run of each kind again, from the source and in its order."""
+        code, dtype = self.source.pointer.code, self.source.dtype
+
+        def body(source: Reg, source_unit: Reg, result: Reg, result_unit: Reg, length: Reg) -> None:
+            def element(at: Reg) -> Reg:
+                return load(advance(source, at * source_unit, dtype), dtype)
+
+            def count(at: Reg, totals: Carries) -> Carries:
+                x = element(at)
+                return totals[0] + (x < 0).resize(I64), totals[1] - is_nan(x).resize(I64)
+
+            def restore(at: Reg, places: Carries) -> Carries:
+                x = element(at)
+                place = advance(result, is_nan(x).select(places[1], places[0]) * result_unit, dtype)
+                code.when(x.eq(0) | is_nan(x), lambda: store(x, place))
+                return places[0] + x.eq(0).resize(I64), places[1] + is_nan(x).resize(I64)
+
+            starts = code.loop(0, length, 1, count, [code.index(0), length])
+            code.loop(0, length, 1, restore, starts)
+
+        parameters = [POINTER, I64, POINTER, I64, I64]
+        function = code.routine(f"restore_{dtype}", parameters, body, cold=True)
+        arrays = [x for m in (self.source, self.result) for x in (m.pointer, code.index(m.unit))]
+        code.call(function, [*arrays, code.index(self.length)])
+
+
+def _in_registers(row: _Row) -> Reg:
+    code, size = row.source.pointer.code, max(_power_of_two_from(row.length), 4)
+    width = min(size // 2, code.target.vector_bytes // row.source.dtype.itemsize)
+    places = [
+        (code.index(at), lane_mask(code.index(row.length - at), width))
+        for at in range(0, size, width)
+    ]
+    vectors, lossy = zip(*(row.read(at, width, mask) for at, mask in places), strict=True)
+    for keys, (at, mask) in zip(sort_vectors(vectors), places, strict=True):
+        row.write(keys, at, mask)
+    return functools.reduce(operator.or_, lossy).any()
+
+
+def _in_memory(frame: Frame, row: _Row) -> Reg:
+    code, dtype = frame.code, ordinal_dtype(row.source.dtype)
+    vector_bytes, itemsize = code.target.vector_bytes, dtype.itemsize
+    width, end = vector_bytes // itemsize, row.length * itemsize
+    end += -end % (GROUP * vector_bytes)
+    whole = _power_of_two_from(end)
+    wanted = max(whole // FEWEST_BLOCKS, SMALLEST_BLOCK) if frame.has_threads else whole
+    block = min(wanted, whole, LARGEST_BLOCK)
+    blocks, is_lossy = -(-end // block), code.stack(1)
+    store(code.constant(False, BOOL), is_lossy)
+
+    def each_vector(number: Reg, stop: int, step: Callable[[Reg, Reg | None], None]) -> None:
+        """The vectors of one block that begin before the element `stop`, masked to the row."""
+        first, full = number * (block // itemsize), row.length // width * width
+        last = (first + block // itemsize).min(stop)
+        code.each(first, last.min(full), width, lambda at: step(at, None))
+        code.each(
+            first.max(full), last, width, lambda at: step(at, lane_mask(row.length - at, width))
+        )
+
+    with frame.scratch(end) as data:
+        keys = Bitonic(data, code.index(end), dtype)
+
+        def read(at: Reg, mask: Reg | None) -> None:
+            vector, lossy = row.read(at, width, mask)
+            store(vector, advance(data, at, dtype))
+            code.when(lossy.any(), lambda: store(code.constant(True, BOOL), is_lossy))
+
+        def write(at: Reg, mask: Reg | None) -> None:
+            row.write(load(advance(data, at, dtype), dtype, width), at, mask)
+
+        def sort_block(_: Frame, number: Reg) -> None:
+            each_vector(number, end // itemsize, read)
+            keys.sort(number * block, code.index(block))
+
+        frame.share(blocks, sort_block)
+        if blocks > 1:
+            _merge_blocks(frame, keys, block, whole)
+        frame.share(blocks, lambda _, number: each_vector(number, row.length, write))
+    return load(is_lossy, BOOL) & (row.source.dtype.kind == "f")
+
+
+def _merge_blocks(frame: Frame, keys: Bitonic, block: int, whole: int) -> None:
+    """Every task touches one block's worth of memory."""
+    code, end, bits = frame.code, keys.end, RADIX.bit_length() - 1
+    blocks = -(-end.constant // block)
+
+    def spread_all(size: Reg) -> None:
+        stride, share = size >> bits, block // RADIX
+
+        def task(_: Frame, number: Reg) -> None:
+            start = (number * block & -size) + (number * share & stride - 1)
+            keys.spread(start, (start + share).min(end), stride)
+
+        frame.share(whole // block, task)
+
+    def merge_level(level: Reg) -> None:
+        size = for_sizes(level, lambda size: size > block, -bits, spread_all)
+
+        def task(_: Frame, number: Reg) -> None:
+            start = number * block
+            code.each(start, (start + block).min(end), size, lambda at: keys.merge(at, size, level))
+
+        frame.share(blocks, task)
+
+    for_sizes(code.index(2 * block), lambda level: level <= whole, 1, merge_level)

@@ -1,0 +1,183 @@
+"""The `lower-sorts` pass: `sort`, `argsort` and `top_k` become what the target can run.
+
+An `argsort` is a sort of int64 words, each a key above its position. On a CPU what remains is the
+`sort` of one row inside `lanes`, and `top_k` of a small k, both of 32 or 64 bits. On a GPU nothing
+remains: a sort is a bitonic network in `for` loops, and a small top-k takes the maximum k times.
+
+Before:
+    %sorted = "lamina.sort"(%x) : (tensor<8x100xf32>) -> tensor<8x100xf32>
+After, on a CPU:
+    %sorted = "laminax.lanes"(%x) ({ "lamina.sort"(%row) : (tensor<100xf32>) -> tensor<100xf32> })
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lamina.passes.simplify import simplify
+from lamina.targets.target import GpuTarget, Target
+from lamina_dialects.builder import Builder, rewrite
+from lamina_dialects.ir import Function, Op, Value
+from lamina_dialects.ops.control import INDEX
+from lamina_dialects.types import F32, FLOATS, I32, I64, U32, TensorType
+
+LARGEST_SHORTLIST = 1024  # Lists are pruned on the stack, in a time that grows as k squared.
+
+
+def lower_sorts(function: Function, target: Target) -> bool:
+    def lower(build: Builder, op: Op) -> Sequence[Value] | None:
+        if op.name not in ("sort", "argsort", "top_k"):
+            return None
+        if not op.results[0].type.size:
+            return [build("empty", shape=value.shape, dtype=value.dtype) for value in op.results]
+        (x,), sorter = op.operands, (_OnGpu if isinstance(target, GpuTarget) else _OnCpu)(build)
+        if x.dtype.itemsize < 4:
+            x = build("convert", x, dtype=F32 if x.dtype in FLOATS else I32)
+        if op.name == "top_k":
+            results = sorter.top_k(x, op.attributes["k"])
+        else:
+            results = [sorter.sort(x) if op.name == "sort" else sorter.argsort(x)]
+        pairs = zip(results, op.results, strict=True)
+        return [build("convert", new, dtype=old.dtype) for new, old in pairs]
+
+    if not rewrite(function.body, lower):
+        return False
+    simplify(function, target)
+    return True
+
+
+def _positions(build: Builder, x: Value) -> Value:
+    return build("iota", shape=x.shape, dtype=I64, axis=x.type.rank - 1)
+
+
+def _take(build: Builder, x: Value, positions: Value) -> Value:
+    """The elements at some positions of each row."""
+    axes = tuple(range(x.type.rank))
+    rows = [build("iota", shape=positions.shape, dtype=I64, axis=axis) for axis in axes[:-1]]
+    return build("gather", x, *rows, build("convert", positions, dtype=I64), axes=axes)
+
+
+@dataclass(frozen=True)
+class _Sorter:
+    """What follows from being able to sort."""
+
+    build: Builder
+
+    def sort(self, x: Value) -> Value:
+        raise NotImplementedError
+
+    def argsort(self, x: Value) -> Value:
+        build = self.build
+        keys = build("ordinal", x)
+        if keys.dtype == I32:
+            return self._argsort_words(keys)
+        # A stable sort by the high word keeps the order that one by the low word has made.
+        order = self._argsort_words(build("ordinal", build("convert", keys, dtype=U32)))
+        high = build("shift_right_arithmetic", keys, build.constant(32, I64))
+        high = _take(build, build("convert", high, dtype=I32), order)
+        return _take(build, order, self._argsort_words(high))
+
+    def _argsort_words(self, keys: Value) -> Value:
+        build = self.build
+        high = build("shift_left", build("convert", keys, dtype=I64), build.constant(32, I64))
+        return build("convert", self.sort(build("or", high, _positions(build, keys))), dtype=I32)
+
+    def top_k(self, x: Value, k: int) -> Sequence[Value]:
+        build, rank = self.build, x.type.rank
+        order = self.argsort(build("not", build("ordinal", x)))
+        limits = (*x.shape[:-1], k)
+        best = build("slice", order, starts=(0,) * rank, limits=limits, strides=(1,) * rank)
+        return _take(build, x, best), best
+
+
+class _OnCpu(_Sorter):
+    def sort(self, x: Value) -> Value:
+        build, count, length = self.build, math.prod(x.shape[:-1]), x.shape[-1]
+        if count == 1:
+            result = build("sort", build("reshape", x, shape=(length,)))
+        else:
+            row = TensorType((length,), x.dtype)
+            body = build.region([row], lambda inner, row: [inner("sort", row)])
+            rows = build("reshape", x, shape=(count, length))
+            (result,) = build.op("lanes", rows, count=count, regions=[body])
+        return build("reshape", result, shape=x.shape)
+
+    def top_k(self, x: Value, k: int) -> Sequence[Value]:
+        if k > LARGEST_SHORTLIST or k * k > max(4 * x.shape[-1], 256):
+            return super().top_k(x, k)
+        return self.build.op("top_k", x, k=k)
+
+
+class _OnGpu(_Sorter):
+    def sort(self, x: Value) -> Value:
+        build = self.build
+        if x.dtype in FLOATS:  # A network is not stable, which shows in zeros and NaNs.
+            return _take(build, x, self.argsort(x))
+
+        def merge(build: Builder, level: Value, x: Value) -> Sequence[Value]:
+            """Sorted runs of 2**level become twice as long: see `codegen.cpu.networks`."""
+
+            def stage(build: Builder, step: Value, x: Value) -> Sequence[Value]:
+                one = build.constant(1, I64)
+                bit = build("shift_left", one, build("sub", level, step))
+                mirror = build("or", bit, build("sub", bit, one))
+                is_first = build("eq", step, build.constant(0, I64))
+                return [_compare_pairs(build, x, build("select", is_first, mirror, bit))]
+
+            return _repeat(build, build("add", level, build.constant(1, I64)), stage, x)
+
+        return _repeat(build, build.constant((x.shape[-1] - 1).bit_length(), I64), merge, x)[0]
+
+    def top_k(self, x: Value, k: int) -> Sequence[Value]:
+        build, last, shape = self.build, x.type.rank - 1, x.shape[:-1]
+        if 4 * k > x.shape[-1].bit_length() ** 2:
+            return super().top_k(x, k)
+        limits = np.iinfo(f"i{x.dtype.itemsize}")
+
+        def next_best(
+            build: Builder, step: Value, found: Value, bar: Value, bar_position: Value
+        ) -> Sequence[Value]:
+            def along_rows(value: Value) -> Value:
+                return build("broadcast", value, shape=x.shape, axes=tuple(range(last)))
+
+            def extreme(combine: str, counts: Value, values: Value, otherwise: int) -> Value:
+                values = build("select", counts, values, build.constant(otherwise, values.dtype))
+                return build("reduce", values, combine=combine, axes=(last,))
+
+            keys, positions = build("ordinal", x), _positions(build, x)
+            is_later = build("gt", positions, along_rows(bar_position))
+            is_left = build("and", build("eq", keys, along_rows(bar)), is_later)
+            is_left = build("or", build("lt", keys, along_rows(bar)), is_left)
+            bar = extreme("max", is_left, keys, limits.min)
+            is_best = build("and", is_left, build("eq", keys, along_rows(bar)))
+            bar_position = extreme("min", is_best, positions, x.shape[-1])
+            column = build("reshape", bar_position, shape=(*shape, 1))
+            starts = [*[build.constant(0, I64)] * last, step]
+            return build("dynamic_update_slice", found, column, *starts), bar, bar_position
+
+        found = build.full((*shape, k), 0, I64)
+        bar = build.full(shape, limits.max, limits.dtype), build.full(shape, -1, I64)
+        best = _repeat(build, build.constant(k, I64), next_best, found, *bar)[0]
+        return _take(build, x, best), best
+
+
+def _repeat(
+    build: Builder, count: Value, body: Callable[..., Sequence[Value]], *carries: Value
+) -> Sequence[Value]:
+    region = build.region([INDEX, *(carry.type for carry in carries)], body)
+    return build.op("for", build.constant(0, I64), count, *carries, regions=[region])
+
+
+def _compare_pairs(build: Builder, x: Value, mask: Value) -> Value:
+    """One stage of a network. An element whose partner is past the end stays where it is."""
+    own = _positions(build, x)
+    partner = build("xor", own, mask)
+    is_inside = build("lt", partner, build.constant(x.shape[-1], I64))
+    other = _take(build, x, build("select", is_inside, partner, own))
+    return build(
+        "select", build("lt", own, partner), build("min", x, other), build("max", x, other)
+    )
