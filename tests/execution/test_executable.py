@@ -56,9 +56,9 @@ def test_concurrent_calls_have_their_own_workspaces():
 
 @pytest.mark.parametrize("size", [2**50, 2**62])
 def test_an_impossible_allocation_raises(size):
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match=" bytes"):
         program("", [], [int64(3), int64(size)])()
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match=" bytes"):
         program("", [], [int64(3)], workspace_bytes=size)()
 
 

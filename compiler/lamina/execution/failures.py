@@ -30,7 +30,8 @@ class Site(NamedTuple):
 
 def raise_failure(sites: Sequence[Site], status: int, site: int, detail: int) -> NoReturn:
     if status == Status.OUT_OF_MEMORY:
-        raise MemoryError("there is not enough memory for this program's intermediate values")
+        amount = f"{detail:,} bytes" if detail else "memory"
+        raise MemoryError(f"could not allocate {amount} for a compiled function")
     error, message, location = sites[site]
     message = message.replace("{}", str(detail))
     if location.file:

@@ -98,6 +98,8 @@ def call(signature: Signature, buffers: Buffers) -> object:
     for output in signature.outputs:
         value = new_output(output)
         if value is None:
+            python.PyErr_Clear()
+            report(signature.program, Status.OUT_OF_MEMORY, 0, output.leaf.nbytes)
             return None
         append(buffers, array_of(value, output).data, value)
     if not run(signature.program, buffers.data):
@@ -124,20 +126,20 @@ def run(program: Program, buffers: Words[int]) -> bool:
     size = program.workspace_bytes + context.threads * program.thread_bytes
     context.workspace = obtain(size) if size else 0
     if size and not context.workspace:
-        return report(program, Status.OUT_OF_MEMORY, context)
+        return report(program, Status.OUT_OF_MEMORY, 0, size)
     entry = cast(Entry, program.entry)
     status = run_long(entry, context, buffers) if program.long else entry(context, buffers)
     if size:
         recycle(context.workspace, size)
-    return status == Status.OK or report(program, status, context)
+    return status == Status.OK or report(program, status, context.site, context.detail)
 
 
-def report(program: Program, status: int, context: Context) -> bool:
+def report(program: Program, status: int, site: int, detail: int) -> bool:
     if status != Status.INTERRUPTED:
         numbers: Words[object] = machine.stack_words(3)
         numbers[0] = python.PyLong_FromLongLong(status)
-        numbers[1] = python.PyLong_FromLongLong(context.site)
-        numbers[2] = python.PyLong_FromLongLong(context.detail)
+        numbers[1] = python.PyLong_FromLongLong(site)
+        numbers[2] = python.PyLong_FromLongLong(detail)
         if numbers[1] is not None and numbers[2] is not None:
             python.PyObject_Vectorcall(program.fail, numbers, 3, None)
         for index in range(3):
