@@ -15,7 +15,7 @@ import lamina
 from lamina.targets.cpu import this_machine
 from random_programs.program import programs
 
-PROGRAM_COUNT = int(os.environ.get("LAMINA_TEST_PROGRAMS", 30))
+PROGRAM_COUNT = int(os.environ.get("LAMINA_TEST_PROGRAMS", 50))
 SEED = int(os.environ.get("LAMINA_TEST_SEED", 0))
 CPUS = [""] + ["x86-64-v3"] * this_machine().has("avx512f")
 
@@ -48,12 +48,12 @@ def largest_finite(array):
 
 
 @np.errstate(all="ignore")
-def check(program):
+def check(program, device=None):
     function, arguments = program.load()
     expected = function(*lamina.device_put(arguments))
     if program.differentiated:
         assume(all(np.isfinite(widened(result)).all() for result in expected))
-    compiled = lamina.jit(function)(*arguments)
+    compiled = lamina.jit(function, device=device)(*arguments)
 
     checks = zip(
         compiled, expected, program.exact_results, tolerances(program, expected), strict=True

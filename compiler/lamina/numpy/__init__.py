@@ -6,7 +6,11 @@ from math import nan as nan
 from math import pi as pi
 
 from numpy import euler_gamma as euler_gamma
+from numpy import get_printoptions as get_printoptions
+from numpy import iterable as iterable
 from numpy import newaxis as newaxis
+from numpy import printoptions as printoptions
+from numpy import set_printoptions as set_printoptions
 
 from lamina.core.array import Array
 from lamina.numpy import linalg as linalg
