@@ -60,6 +60,7 @@ class Code:
         self._scopes = [self._constant_scope]
         self._functions: list[_Function] = []
         self._routines: set[str] = set()
+        self._tables: dict[bytes, str] = {}
 
     def text(self) -> str:
         return "\n".join(self.definitions)
@@ -145,26 +146,30 @@ class Code:
 
     def stack(self, nbytes: int) -> Reg:
         """A pointer to memory that lasts until the current function returns."""
+        return self._allocate(nbytes, "!llvm.ptr")
+
+    def _allocate(self, nbytes: int, type: str) -> Reg:
         size, root = self.constant(max(nbytes, 1), I64), self._functions[-1].root
         pointer = Reg(self, f"%{next(self._numbers)}", POINTER, 1, root)
         alignment = 64 if nbytes >= 64 else 16
-        text = (
-            f"{pointer} = llvm.alloca {size} x i8 {{alignment = {alignment}}} : (i64) -> !llvm.ptr"
-        )
+        text = f"{pointer} = llvm.alloca {size} x i8 {{alignment = {alignment}}} : (i64) -> {type}"
         root.statements.insert(0, Statement(text, (size,), pointer))
         return pointer
 
     def table(self, values: np.ndarray[Any, Any]) -> Reg:
         """A pointer to a read-only copy of `values` in the module."""
+        return self.address_of(self._table_symbol(values))
+
+    def _table_symbol(self, values: np.ndarray[Any, Any], space: int = 0) -> str:
         data = values.tobytes()
-        if (known := self.recall(("table", data))) is not None:
-            return known
-        name = self.symbol("table")
-        self.definitions.append(
-            f'llvm.mlir.global private constant {name}(dense<"0x{data.hex()}"> : '
-            f"tensor<{len(data)}xi8>) {{alignment = 64}} : !llvm.array<{len(data)} x i8>"
-        )
-        return self.remember(("table", data), self.address_of(name))
+        if data not in self._tables:
+            name = self._tables[data] = self.symbol("table")
+            self.definitions.append(
+                f'llvm.mlir.global private constant {name}(dense<"0x{data.hex()}"> : '
+                f"tensor<{len(data)}xi8>) {{addr_space = {space} : i32, alignment = 64}} : "
+                f"!llvm.array<{len(data)} x i8>"
+            )
+        return self._tables[data]
 
     def address_of(self, symbol: str) -> Reg:
         return self.pure(f"llvm.mlir.addressof {symbol} : !llvm.ptr", (), POINTER, 1)

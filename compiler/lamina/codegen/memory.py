@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from lamina.codegen.register import POINTER, Reg, type_text
 from lamina_dialects.types import BOOL, I64, DType
+from lamina_runtime.convention import DEVICE_ALIGNMENT
 
 BYTE: DType = np.dtype(np.uint8)
 
@@ -14,8 +17,17 @@ def _stored(dtype: DType) -> DType:
     return BYTE if dtype == BOOL else dtype
 
 
+def _alignment(pointer: Reg, dtype: DType) -> int:
+    return max(math.gcd(pointer.multiple, DEVICE_ALIGNMENT), dtype.itemsize)
+
+
 def advance(pointer: Reg, elements: Reg | int, dtype: DType = BYTE) -> Reg:
     """A pointer moved by a count of elements. A vector of counts gives a vector of pointers."""
+    step = (elements if isinstance(elements, int) else elements.multiple) * dtype.itemsize
+    return _moved(pointer, elements, dtype).known_multiple_of(math.gcd(pointer.multiple, step))
+
+
+def _moved(pointer: Reg, elements: Reg | int, dtype: DType) -> Reg:
     element = type_text(_stored(dtype))
     if isinstance(elements, Reg) and elements.constant is not None and elements.width == 1:
         elements = elements.constant
@@ -45,7 +57,8 @@ def load(
         mask = None
     operands: tuple[Reg, ...] = (pointer,)
     if mask is None and pointer.width == 1:
-        text = f"llvm.load {pointer} {{alignment = {stored.itemsize}}} : !llvm.ptr -> {result}"
+        known = _alignment(pointer, stored)
+        text = f"llvm.load {pointer} {{alignment = {known}}} : !llvm.ptr -> {result}"
     else:
         mask = code.constant(True, BOOL, width) if mask is None else mask.splat(width)
         zero = code.constant(0, stored, width)
@@ -69,7 +82,8 @@ def store(value: Reg, pointer: Reg, mask: Reg | None = None) -> None:
     if mask is not None and mask.constant:
         mask = None
     if mask is None and pointer.width == 1:
-        text = f"llvm.store {value}, {pointer} {{alignment = {size}}} : {value.type}, !llvm.ptr"
+        known = _alignment(pointer, value.dtype)
+        text = f"llvm.store {value}, {pointer} {{alignment = {known}}} : {value.type}, !llvm.ptr"
         code.do(text, value, pointer)
     elif value.width == 1 and mask is not None:
         code.when(mask.any(), lambda: store(value, pointer))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -34,7 +35,7 @@ class Reg:
     integer by zero, or shifting it by its width, is undefined. `==` is identity; see `eq`.
     """
 
-    __slots__ = ("code", "constant", "dtype", "name", "scope", "width")
+    __slots__ = ("code", "constant", "dtype", "multiple", "name", "scope", "width")
 
     def __init__(
         self, code: Code, name: str, dtype: DType, width: int, scope: Scope, constant: Any = None
@@ -45,6 +46,8 @@ class Reg:
         self.width = width
         self.scope = scope
         self.constant = constant  # The Python number in every lane, where that is known.
+        # What an integer or an address is known to be divisible by. Anything divides 0.
+        self.multiple: int = abs(constant) if type(constant) is int else 1
 
     def __repr__(self) -> str:
         return self.name
@@ -59,6 +62,12 @@ class Reg:
     @property
     def is_float(self) -> bool:
         return self.dtype == F32 or self.dtype == F64
+
+    def known_multiple_of(self, divisor: int) -> Reg:
+        """Only powers of two are kept, since arithmetic that wraps does not preserve others."""
+        if self.constant is None:
+            self.multiple = max(self.multiple, divisor & -divisor)
+        return self
 
     def like(self, value: Operand) -> Reg:
         return value if isinstance(value, Reg) else self.code.constant(value, self.dtype)
@@ -133,7 +142,9 @@ class Reg:
     def __add__(self, other: Operand) -> Reg:
         if self.is_float:
             return self._binary(other, "addf", operator.add)
-        return self._binary(other, "addi", operator.add, 0)
+        other = self.like(other)
+        total = self._binary(other, "addi", operator.add, 0)
+        return total.known_multiple_of(math.gcd(self.multiple, other.multiple))
 
     def __sub__(self, other: Operand) -> Reg:
         other = self.like(other)
@@ -144,7 +155,9 @@ class Reg:
     def __mul__(self, other: Operand) -> Reg:
         if self.is_float:
             return self._binary(other, "mulf", operator.mul, 1)
-        return self._binary(other, "muli", operator.mul, 1, 0)
+        other = self.like(other)
+        product = self._binary(other, "muli", operator.mul, 1, 0)
+        return product.known_multiple_of(self.multiple * other.multiple)
 
     def __truediv__(self, other: Operand) -> Reg:
         """Integers truncate."""

@@ -10,10 +10,11 @@ from lamina.codegen.cpu import control, lapack, sort, tapes, tiles  # noqa: F401
 from lamina.codegen.cpu.blocks import at_pointer, emit_block
 from lamina.codegen.cpu.frame import Arena, Frame, Needs, Site
 from lamina.codegen.cpu.storage import Memory, Registers
+from lamina.codegen.gpu.program import GpuProgram
 from lamina.codegen.kernels.work import block_work
 from lamina.codegen.memory import advance, load
 from lamina.codegen.register import POINTER, Reg
-from lamina.targets.target import Target
+from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.ir import Function
 from lamina_dialects.syntax import print_string
 from lamina_dialects.types import I32
@@ -27,13 +28,16 @@ def emit(function: Function, target: Target) -> str:
     planned = function.annotations
     if "workspace_bytes" not in planned:
         raise InvalidIRError("emit needs a program that fuse and plan-buffers have run on")
-    code, body = Code(target), function.body
+    gpu = GpuProgram(function.body, target) if isinstance(target, GpuTarget) else None
+    code, body = Code(gpu.device.gpu.host if gpu else target), function.body
     shared, per_thread = (Arena(key, planned[key]) for key in ("workspace_bytes", "thread_bytes"))
     needs = Needs(shared, per_thread)
 
     def entry(context: Reg, buffers: Reg) -> Reg:
         workspace = load(advance(context, Context.workspace.offset), POINTER)
         frame = Frame(code, needs, context, workspace, needs.shared, workspace)
+        if gpu:
+            frame = gpu.host_frame(frame)
         count = len(body.arguments) + len(body.results)
         pointers = (load(advance(buffers, number, POINTER), POINTER) for number in range(count))
         arguments = [at_pointer(frame, next(pointers), value.type) for value in body.arguments]
@@ -43,6 +47,8 @@ def emit(function: Function, target: Target) -> str:
         ):
             if isinstance(result, Registers):
                 frame.store_elements(result.elements, output)
+        if gpu:
+            gpu.finish()
         return load(frame.field("status"), I32)
 
     code.function(f"@{ENTRY}", [POINTER, POINTER], entry)
@@ -53,9 +59,11 @@ def emit(function: Function, target: Target) -> str:
         f"lamina.threaded = {str(needs.threaded).lower()}",
         f"lamina.functions = [{', '.join(map(print_string, needs.functions))}]",
         f"lamina.sites = [{', '.join(map(_site, needs.sites))}]",
+        *(gpu.attributes() if gpu else ()),
     ]
     header = f"module attributes {{{', '.join(attributes)}}} {{"
-    return "\n".join([*(arena.definition() for arena in arenas), header, code.text(), "}"])
+    texts = [code.text(), gpu.device.text()] if gpu else [code.text()]
+    return "\n".join([*(arena.definition() for arena in arenas), header, *texts, "}"])
 
 
 def _site(site: Site) -> str:

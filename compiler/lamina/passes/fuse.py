@@ -12,10 +12,11 @@ Ops on tiny arrays stay as they are, to be written out in registers. No bit of a
 
 from __future__ import annotations
 
+from lamina.passes.fusion.gpu import fuse_for_gpu
 from lamina.passes.fusion.kernels import form_kernels
 from lamina.passes.fusion.lanes import lane_width
 from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles
-from lamina.targets.target import Target
+from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.builder import rewrite
 from lamina_dialects.ir import Block, Function
 from lamina_dialects.table import Effect
@@ -23,7 +24,10 @@ from lamina_dialects.table import Effect
 
 def fuse(function: Function, target: Target) -> bool:
     rewrite(function.body, lambda _, op: op.operands if op.name == "opaque" else None)
-    _fuse_block(function.body, target, threads=True, in_vector_lanes=False)
+    if isinstance(target, GpuTarget):
+        fuse_for_gpu(function.body, target)
+    else:
+        _fuse_block(function.body, target, threads=True, in_vector_lanes=False)
     return True
 
 

@@ -6,6 +6,8 @@ the caller's outputs, or in a loop's spare buffer. The rest share one arena by t
 
 The decisions become each op's `buffers` annotation, a place for each result, and a loop's
 `spares`, for the carries that its body does not update in place.
+
+The host of a GPU program holds nothing in registers, so there tiny arrays get places too.
 """
 
 from __future__ import annotations
@@ -16,10 +18,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lamina.codegen.kernels.kernel import describe
-from lamina.codegen.kernels.places import ARENA, INPUT, NOWHERE, YIELD, Place, tile_shape
+from lamina.codegen.kernels.places import (
+    ARENA,
+    INPUT,
+    NOWHERE,
+    YIELD,
+    Place,
+    is_driven_by_host,
+    tile_shape,
+)
 from lamina.codegen.kernels.sizes import is_tiny
 from lamina.passes.fusion.groups import overwritten
-from lamina.targets.target import Target
+from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.ir import Block, Function, Op, Value
 from lamina_dialects.types import Shape
 from lamina_runtime.convention import ALIGNMENT
@@ -29,7 +39,7 @@ PAGE = 4096
 
 def plan_buffers(function: Function, target: Target) -> bool:
     planner = _Planner()
-    planner.bind(function.body, {})
+    planner.bind(function.body, {}, on_host=isinstance(target, GpuTarget))
     shared, per_thread = _Arena(), _Arena()
     planner.allocate(function.body, shared, per_thread)
     function.annotations.update(workspace_bytes=shared.size, thread_bytes=per_thread.size)
@@ -47,11 +57,12 @@ class _Buffer:
 @dataclass
 class _Arena:
     size: int = 0
+    staggers: bool = True  # Streams a whole number of pages apart fight over a cache's sets.
     taken: list[tuple[int, int]] = field(default_factory=list)
 
     def take(self, nbytes: int) -> tuple[int, int]:
         nbytes += -nbytes % ALIGNMENT
-        if nbytes % PAGE == 0:  # Streams a whole number of pages apart fight over cache sets.
+        if self.staggers and nbytes % PAGE == 0:
             nbytes += 5 * ALIGNMENT
         start = 0
         for low, high in self.taken:
@@ -67,9 +78,11 @@ class _Planner:
     def __init__(self) -> None:
         self.buffers: dict[Block, list[_Buffer]] = {}
 
-    def bind(self, block: Block, given: Mapping[Value, _Buffer], *kept: _Buffer | None) -> None:
+    def bind(
+        self, block: Block, given: Mapping[Value, _Buffer], *kept: _Buffer | None, on_host: bool
+    ) -> None:
         """Decide which values share buffers, in a block that may write the `given` ones."""
-        _Binder(self, block, dict(given)).run(kept)
+        _Binder(self, block, dict(given), on_host).run(kept)
 
     def allocate(
         self,
@@ -98,14 +111,18 @@ class _Planner:
             for result, spare in enumerate(op.annotations.get("spares", ())):
                 if spare != NOWHERE:
                     _set_place(op, "spares", result, take(result, position))
+            inner = per_thread if op.attributes.get("tasks", 1) > 1 else arena
+            inner = _Arena(staggers=False) if "threads" in op.annotations else inner
             for region in op.regions if op.name != "kernel" else ():
                 self.allocate(
                     region,
-                    per_thread if op.attributes.get("tasks", 1) > 1 else arena,
+                    inner,
                     per_thread,
                     lanes * op.annotations.get("width", 1),
                     op.attributes["sizes"] if op.name == "tiles" else None,
                 )
+            if "threads" in op.annotations:
+                op.annotations["local_bytes"] = inner.size
             for extent in ending.pop(position, ()):
                 arena.taken.remove(extent)
 
@@ -119,8 +136,10 @@ def _set_place(op: Op, key: str, result: int, place: Place) -> None:
 class _Binder:
     """Walks one block. Values that are missing from `owned` are read-only here."""
 
-    def __init__(self, planner: _Planner, block: Block, owned: dict[Value, _Buffer]) -> None:
-        self.planner, self.block, self.owned = planner, block, owned
+    def __init__(
+        self, planner: _Planner, block: Block, owned: dict[Value, _Buffer], on_host: bool
+    ) -> None:
+        self.planner, self.block, self.owned, self.on_host = planner, block, owned, on_host
         self.buffers = planner.buffers[block] = []
         self.original = block.ops
         self.last_reader: dict[Value, Op | None] = {v: op for op in block.ops for v in op.inputs()}
@@ -132,13 +151,15 @@ class _Binder:
         for value, buffer in owned.items():
             self.hold(value, buffer)
 
-    def run(self, kept: tuple[_Buffer | None, ...] = (), *, spare: bool = False) -> None:
+    def run(self, kept: tuple[_Buffer | None, ...] | None, *, spare: bool = False) -> None:
+        """With no `kept`, the results are only looked at, so they stay where they are made."""
         for op in self.original:
             self.visit(op)
             self.now += 1
             self.renumbered.append(len(self.block.ops))
             self.block.ops.append(op)
-        self.deliver(kept, spare)
+        if kept is not None:
+            self.deliver(kept, spare)
         self.renumbered.append(len(self.block.ops))
         for buffer in self.buffers:
             buffer.until = self.renumbered[buffer.until]
@@ -174,12 +195,16 @@ class _Binder:
         return [other for other in among if self.owned.get(other) is self.owned[value]]
 
     def visit(self, op: Op) -> None:
-        results = [number for number, value in enumerate(op.results) if not is_tiny(value.shape)]
+        on_host = self.on_host and is_driven_by_host(op)
+        results = [n for n, value in enumerate(op.results) if on_host or not is_tiny(value.shape)]
+        for result in range(len(op.results)) if self.on_host else ():
+            if result not in results:
+                self.fresh(op, result)
         if op.name in ("for", "while"):
-            self.visit_loop(op, results)
-        elif op.name == "switch":
-            self.visit_switch(op, results)
-        elif op.name == "reshape" and results and not is_tiny(op.operands[0].shape):
+            self.visit_loop(op, results, on_host)
+        elif op.name in ("switch", "launch"):
+            self.visit_switch(op, results, on_host)
+        elif op.name == "reshape" and results and (on_host or not is_tiny(op.operands[0].shape)):
             self.take_over(op, 0, op.operands[0])
         elif results and overwritten(op):
             self.visit_update(op)
@@ -187,7 +212,7 @@ class _Binder:
             for result in results:
                 self.fresh(op, result)
         if op.name == "lanes":
-            self.planner.bind(op.regions[0], {})
+            self.planner.bind(op.regions[0], {}, on_host=on_host)
         elif op.name == "tiles":
             self.visit_tile(op.regions[0])
 
@@ -196,7 +221,7 @@ class _Binder:
             self.planner.buffers[body] = []
             _set_place(body.ops[-1], "buffers", 0, Place(YIELD, 0))
         else:
-            self.planner.bind(body, {})
+            self.planner.bind(body, {}, on_host=False)
 
     def visit_update(self, op: Op) -> None:
         kernel = op.regions[0].ops[0] if op.name == "tiles" else op
@@ -212,7 +237,7 @@ class _Binder:
             array = update.operands[0] = self.copy(array, op)
         self.take_over(op, 0, array)
 
-    def visit_loop(self, op: Op, results: list[int]) -> None:
+    def visit_loop(self, op: Op, results: list[int], on_host: bool) -> None:
         first, body = len(op.operands) - len(op.results), op.regions[-1]
         carries = body.arguments[len(body.arguments) - len(op.results) :]
         for result in results:
@@ -223,14 +248,25 @@ class _Binder:
             self.take_over(op, result, op.operands[first + result])
         current = {carries[result]: _Buffer() for result in results}
         for test in op.regions[:-1]:
-            self.planner.bind(test, {})
-        binder = _Binder(self.planner, body, dict(current))
+            _Binder(self.planner, test, {}, on_host).run(None)
+        binder = _Binder(self.planner, body, dict(current), on_host)
         binder.run(tuple(map(current.get, carries)), spare=True)
         for result in results:
             if binder.owned[body.results[result]] is not current[carries[result]]:
                 _set_place(op, "spares", result, Place(ARENA))
 
-    def visit_switch(self, op: Op, results: list[int]) -> None:
+    def copy_before_launch(self, op: Op, results: list[int]) -> None:
+        """One block would be slow to copy a large array that it only updates."""
+        (region,) = op.regions
+        for result in results:
+            for value in _sources(region.results[result], region):
+                if value.type.nbytes > PAGE * 16 and not self.is_spent(value):
+                    region.substitute({value: self.copy(value, op)})
+
+    def visit_switch(self, op: Op, results: list[int], on_host: bool) -> None:
+        """A `launch` is planned as a branch that is always taken."""
+        if op.name == "launch":
+            self.copy_before_launch(op, results)
         inputs = op.inputs()
         tied: dict[int, Value] = {}
         for result in results:
@@ -243,7 +279,8 @@ class _Binder:
         for branch in op.regions:
             kept = {result: _Buffer() for result in tied}
             given = {v: kept[result] for result in tied for v in self.sharers(tied[result], inputs)}
-            self.planner.bind(branch, given, *map(kept.get, range(len(op.results))))
+            homes = map(kept.get, range(len(op.results)))
+            self.planner.bind(branch, given, *homes, on_host=on_host)
         for result in results:
             if result in tied:
                 self.take_over(op, result, tied[result])
@@ -260,7 +297,8 @@ class _Binder:
         moving = [
             number
             for number, value in enumerate(results)
-            if not is_tiny(value.shape) and self.owned.get(value, value) is not homes.get(number)
+            if (self.on_host or not is_tiny(value.shape))
+            and self.owned.get(value, value) is not homes.get(number)
         ]
         for number in [] if spare else moving:
             if results[number] in self.owned and self.owned[results[number]] in kept:
@@ -283,7 +321,7 @@ def _sources(value: Value, block: Block) -> list[Value]:
         op = value.op
         if op is None or op not in inside:
             found.append(value)
-        elif op.name == "switch":
+        elif op.name in ("switch", "launch"):
             result = op.results.index(value)
             pending += {
                 v: 0 for branch in op.regions for v in _sources(branch.results[result], branch)

@@ -6,13 +6,13 @@ from types import ModuleType
 
 import llvmlite.binding as llvm
 from mlir import ir
-from mlir.dialects.llvm import translate_module_to_llvmir
 from mlir.passmanager import PassManager
 
 from lamina.targets import amdgpu, nvptx
 from lamina.targets.cpu import host_target
 from lamina.targets.machine_code import parsed, target_machine
 from lamina.targets.target import GpuTarget
+from lamina.targets.translation import translate
 
 GPU_NAMES = (*nvptx.MULTIPROCESSORS, *amdgpu.CHIPS)
 
@@ -46,7 +46,7 @@ def device_llvm_ir(kernels: ir.Module, target: GpuTarget) -> str:
     manager = PassManager.parse(f"builtin.module(gpu.module({passes}))", kernels.context)
     manager.enable_verifier(False)  # LLVM verifies the result, and faster.
     manager.run(kernels.operation)
-    return str(translate_module_to_llvmir(kernels.body.operations[0].operation))
+    return translate(kernels.body.operations[0].operation)
 
 
 def device_assembly(llvm_ir: str, target: GpuTarget) -> str:

@@ -30,6 +30,12 @@ def tiles(
     return _results_of_group(regions)
 
 
+@define("launch")
+def launch(*, regions: tuple[RegionType, ...]) -> tuple[TensorType, ...]:
+    """Small ops that one block of a GPU's threads runs in order."""
+    return _results_of_group(regions)
+
+
 @define("copy")
 def copy(x: TensorType) -> TensorType:
     """The same value in another buffer."""

@@ -36,9 +36,14 @@ def emit_block(
     frame.held.update(zip(block.arguments, arguments, strict=True))
     for op in block.ops:
         places = [locate(frame, op, result, wanted) for result in range(len(op.results))]
-        results = EMITTERS.get(op.name, _tiny)(frame, op, places)
-        frame.held.update(zip(op.results, results, strict=True))
+        frame.held.update(zip(op.results, emit_op(frame, op, places), strict=True))
     return [frame.held[value] for value in block.results]
+
+
+@functools.singledispatch
+def emit_op(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    """The frames of a GPU program have their own versions of this, and of others like it."""
+    return EMITTERS.get(op.name, _tiny)(frame, op, places)
 
 
 def locate(
@@ -63,6 +68,7 @@ def locate(
     return None
 
 
+@functools.singledispatch
 def opened(frame: Frame, memory: Memory, type: TensorType) -> Storage:
     """An array in memory, as later ops expect it."""
     return (
@@ -79,11 +85,20 @@ def put(frame: Frame, source: Storage, destination: Memory, type: TensorType) ->
     if isinstance(source, Registers):
         frame.store_elements(source.elements, destination)
     elif frame.width == 1 and source.unit == destination.unit == 1:
-        copy(destination.pointer, source.pointer, type.nbytes)
+        copy_memory(frame, source, destination, type)
     else:
-        op = Op("copy", [Value(type)])
-        frame.held.update({op.operands[0]: source, op.result: destination})
-        run_kernel(describe_op(op), frame)
+        copy_by_kernel(frame, source, destination, type)
+
+
+@functools.singledispatch
+def copy_memory(frame: Frame, source: Memory, destination: Memory, type: TensorType) -> None:
+    copy(destination.pointer, source.pointer, type.nbytes)
+
+
+def copy_by_kernel(frame: Frame, source: Memory, destination: Memory, type: TensorType) -> None:
+    op = Op("copy", [Value(type)])
+    frame.held.update({op.operands[0]: source, op.result: destination})
+    run_kernel(describe_op(op), frame)
 
 
 def with_temporaries(frame: Frame, op: Op, places: Places) -> list[Memory]:

@@ -141,9 +141,9 @@ def _while(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     def test(flat: Carries) -> tuple[Reg, Carries]:
         # A lane that has finished is not asked again, since the test may hold a check.
         asked = frame.masked(flat[0]) if frame.width > 1 else frame
-        (verdict,) = emit_block(asked, op.regions[0], loop.values(flat[1:]), [None])
-        assert isinstance(verdict, Registers)
-        active = verdict.elements[0] & flat[0] if frame.width > 1 else verdict.elements[0]
+        emit_block(asked, op.regions[0], loop.values(flat[1:]), [None])
+        verdict = asked.scalar(op.regions[0].results[0])
+        active = verdict & flat[0] if frame.width > 1 else verdict
         return loop.while_any(active), [active, *flat[1:]]
 
     def body(flat: Carries) -> Carries:

@@ -101,16 +101,19 @@ class Frame:
         return self.code.here(text, (status,), I32).eq(Status.OK.value)
 
     def fail(self, site: Site, detail: Reg) -> None:
-        """Record a failed check, unless the call has failed already."""
-        code, status = self.code, self.field("status")
         number = self.needs.sites.setdefault(site, len(self.needs.sites))
-        ok, failed = (code.constant(s.value, I32) for s in (Status.OK, Status.CHECK_FAILED))
+        self.stop(Status.CHECK_FAILED, self.code.constant(number, I32), detail)
+
+    def stop(self, reason: Status, site: Reg, detail: Reg) -> None:
+        """Record a failure, unless the call has failed already."""
+        code, status = self.code, self.field("status")
+        ok, failed = (code.constant(s.value, I32) for s in (Status.OK, reason))
         pair = code.fresh(I64)
         swap = f"llvm.cmpxchg {status}, {ok}, {failed} monotonic monotonic : !llvm.ptr, i32"
         code.do(f"{pair} = {swap}", status, ok, failed)
 
         def describe() -> None:
-            store(code.constant(number, I32), self.field("site"))
+            store(site, self.field("site"))
             store(detail, self.field("detail"))
 
         code.when(
@@ -151,6 +154,12 @@ class Frame:
         arena.size = max(arena.size, arena.used)
         yield advance(self.arena_base, offset)
         arena.used = offset
+
+    @contextmanager
+    def scratch_array(self, array: Value) -> Iterator[None]:
+        with self.scratch(array.type.nbytes) as pointer:
+            self.held[array] = Memory.dense(pointer, array.dtype, array.shape)
+            yield
 
     def temporary(self, type: TensorType) -> Memory:
         """Memory for a tiny array."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 
 from lamina.codegen.cpu.accumulators import Accumulators, State
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.point import Point, store_points
 from lamina.codegen.cpu.run_kernel import run_kernel
-from lamina.codegen.cpu.storage import Memory
 from lamina.codegen.kernels.algebra import Algebra
 from lamina.codegen.kernels.kernel import Kernel, Reduction, Store
 from lamina.codegen.kernels.terms import Affine, Axis
@@ -23,7 +23,7 @@ class Partials:
     ) -> None:
         self.kernel, self.tasks, self.terms = kernel, tasks, Algebra()
         self.accumulators = Accumulators(frame.code, kernel.reductions)
-        self.index = tuple(map(Affine.of, kernel.parallel))
+        self.index = kernel.parallel_index
         shape = tuple(axis.extent for axis in kernel.parallel)
         # An array for each part of the state: of all tasks, and of the one that is running.
         self.all = [
@@ -31,16 +31,17 @@ class Partials:
         ]
         self.own = [Value(TensorType(shape, array.dtype)) for array in self.all]
         for array in self.all:
-            pointer = scratch.enter_context(frame.scratch(array.type.nbytes))
-            frame.held[array] = Memory.dense(pointer, array.dtype, array.shape)
+            scratch.enter_context(frame.scratch_array(array))
 
-    def clear(self, frame: Frame, task: Reg) -> None:
-        stores = []
-        for whole, own, start in zip(
-            self.all, self.own, self.accumulators.start(1, wide=True), strict=True
-        ):
+    def enter(self, frame: Frame, task: Reg) -> None:
+        for whole, own in zip(self.all, self.own, strict=True):
             frame.held[own] = frame.memory(whole).row(task)
-            stores.append(Store(own, self.index, self.terms.constant(start.constant, own.dtype)))
+
+    def clear(self, frame: Frame) -> None:
+        stores = [
+            Store(own, self.index, self.terms.constant(start.constant, own.dtype))
+            for own, start in zip(self.own, self.accumulators.start(1, wide=True), strict=True)
+        ]
         run_kernel(Kernel(self.kernel.parallel, stores=stores), frame)
 
     def add(self, points: list[Point], states: list[State]) -> None:
@@ -49,7 +50,12 @@ class Partials:
         for point, state in zip(points, states, strict=True):
             so_far = [point.current(own, self.index) for own in self.own]
             merged.append(self.accumulators.merge(so_far, self.accumulators.widen(state)))
-        for own, parts in zip(self.own, zip(*merged, strict=True), strict=True):
+        self.keep(points, merged)
+
+    def keep(self, points: list[Point], states: Sequence[State]) -> None:
+        """The same, for a task that has only one state to give."""
+        widened = map(self.accumulators.widen, states)
+        for own, parts in zip(self.own, zip(*widened, strict=True), strict=True):
             store_points(points[0].reader.memory(own), self.index, zip(points, parts, strict=True))
 
     def finish(self, frame: Frame) -> None:

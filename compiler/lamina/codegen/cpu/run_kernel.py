@@ -18,7 +18,7 @@ from lamina.codegen.cpu.loops import (
 from lamina.codegen.cpu.nest import Span, Spans, visit
 from lamina.codegen.cpu.point import Coordinate, Point, Reader
 from lamina.codegen.cpu.scatter import scatter
-from lamina.codegen.cpu.schedule import schedule
+from lamina.codegen.cpu.schedule import Schedule, schedule
 from lamina.codegen.cpu.storage import Registers
 from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.register import Reg, pack
@@ -32,11 +32,19 @@ def run_kernel(
 ) -> None:
     """Run the part of a kernel inside `tile`. Its results' memory must be in `frame.held`."""
     spans = {axis: Span.whole(frame.code, axis.extent) for axis in kernel.axes} | dict(tile or {})
-    origin, finish = Reader(frame).origin(), finish or functools.partial(run_epilogue, kernel)
+    run_spans(frame, kernel, spans, finish or functools.partial(run_epilogue, kernel))
+
+
+@functools.singledispatch
+def run_spans(frame: Frame, kernel: Kernel, spans: Spans, finish: Finish) -> None:
+    origin = Reader(frame).origin()
     if product := find_contraction(kernel, frame, spans):
         emit_contraction(kernel, product, origin, finish)
-        return
-    loops = schedule(kernel, frame, spans)
+    else:
+        run_schedule(kernel, schedule(kernel, frame, spans), origin, finish)
+
+
+def run_schedule(kernel: Kernel, loops: Schedule, origin: Point, finish: Finish) -> None:
     if kernel.running:
         emit_running(kernel, loops, origin)
     elif kernel.reductions:

@@ -27,11 +27,11 @@ from lamina_dialects.ir import Op
 def _tiles(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     memories = with_temporaries(frame, op, places)
     with contextlib.ExitStack() as scratch:
-        _Tiles(frame, op, memories, scratch).run()
+        Tiles(frame, op, memories, scratch).run()
     return all_opened(frame, op, memories)
 
 
-class _Tiles:
+class Tiles:
     def __init__(
         self, frame: Frame, op: Op, memories: Sequence[Memory], scratch: contextlib.ExitStack
     ) -> None:
@@ -55,8 +55,11 @@ class _Tiles:
         }
 
     def run(self) -> None:
+        self.frame.share(self.tasks, self.task)
+        self.finish()
+
+    def finish(self) -> None:
         frame = self.frame
-        frame.share(self.tasks, self.task)
         for top_k in self.top_ks.values():
             top_k.finish(frame, self.whole)
         for op, partials in self.partials.items():
@@ -67,7 +70,8 @@ class _Tiles:
 
     def task(self, frame: Frame, number: Reg) -> None:
         for partials in self.partials.values():
-            partials.clear(frame, number)
+            partials.enter(frame, number)
+            partials.clear(frame)
         total = math.prod(self.counts)
         first, last = (bound * total / self.tasks for bound in (number, number + 1))
         if self.tasks == 1:

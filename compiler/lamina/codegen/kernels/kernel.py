@@ -74,6 +74,15 @@ class Kernel:
         return [axis for axis in self.axes if axis not in self.reduced]
 
     @property
+    def parallel_index(self) -> Index:
+        return tuple(map(Affine.of, self.parallel))
+
+    @property
+    def arrays(self) -> list[Value]:
+        """All that it reads or writes."""
+        return [site.array for site in (*self.loads, *self.stores, *self.epilogue)]
+
+    @property
     def size(self) -> int:
         return math.prod(axis.extent for axis in self.axes)
 

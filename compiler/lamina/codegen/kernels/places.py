@@ -20,6 +20,17 @@ YIELD = "yield"  # Where the enclosing op wants this result of the block.
 
 NOT_CUT = -1
 
+# On a GPU, an op whose regions run in teams of threads has their size as its `threads` annotation,
+# and the size of each team's arena as `local_bytes`. Arenas up to these sizes are on the chip.
+MOST_SHARED_BYTES = 32 << 10
+MOST_STACK_BYTES = 4 << 10
+ON_CPU = "on_cpu"  # The annotation of an op that has no code for a GPU.
+
+
+def is_driven_by_host(op: Op) -> bool:
+    """For an op that a GPU program's host meets: whether the host runs its regions too."""
+    return "threads" not in op.annotations and ON_CPU not in op.annotations
+
 
 def tile_shape(op: Op, result: int, sizes: Shape) -> Shape:
     """The part of a result that exists at one time, for an op inside `tiles` of those sizes."""

@@ -37,6 +37,12 @@ def visited_shape(op: Op) -> Shape:
     return domain(op)[0]
 
 
+def kernel_shape(kernel: Op) -> Shape:
+    ops = kernel.regions[0].ops
+    loops = [inner for inner in ops if needs_reduction_loop(inner)]
+    return visited_shape(ops[-1]) if updates_in_place(ops[-1]) else domain((loops or ops)[-1])[0]
+
+
 def known_integer(value: Value) -> int | None:
     is_constant = value.op is not None and value.op.name == "constant"
     return int(value.op.attributes["value"]) if value.op and is_constant else None
@@ -54,11 +60,7 @@ def work(op: Op, unknown_steps: int = ASSUMED_STEPS) -> int:
     """Scalar operations. A vector instruction does many of them."""
     if op.name == "kernel":
         ops = op.regions[0].ops
-        loops = [inner for inner in ops if needs_reduction_loop(inner)]
-        shape = (
-            visited_shape(ops[-1]) if updates_in_place(ops[-1]) else domain((loops or ops)[-1])[0]
-        )
-        size = math.prod(shape)
+        size = math.prod(kernel_shape(op))
         cost = sum(element_cost(inner) * min(size, math.prod(domain(inner)[0])) for inner in ops)
         return cost + 2 * sum(min(size, value.type.size) for value in op.inputs() + op.results)
     if op.regions:

@@ -7,6 +7,7 @@ are also what threads share out.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 from lamina.codegen.kernels.places import NOT_CUT
 from lamina.codegen.kernels.work import work
@@ -22,10 +23,22 @@ WORTH_TILING = 128 << 10  # Bytes. Less stays in cache anyway.
 
 def form_tiles(block: Block, *, threads: bool) -> None:
     candidates = {
-        op for op in block.ops if op.name in ("kernel", "top_k") or op.annotations.get("independent")
+        op
+        for op in block.ops
+        if op.name in ("kernel", "top_k") or op.annotations.get("independent")
     }
     if all(work(op) < TASK_WORK // 8 for op in candidates):
         return
+    group_into_tiles(block, candidates, _is_worthwhile, lambda group: group.choose(threads=threads))
+
+
+def group_into_tiles(
+    block: Block,
+    candidates: set[Op],
+    is_worthwhile: Callable[[Tileable, Tileable, Tileable], bool],
+    choose: Callable[[Tileable], tuple[list[Cut], int]],
+) -> list[tuple[Op, Tileable, list[Cut]]]:
+    """Make the `tiles` ops, and give each with what it was made from."""
     grouping: Grouping[Tileable] = Grouping()
     for op in block.ops:
         inputs, alone = op.inputs(), None
@@ -35,26 +48,31 @@ def form_tiles(block: Block, *, threads: bool) -> None:
         group = grouping.add(op, inputs, alone)
         for value in sorted(inputs, key=lambda value: -value.type.size) if alone else ():
             if value.op in candidates:
-                group = _try_merge(grouping, grouping.group_of(value.op), group)
+                group = _try_merge(grouping, grouping.group_of(value.op), group, is_worthwhile)
     groups = grouping.in_order()
     wanted = set(block.results)
     for group in groups:
         wanted.update(v for op in group.ops for v in op.inputs() if v.op not in group.ops)
     replacements: dict[Value, Value] = {}
-    block.ops = []
+    block.ops, made = [], []
     for group in groups:
-        cuts, tasks = group.facts.choose(threads=threads) if group.facts else ([], 1)
+        cuts, tasks = choose(group.facts) if group.facts else ([], 1)
         for op in group.ops:
             op.substitute(replacements)
         if group.facts and cuts:
             block.ops.append(_tiles(group.ops, group.facts, cuts, tasks, wanted, replacements))
+            made.append((block.ops[-1], group.facts, cuts))
         else:
             block.ops += group.ops
     block.results = [replacements.get(value, value) for value in block.results]
+    return made
 
 
 def _try_merge(
-    grouping: Grouping[Tileable], first: Group[Tileable], second: Group[Tileable]
+    grouping: Grouping[Tileable],
+    first: Group[Tileable],
+    second: Group[Tileable],
+    is_worthwhile: Callable[[Tileable, Tileable, Tileable], bool],
 ) -> Group[Tileable]:
     one, other = first.facts, second.facts
     if one is None or other is None or not grouping.can_merge(first, second):
@@ -64,15 +82,19 @@ def _try_merge(
         return second
     pairs = itertools.product(one.axes, other.axes)
     merged = Tileable(members, [axis for a, b in pairs if _is_shared(members, axis := a | b)])
-    if not merged.axes or merged.most_tiles() < FEWEST_TILES:
-        return second
-    if merged.nbytes < WORTH_TILING and merged.work < 2 * TASK_WORK:
-        return second
-    # A small producer, such as a row of weights, must not cost a large group its best axis.
-    passed = _passed_bytes(one, other) + _passed_bytes(other, one)
-    if passed < L2_BYTES and not all(_keeps_best_axis(part, merged) for part in (one, other)):
+    if not merged.axes or not is_worthwhile(one, other, merged):
         return second
     return grouping.merge(first, second, merged)
+
+
+def _is_worthwhile(one: Tileable, other: Tileable, merged: Tileable) -> bool:
+    if merged.most_tiles() < FEWEST_TILES:
+        return False
+    if merged.nbytes < WORTH_TILING and merged.work < 2 * TASK_WORK:
+        return False
+    # A small producer, such as a row of weights, must not cost a large group its best axis.
+    passed = _passed_bytes(one, other) + _passed_bytes(other, one)
+    return passed >= L2_BYTES or all(_keeps_best_axis(part, merged) for part in (one, other))
 
 
 def _passed_bytes(source: Tileable, user: Tileable) -> int:

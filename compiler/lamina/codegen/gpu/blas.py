@@ -1,0 +1,168 @@
+"""Hands a large matrix product to the vendor's GEMM, and then runs its epilogue as a kernel."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from lamina.codegen.cpu.accumulators import State
+from lamina.codegen.cpu.contraction import Contraction
+from lamina.codegen.cpu.loops import Finish, run_epilogue
+from lamina.codegen.cpu.nest import Loop
+from lamina.codegen.cpu.point import Coordinate, Point, Reader
+from lamina.codegen.cpu.schedule import access
+from lamina.codegen.cpu.storage import Registers
+from lamina.codegen.gpu.host import Host
+from lamina.codegen.gpu.products import depth_of, keeping_zeros
+from lamina.codegen.kernels.algebra import Algebra
+from lamina.codegen.kernels.elements import dense_strides
+from lamina.codegen.kernels.kernel import Kernel, Reduction
+from lamina.codegen.kernels.terms import Apply, Load, Term, reachable
+from lamina.codegen.memory import advance
+from lamina.codegen.register import Reg
+from lamina_dialects.ir import Value
+from lamina_dialects.types import BF16, F16, F32, F64, I32, TensorType
+
+LARGE_PRODUCT = 1 << 20  # Multiplications for each multiprocessor: several launches' worth of time.
+
+# cuBLAS's numbers.
+DATA_TYPES = {F32: 0, F64: 1, F16: 2, BF16: 14}
+COMPUTE_TYPES = {F32: 68, F64: 70}  # Neither rounds its factors to TF32.
+DEFAULT_ALGORITHM = -1
+
+
+class Matrix(NamedTuple):
+    """In BLAS's column-major terms."""
+
+    is_transposed: bool
+    column_step: int
+    batch_step: int
+
+
+class Gemm(NamedTuple):
+    """`c = a @ b`, where `c` is `m` by `n`."""
+
+    m: Loop
+    n: Loop
+    factors: tuple[Load, Load]
+    matrices: tuple[Matrix, Matrix, Matrix]
+
+
+def find_gemm(host: Host, kernel: Kernel, product: Contraction) -> Gemm | None:
+    gpu, dtype = host.device.gpu, product.left.dtype
+    if (
+        not gpu.has_blas
+        or kernel.size < LARGE_PRODUCT * gpu.multiprocessors
+        or product.outer_depth
+        or len(product.batch) > 1
+        or dtype not in DATA_TYPES
+        or product.right.dtype != dtype
+        or kernel.reductions[0].total.dtype != (F64 if dtype == F64 else F32)
+        or not all(_is_known_to(host, factor) for factor in (product.left, product.right))
+    ):
+        return None
+    extents = tuple(axis.extent for axis in kernel.parallel)
+    result: dict[Term, int] = dict(zip(kernel.parallel, dense_strides(extents), strict=True))
+    sides = [(product.rows, product.left), (product.columns, product.right)]
+    (m, a), (n, b) = sorted(sides, key=lambda side: result[side[0].axis])
+    first = _matrix(access(host, a.array, a.index).strides, m, product.depth, product.batch)
+    second = _matrix(access(host, b.array, b.index).strides, product.depth, n, product.batch)
+    third = _matrix(result, m, n, product.batch)
+    return Gemm(m, n, (a, b), (first, second, third)) if first and second and third else None
+
+
+def _is_known_to(host: Host, factor: Load) -> bool:
+    """Whether the host can work out where a factor starts, as it can from a loop's counter."""
+    reads = [term.array for term in reachable(factor.children()) if isinstance(term, Load)]
+    is_inline = factor.array.op is not None and factor.array.op.name == "constant"
+    is_held = all(isinstance(host.held[array], Registers) for array in reads)
+    return is_held and not is_inline and not isinstance(host.held[factor.array], Registers)
+
+
+def _matrix(
+    strides: Mapping[Term, int], rows: Loop, columns: Loop, batch: list[Loop]
+) -> Matrix | None:
+    batch_step = strides.get(batch[0].axis, 0) if batch else 0
+    for is_transposed, (dense, other) in ((False, (rows, columns)), (True, (columns, rows))):
+        step = strides.get(other.axis, 0)
+        if strides.get(dense.axis) == 1 and dense.steps <= step < 1 << 31 and batch_step >= 0:
+            return Matrix(is_transposed, step, batch_step)
+    return None
+
+
+def run_gemm(
+    host: Host,
+    kernel: Kernel,
+    product: Contraction,
+    gemm: Gemm,
+    launch: Callable[[Kernel, Finish, list[Value]], None],
+) -> None:
+    (reduction,), first = kernel.reductions, kernel.epilogue[0]
+    keeps_zeros = reduction.combine == "dot_keeping_zeros"
+    match first.term:
+        case Apply(name="convert", operands=[reduction.total]) if not keeps_zeros:
+            is_plain = first.array.dtype == product.left.dtype  # The GEMM rounds to halves itself.
+        case _:
+            is_plain = first.term is reduction.total
+    is_plain = is_plain and len(kernel.epilogue) == 1
+    shape = tuple(axis.extent for axis in kernel.parallel)
+    sums = Value(TensorType(shape, first.array.dtype if is_plain else reduction.total.dtype))
+
+    def finish(points: list[Point], states: list[State]) -> None:
+        depth = depth_of(product)
+        for point, (total,) in zip(points, states, strict=True):
+
+            def store(point: Point = point, total: Reg = total) -> None:
+                whole = keeping_zeros(kernel, depth, point, total, 0, depth.count)
+                run_epilogue(kernel, [point], [[whole]])
+
+            if is_plain:
+                total.code.when(total.ne(total).any(), store)
+            else:
+                store()
+
+    with contextlib.nullcontext() if is_plain else host.scratch_array(sums):
+        if is_plain:
+            host.held[sums] = host.memory(first.array).reshaped(shape)
+        _call(host, kernel, product, gemm, sums)
+        if keeps_zeros or not is_plain:
+            # A reduction along no axis gives the epilogue the total that it expects.
+            taken = Reduction(
+                "add", (Algebra().load(sums, kernel.parallel_index),), reduction.total
+            )
+            following = Kernel(kernel.parallel, reductions=[taken], epilogue=kernel.epilogue)
+            launch(following, finish, kernel.arrays)
+
+
+def _call(host: Host, kernel: Kernel, product: Contraction, gemm: Gemm, sums: Value) -> None:
+    code, corner = host.code, Reader(host).origin()
+    for axis in kernel.axes:
+        corner = corner.at(axis, Coordinate(code.index(0)))
+
+    def numbers(*values: int) -> list[Reg]:
+        return [code.constant(value, I32) for value in values]
+
+    def described(pointer: Reg, array: Value, matrix: Matrix) -> list[Reg]:
+        layout = numbers(DATA_TYPES[array.dtype], matrix.column_step)
+        return [pointer, *layout, code.index(matrix.batch_step)]
+
+    factors = []
+    for factor, matrix in zip(gemm.factors, gemm.matrices, strict=False):
+        base, offset, _ = corner.address(host.memory(factor.array), factor.index)
+        factors += described(advance(base, offset, factor.dtype), factor.array, matrix)
+    dtype, (a, b, c) = kernel.reductions[0].total.dtype, gemm.matrices
+    host.demands.uses_blas = True
+    host.call(
+        "gemm",
+        host.table("blas"),
+        *numbers(a.is_transposed, b.is_transposed, gemm.m.steps, gemm.n.steps, product.depth.steps),
+        code.table(np.ones(1, dtype)),
+        *factors,
+        code.table(np.zeros(1, dtype)),
+        *described(host.memory(sums).pointer, sums, c),
+        *numbers(product.batch[0].steps if product.batch else 1),
+        *numbers(COMPUTE_TYPES[dtype], DEFAULT_ALGORITHM),
+    )

@@ -1,0 +1,234 @@
+"""Matrix products: a block keeps a tile of the result in its threads' registers.
+
+for each slab of the depth:
+    start loading the next slab of both factors, each thread a few elements
+    add the products of this slab, which is in shared memory, to the thread's sums
+run the epilogue on the sums
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from dataclasses import dataclass, replace
+
+from lamina.codegen.code import Carries
+from lamina.codegen.cpu.accumulators import Accumulator, convert, multiply_add
+from lamina.codegen.cpu.contraction import Contraction
+from lamina.codegen.cpu.loops import Finish
+from lamina.codegen.cpu.nest import Loop
+from lamina.codegen.cpu.partials import Partials
+from lamina.codegen.cpu.point import Point, Reader
+from lamina.codegen.cpu.schedule import access
+from lamina.codegen.gpu.box import Box
+from lamina.codegen.gpu.host import Host
+from lamina.codegen.gpu.layout import divide
+from lamina.codegen.gpu.team import Team
+from lamina.codegen.kernels.kernel import Kernel
+from lamina.codegen.kernels.terms import Load
+from lamina.codegen.memory import advance, load, store
+from lamina.codegen.register import Reg
+
+SIDE = 16  # Threads along each side of a block.
+SLAB = 16
+RUN = 4  # Neighbouring rows or columns that a thread reads from shared memory at once.
+SLABS_WORTH_A_SPLIT = 8
+
+
+def depth_of(product: Contraction) -> Box:
+    return Box([*product.outer_depth, product.depth])
+
+
+def keeping_zeros(
+    kernel: Kernel, depth: Box, point: Point, total: Reg, first: Reg | int, last: Reg | int
+) -> Reg:
+    """A plain product's sum, taken again if that could matter: only a NaN can come of a zero."""
+    (reduction,), code = kernel.reductions, total.code
+    if reduction.combine != "dot_keeping_zeros":
+        return total
+
+    def step(number: Reg, state: Carries) -> Carries:
+        (here,), _ = depth.item([point], number, depth.count)
+        return Accumulator(reduction).step(state, [here.value(term) for term in reduction.terms])
+
+    zero = code.constant(0, total.dtype, total.width)
+    again = functools.partial(code.loop, first, last, 1, step, [zero])
+    return code.branch(total.ne(total).any(), again, lambda: [total])[0]
+
+
+@dataclass(frozen=True)
+class _Side:
+    """The rows or the columns, of which each thread has `each`."""
+
+    loop: Loop
+    factor: Load
+    each: int
+
+    @property
+    def tile(self) -> int:
+        return SIDE * self.each
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.loop.steps // self.tile)
+
+    @property
+    def run(self) -> int:
+        return min(self.each, RUN)
+
+    @property
+    def pitch(self) -> int:
+        """Of a slab in shared memory. The padding spreads a transposing write over the banks."""
+        return self.tile + RUN
+
+    def runs(self, thread: Reg) -> list[Reg]:
+        """Where a thread's runs start. Those of neighbouring threads adjoin."""
+        return [thread * self.run + start for start in range(0, self.tile, SIDE * self.run)]
+
+
+def run_product(host: Host, kernel: Kernel, product: Contraction, finish: Finish) -> None:
+    multiprocessors, batch = host.device.gpu.multiprocessors, Box(product.batch).count
+    itemsize = kernel.reductions[0].total.dtype.itemsize
+    for most in (8, 4, 2)[itemsize > 4 :]:
+        rows, columns = (
+            _Side(loop, factor, min(most, 1 << (-(-loop.steps // SIDE) - 1).bit_length()))
+            for loop, factor in ((product.rows, product.left), (product.columns, product.right))
+        )
+        if (tiles := batch * rows.tiles * columns.tiles) >= multiprocessors * (1 + (most > 4)):
+            break
+    longest = depth_of(product).count // (SLAB * SLABS_WORTH_A_SPLIT)
+    splits = max(min(4 * multiprocessors // tiles, longest), 1)
+    with contextlib.ExitStack() as scratch:
+        partials = Partials(kernel, host, splits, scratch) if splits > 1 else None
+
+        def multiply(team: Team, block: Reg) -> None:
+            tile = _Tile(team, kernel, product, (rows, columns), splits, block)
+            if partials:
+                partials.enter(team, tile.split)
+            tile.finish(tile.multiply(), partials.keep if partials else finish)
+
+        values = [*kernel.arrays, *(partials.all if partials else ())]
+        host.launch("product", tiles * splits, SIDE * SIDE, values, multiply)
+        if partials:
+            partials.finish(host)
+
+
+class _Tile:
+    def __init__(
+        self,
+        team: Team,
+        kernel: Kernel,
+        product: Contraction,
+        sides: tuple[_Side, _Side],
+        splits: int,
+        block: Reg,
+    ) -> None:
+        self.team, self.code, self.kernel, self.sides = team, team.code, kernel, sides
+        self.dtype, self.depth = kernel.reductions[0].total.dtype, depth_of(product)
+        batch, (rows, columns) = Box(product.batch), sides
+        blocks = splits * batch.count * rows.tiles * columns.tiles
+        block, column = divide(block, columns.tiles, blocks + 1)
+        block, row = divide(block, rows.tiles, blocks + 1)
+        self.split, matrix = divide(block, batch.count, blocks + 1)
+        self.corner = row * rows.tile, column * columns.tile
+        (self.origin,), _ = batch.item([Reader(team).origin()], matrix, batch.count)
+        self.place = divide(team.thread, SIDE, team.size)
+        length = -(-self.depth.count // (SLAB * splits)) * SLAB
+        self.first = self.split * length if splits > 1 else self.code.index(0)
+        self.last = (self.first + length).min(self.depth.count)
+
+    def _cells(self, side: _Side) -> list[tuple[Reg, Reg]]:
+        """The steps of depth, and places along the side, that this thread fetches of a slab."""
+        strides = access(self.team, side.factor.array, side.factor.index).strides
+        cells = []
+        for first in range(0, SLAB * side.tile, self.team.size):
+            if strides.get(side.loop.axis) == 1:
+                step, place = divide(self.team.thread, side.tile, self.team.size)
+                cells.append((step + first // side.tile, place))
+            else:
+                place, step = divide(self.team.thread, SLAB, self.team.size)
+                cells.append((step, place + first // SLAB))
+        return cells
+
+    def _fetch(self, start: Reg) -> list[Reg]:
+        values = []
+        for side, corner in zip(self.sides, self.corner, strict=True):
+            for step, place in self._cells(side):
+                points, _ = Box([side.loop]).item(
+                    [self.origin], corner + place, side.tiles * side.tile
+                )
+                # A slab is always inside the depth if the depth is whole slabs.
+                limit = self.depth.count + -self.depth.count % SLAB
+                (point,), is_real = self.depth.item(points, start + step, limit)
+                values.append(is_real.select(convert(point.value(side.factor), self.dtype), 0))
+        return values
+
+    def multiply(self) -> Carries:
+        code, team, dtype = self.code, self.team, self.dtype
+        slabs = [team.temporary_bytes(SLAB * side.pitch * dtype.itemsize) for side in self.sides]
+        slots = [
+            advance(slab, step * side.pitch + place, dtype)
+            for side, slab in zip(self.sides, slabs, strict=True)
+            for step, place in self._cells(side)
+        ]
+
+        def add_products(step: Reg, sums: Carries) -> Carries:
+            left, right = (
+                [
+                    load(advance(slab, step * side.pitch + start, dtype), dtype, side.run)
+                    for start in side.runs(place)
+                ]
+                for side, slab, place in zip(self.sides, slabs, self.place, strict=True)
+            )
+            scalars = [run.lane(lane) for run in left for lane in range(run.width)]
+            pairs = zip(itertools.product(scalars, right), sums, strict=True)
+            return [multiply_add(a, b, total) for (a, b), total in pairs]
+
+        def slab(start: Reg, carries: Carries) -> Carries:
+            fetched, sums = carries[: len(slots)], carries[len(slots) :]
+            team.barrier()
+            for value, slot in zip(fetched, slots, strict=True):
+                store(value, slot)
+            team.barrier()
+            following = start + SLAB
+            fetched = code.branch(
+                following < self.last, lambda: self._fetch(following), lambda: fetched
+            )
+            for step in range(SLAB):
+                sums = add_products(code.index(step), sums)
+            return [*fetched, *sums]
+
+        rows, columns = self.sides
+        zeros = [code.constant(0, dtype, columns.run)] * (rows.each * columns.each // columns.run)
+        first = self._fetch(self.first.min((self.depth.count - 1) // SLAB * SLAB))
+        return code.loop(self.first, self.last, SLAB, slab, [*first, *zeros])[len(slots) :]
+
+    def finish(self, sums: Carries, finish: Finish) -> None:
+        """The sums go through the stack to a loop, so that a long epilogue is written once."""
+        code, (rows, columns) = self.code, self.sides
+        width = columns.run if columns.loop.steps % columns.run == 0 else 1
+        across, box = columns.each // width, Box([replace(columns.loop, width=width)])
+        spilled = code.stack(len(sums) * columns.run * self.dtype.itemsize)
+        for number, vector in enumerate(sums):
+            store(vector, advance(spilled, number * columns.run, self.dtype))
+
+        def position(side: int, own: Reg) -> Reg:
+            run = self.sides[side].run
+            return self.corner[side] + own / run * (SIDE * run) + self.place[side] * run + own % run
+
+        def one(number: Reg) -> None:
+            points, has_row = Box([rows.loop]).item(
+                [self.origin], position(0, number / across), rows.tiles * rows.tile
+            )
+            column = position(1, number % across * width) / width
+            (point,), has_column = box.item(points, column, columns.tiles * columns.tile // width)
+
+            def store_sum() -> None:
+                total = load(advance(spilled, number * width, self.dtype), self.dtype, width)
+                total = keeping_zeros(self.kernel, self.depth, point, total, self.first, self.last)
+                finish([point], [[total]])
+
+            code.when(has_row & has_column, store_sum)
+
+        code.each(0, rows.each * across, 1, one)

@@ -1,0 +1,240 @@
+"""Decides who runs each op of a GPU program.
+
+A large kernel, or a `lanes` op, gets a grid of its own. Small ops, whole loops of them included,
+are gathered into `launch` ops, for one block each. The host drives the loops and branches around
+large ops, and an op that has no kernel runs on the CPU.
+"""
+
+from __future__ import annotations
+
+import math
+
+from lamina.codegen.gpu.layout import power_above
+from lamina.codegen.kernels.elements import RULES
+from lamina.codegen.kernels.places import ON_CPU
+from lamina.codegen.kernels.sizes import is_all_tiny, is_tiny
+from lamina.codegen.kernels.work import block_work, element_cost, kernel_shape, work
+from lamina.passes.fusion.gpu_tiles import form_gpu_tiles
+from lamina.passes.fusion.groups import Group, Grouping, overwritten
+from lamina.passes.fusion.kernels import form_kernels
+from lamina.passes.fusion.lanes import MASKABLE
+from lamina.targets.target import GpuTarget
+from lamina_dialects.ir import Block, Op, Value
+from lamina_dialects.ops import OPS
+
+# Scalar operations that one block does in about the time of a launch. A loop's data is in cache.
+BLOCK_WORK = 1 << 15
+BLOCK_WORK_IN_LOOPS = 1 << 18
+LARGEST_BLOCK = 512  # A larger one would leave each thread too few registers.
+THREAD_POINTS = 256  # The most in a kernel, for one thread to be given a whole lane.
+MOST_ARGUMENTS = 1000
+SMALL_ARRAY = 4096  # Elements, that a block copies in no time.
+RECOMPUTED_COST = 32  # Of a scalar that each thread works out for itself, to save a launch.
+
+CONTROL = ("for", "while", "switch", "lanes")
+
+
+def fuse_for_gpu(body: Block, target: GpuTarget) -> None:
+    _form_all_kernels(body)
+    _place(body, target, BLOCK_WORK)
+
+
+def _form_all_kernels(block: Block) -> None:
+    for op in block.ops:
+        if op.name == "lanes":
+            op.annotations["width"] = 1
+        for region in op.regions if op.name != "kernel" else ():
+            _form_all_kernels(region)
+    form_kernels(block)
+
+
+def _inside(op: Op) -> list[Op]:
+    """An op and all within it, taking each kernel as one."""
+    regions = op.regions if op.name != "kernel" else ()
+    return [op, *(each for region in regions for inner in region.ops for each in _inside(inner))]
+
+
+def _has_device_code(op: Op) -> bool:
+    return all(
+        inner.name in (*MASKABLE, "kernel") or OPS[inner.name].elementwise for inner in _inside(op)
+    )
+
+
+def _most_points(op: Op) -> int:
+    """In any one kernel inside an op, or lanes of one `lanes` op. Tiny kernels count as one."""
+    shapes = [kernel_shape(inner) for inner in _inside(op) if inner.name == "kernel"]
+    counts = [inner.attributes["count"] for inner in _inside(op)[1:] if inner.name == "lanes"]
+    return max([1, *counts, *(math.prod(shape) for shape in shapes if not is_tiny(shape))])
+
+
+def _is_lane_a_thread(lanes: Op) -> bool:
+    points = _most_points(lanes)
+    return points <= min(THREAD_POINTS, max(lanes.attributes["count"], 1))
+
+
+def _is_small(op: Op, limit: int) -> bool:
+    """Whether one block would do about as well as a grid."""
+    if op.name == "kernel":
+        return work(op) <= limit
+    if op.name == "lanes" and op.attributes["count"] > (
+        LARGEST_BLOCK if _is_lane_a_thread(op) else 1
+    ):
+        return op.attributes["count"] * block_work(op.regions[0]) <= limit
+    if op.name in ("for", "while"):
+        limit = BLOCK_WORK_IN_LOOPS
+    return all(_is_small(inner, limit) for region in op.regions for inner in region.ops)
+
+
+def _team_size(ops: list[Op], target: GpuTarget) -> int:
+    """Inside the team, too, a thread takes each small lane."""
+    lanes = [inner for op in ops for inner in _inside(op) if inner.name == "lanes"]
+    by_thread = [op for op in lanes if _is_lane_a_thread(op)]
+    nested = {inner for op in by_thread for inner in _inside(op)[1:]}
+    for op in by_thread:
+        if op not in nested:
+            op.annotations["threads"] = 1
+    wanted = max([*(op.attributes["count"] for op in by_thread), *map(_most_points, ops), 1])
+    return 1 if wanted == 1 else min(max(power_above(wanted // 2), target.warp), LARGEST_BLOCK)
+
+
+def _place(block: Block, target: GpuTarget, limit: int) -> None:
+    """Decide for each op of a block that the host runs."""
+    small: set[Op] = set()
+    for op in block.ops:
+        if not _has_device_code(op):
+            if op.name not in CONTROL or _is_small(op, BLOCK_WORK_IN_LOOPS) or op.name == "lanes":
+                op.annotations[ON_CPU] = True
+                continue
+        elif _suits_a_block(op, limit):
+            small.add(op)
+            continue
+        if op.name == "lanes" and _share_out_lanes(op, target):
+            continue
+        for region in op.regions if op.name in CONTROL else ():
+            _place(region, target, limit)
+    form_gpu_tiles(block, target, limit)
+    _recompute_scalars(block, small)
+    _store_constants(block, small)
+    _form_launches(block, small, target)
+
+
+def _suits_a_block(op: Op, limit: int) -> bool:
+    if op.name in ("constant", "captured"):
+        return False
+    if op.name in ("empty", "reshape"):  # On the host they cost nothing.
+        return is_tiny(op.result.shape) or (
+            op.name == "reshape" and op.result.type.size <= SMALL_ARRAY
+        )
+    return _is_small(op, limit) and len(op.inputs() + op.results) <= MOST_ARGUMENTS
+
+
+def _share_out_lanes(op: Op, target: GpuTarget) -> bool:
+    """Give each lane a thread or a block, unless a few large ones are better taken in turn."""
+    (body,), count = op.regions, op.attributes["count"]
+    if _is_lane_a_thread(op):
+        op.annotations["threads"] = 1
+    elif all(_is_small(inner, BLOCK_WORK_IN_LOOPS * count) for inner in body.ops) or (
+        2 * count >= target.multiprocessors
+    ):
+        size = _team_size(body.ops, target)
+        op.annotations["threads"] = max(
+            size // (4 if count > 4 * target.multiprocessors else 1), target.warp
+        )
+    return "threads" in op.annotations
+
+
+def _recompute_scalars(block: Block, small: set[Op]) -> None:
+    """Move cheap scalar arithmetic into the large kernels that use it."""
+    costs: dict[Op, int] = {}
+    for op in block.ops:
+        is_scalar = op in small and len(op.results) == 1 and not op.result.shape
+        if is_scalar and is_all_tiny(op) and (OPS[op.name].elementwise or op.name in RULES):
+            reads = sum(costs.get(value.op, 1) for value in op.operands if value.op)
+            if (cost := element_cost(op) * op.operands[0].type.size + reads) <= RECOMPUTED_COST:
+                costs[op] = cost
+
+    def bring(value: Value, ops: list[Op], copies: dict[Value, Value]) -> None:
+        if value.op in costs and value not in copies:
+            for operand in value.op.operands:
+                bring(operand, ops, copies)
+            ops.append(value.op.clone(copies))
+
+    for op in block.ops:
+        kernels = op.regions[0].ops if op.name == "tiles" else [op]
+        for kernel in kernels if op.name in ("kernel", "tiles") and op not in small else ():
+            (region,), ops, copies = kernel.regions, list[Op](), dict[Value, Value]()
+            for value in region.captures():
+                if value not in overwritten(kernel):
+                    bring(value, ops, copies)
+            region.substitute(copies)
+            region.ops[:0] = ops
+    uses = block.use_counts()
+    for op in reversed(costs):
+        if not uses[op.result]:
+            block.ops.remove(op)
+            uses.subtract(op.operands)
+
+
+def _store_constants(block: Block, small: set[Op]) -> None:
+    """Kernels have their own copies of constants, but the host's ops need them in device memory."""
+    ops: list[Op] = []
+
+    def stored(value: Value) -> Value:
+        if value.op is None or value.op.name != "constant":
+            return value
+        ops.append(Op("copy", [value], location=value.op.location))
+        small.add(ops[-1])
+        return ops[-1].result
+
+    for op in block.ops:
+        if op not in small and op.annotations.keys().isdisjoint({ON_CPU, "threads"}):
+            bounds = {"for": 2, "switch": 1}.get(op.name, 0)
+            op.operands[bounds:] = map(stored, op.operands[bounds:])
+        ops.append(op)
+    block.results = list(map(stored, block.results))
+    block.ops = ops
+
+
+def _form_launches(block: Block, small: set[Op], target: GpuTarget) -> None:
+    grouping: Grouping[int] = Grouping()
+    open_groups: list[Group[int]] = []
+    for op in block.ops:
+        inputs = op.inputs()
+        arguments = len(inputs) + len(op.results)
+        group = grouping.add(op, inputs, arguments if op in small else None)
+        if op not in small:
+            continue
+        for other in reversed(open_groups[-8:]):
+            together = (other.facts or 0) + arguments
+            if together <= MOST_ARGUMENTS and grouping.can_merge(other, group):
+                grouping.merge(other, group, together)
+                break
+        else:
+            open_groups.append(group)
+    groups, uses = grouping.in_order(), block.use_counts()
+    replacements: dict[Value, Value] = {}
+    block.ops = []
+    for group in groups:
+        if group.facts is None:
+            block.ops += group.ops
+            continue
+        region = Block([], group.ops, [])
+        region.substitute(replacements)
+        own_uses = region.use_counts()
+        spent = {value for op in group.ops for value in overwritten(op)}
+        # A large array stays in the host's workspace, even if only this launch reads it.
+        region.results = [
+            value
+            for op in group.ops
+            for value in op.results
+            if uses[value] > own_uses[value]
+            or (value.type.size > 4 * SMALL_ARRAY and value not in spent)
+        ]
+        launch = Op("launch", regions=[region], location=group.ops[0].location)
+        launch.annotations["threads"] = _team_size(group.ops, target)
+        replacements.update(zip(region.results, launch.results, strict=True))
+        block.ops.append(launch)
+    for op in block.ops:
+        if op.name != "launch":
+            op.substitute(replacements)
+    block.results = [replacements.get(value, value) for value in block.results]

@@ -1,0 +1,90 @@
+"""Tile fusion on a GPU: a block takes a tile, and its kernels pass values in shared memory."""
+
+from __future__ import annotations
+
+import math
+
+from lamina.codegen.gpu.layout import RESIDENT_THREADS, power_above, power_below
+from lamina.codegen.kernels.places import MOST_SHARED_BYTES
+from lamina.passes.fusion.tile_sizes import Cut, Tileable
+from lamina.passes.fusion.tiles import group_into_tiles
+from lamina.targets.target import GpuTarget
+from lamina_dialects.ir import Block, Value
+
+TILE_POINTS = 4096
+POINTS_OF_A_THREAD = 32
+RUN = 32  # Neighbouring elements, that a warp reads together.
+MOST_CACHED_BYTES = 128 << 10  # Of a tile that shared memory cannot hold. The L2 cache holds all.
+
+
+def form_gpu_tiles(block: Block, target: GpuTarget, block_work: int) -> None:
+    def choose(group: Tileable) -> tuple[list[Cut], int]:
+        cuts = _cuts(group, target) if len(group.members) > 1 else []
+        tasks = _count(cuts)
+        if any(group.is_reduced(cut.axis) for cut in cuts):  # Each task keeps a partial result.
+            resident = target.multiprocessors * RESIDENT_THREADS // _threads(group, cuts, target)
+            tasks = -(-tasks // -(-2 * tasks // resident))
+        return cuts, tasks
+
+    def is_worthwhile(_one: Tileable, _other: Tileable, merged: Tileable) -> bool:
+        return not merged.has_product and merged.work > block_work and bool(_cuts(merged, target))
+
+    candidates = {op for op in block.ops if op.name == "kernel"}
+    for tiles, group, cuts in group_into_tiles(block, candidates, is_worthwhile, choose):
+        tiles.annotations["threads"] = _threads(group, cuts, target)
+
+
+def _count(cuts: list[Cut]) -> int:
+    return math.prod(-(-cut.extent // cut.size) for cut in cuts)
+
+
+def _points(group: Tileable, cuts: list[Cut]) -> int:
+    """Of the largest kernel, in one tile."""
+    most = max(math.prod(member.extents) for member in group.members.values())
+    return most * math.prod(cut.size for cut in cuts) // math.prod(cut.extent for cut in cuts)
+
+
+def _threads(group: Tileable, cuts: list[Cut], target: GpuTarget) -> int:
+    wanted = power_above(_points(group, cuts) // POINTS_OF_A_THREAD)
+    return min(max(wanted, 2 * target.warp), 512)
+
+
+def _passed_bytes(group: Tileable, cuts: list[Cut]) -> int:
+    reads = (value for member in group.members.values() for value, _ in member.reads)
+    passed: set[Value] = {value for value in reads if value.op in group.members}
+    nbytes = sum(value.type.nbytes for value in passed)
+    return nbytes * math.prod(cut.size for cut in cuts) // math.prod(cut.extent for cut in cuts)
+
+
+def _cuts(group: Tileable, target: GpuTarget) -> list[Cut]:
+    """The largest tiles that fit a block and still fill the card, or none."""
+
+    def is_too_large(cuts: list[Cut]) -> bool:
+        return (
+            _points(group, cuts) > TILE_POINTS
+            or _passed_bytes(group, cuts) > MOST_SHARED_BYTES // 2
+            or _count(cuts) < 4 * target.multiprocessors
+        )
+
+    cuts: list[Cut] = []
+    for axis in group.preferred_axes():
+        extent, smallest = group.extent(axis), power_above(RUN // group.stride(axis))
+        size = max(power_below(min(extent - 1, TILE_POINTS)), smallest)
+        while size > smallest and is_too_large([*cuts, Cut(axis, extent, size)]):
+            size //= 2
+        if size < extent:
+            cuts.append(Cut(axis, extent, size))
+        if not is_too_large(cuts):
+            break
+    fills_the_card = 2 * _count(cuts) >= target.multiprocessors
+    fits = _passed_bytes(group, cuts) <= MOST_CACHED_BYTES
+    return cuts if fills_the_card and fits and _partials_are_small(group, cuts) else []
+
+
+def _partials_are_small(group: Tileable, cuts: list[Cut]) -> bool:
+    """A reduction across tiles adds to its whole partial result for each one."""
+    return all(
+        sum(value.type.size for value in op.results) <= min(_points(group, cuts), TILE_POINTS)
+        for op, member in group.members.items()
+        if any(cut.axis[op] in member.reduced for cut in cuts)
+    )
