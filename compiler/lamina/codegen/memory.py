@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from lamina.codegen.register import POINTER, Reg, type_text
-from lamina_dialects.types import BOOL, I64, DType
+from lamina_dialects.types import BOOL, I32, I64, DType
 from lamina_runtime.convention import DEVICE_ALIGNMENT
 
 BYTE: DType = np.dtype(np.uint8)
@@ -89,10 +89,15 @@ def store(value: Reg, pointer: Reg, mask: Reg | None = None) -> None:
         code.when(mask.any(), lambda: store(value, pointer))
     else:
         mask = code.constant(True, BOOL, value.width) if mask is None else mask.splat(value.width)
+        if not value.is_float and code.target.has("avx512f"):
+            # LLVM 22 forgets a truncation folded into a store whose mask is one known lane,
+            # and overwrites the neighbours. So it must not learn the mask.
+            hidden, one = 'llvm.inline_asm "", "=r,0" {} : (i32) -> i32', code.constant(1, I32)
+            mask &= code.pure(hidden.format(one), (one,), I32, 1).ne(0)
         op = "store" if pointer.width == 1 else "scatter"
+        operands = f"{value}, {pointer}, {mask} {{alignment = {size} : i32}}"
         types = f"{value.type}, {mask.type} into {pointer.type}"
-        text = f"llvm.intr.masked.{op} {value}, {pointer}, {mask} {{alignment = {size} : i32}} : {types}"
-        code.do(text, value, pointer, mask)
+        code.do(f"llvm.intr.masked.{op} {operands} : {types}", value, pointer, mask)
 
 
 def store_packed(value: Reg, pointer: Reg, mask: Reg) -> None:

@@ -166,6 +166,7 @@ class Panels:
             code.each(0, rows, self.height, block)
 
         edge = [] if columns is None else [columns]
-        name = f"multiply_{self.height}x{left.dtype}_{right.dtype}{'_far' * is_far}{'_edge' * len(edge)}"
+        variant = "_far" * is_far + "_edge" * len(edge)
+        name = f"multiply_{self.height}x{left.dtype}_{right.dtype}{variant}"
         steps = left.pointer, left.depth_step, left.side_step, right.pointer, right.depth_step
         self._call(name, body, *steps, sums, rows, depth, adds, *edge)
