@@ -18,6 +18,8 @@ from benchmarks.workloads import programs
 NAMES = list(programs(SimpleNamespace(lax=None), None))
 SIZES = ["small", "large"]
 STARTUP_REPEATS = 3
+# An installed package has its bytecode cached, so Lamina's checkout must be allowed that too.
+ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "PYTHONDONTWRITEBYTECODE": ""}
 
 # Of a result's largest element. Sums are ordered differently, and a solver stops at a residual.
 TOLERANCES = {np.dtype(np.float32): 2e-4, np.dtype(np.float64): 1e-7}
@@ -32,7 +34,7 @@ def measure(system, *workload):
         destination = Path(scratch, "figures")
         process = subprocess.run(
             [sys.executable, "-m", "benchmarks.measure", destination, system, *workload],
-            env={**os.environ, "LAMINA_CACHE_DIR": scratch, "JAX_PLATFORMS": "cpu"},
+            env={**os.environ, **ENVIRONMENT, "LAMINA_CACHE_DIR": scratch},
             cwd=Path(__file__).parent.parent,
             capture_output=True,
             text=True,

@@ -1,20 +1,21 @@
 """Random programs give the same results compiled as they do eagerly, on NumPy.
 
 For a long run, set LAMINA_TEST_PROGRAMS to the number of programs for each test, and
-LAMINA_TEST_SEED to draw other ones.
+LAMINA_TEST_SEED to draw other ones. Only a long run shrinks a failure, since that takes minutes.
 """
 
 import os
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, assume, given, seed, settings
+from hypothesis import HealthCheck, Phase, assume, given, seed, settings
 from hypothesis import strategies as st
 
 import lamina
 from lamina.targets.cpu import this_machine
 from random_programs.program import programs
 
+IS_LONG_RUN = "LAMINA_TEST_PROGRAMS" in os.environ
 PROGRAM_COUNT = int(os.environ.get("LAMINA_TEST_PROGRAMS", 50))
 SEED = int(os.environ.get("LAMINA_TEST_SEED", 0))
 CPUS = [""] + ["x86-64-v3"] * this_machine().has("avx512f")
@@ -74,6 +75,7 @@ def check(program, device=None):
     max_examples=PROGRAM_COUNT,
     deadline=None,  # Each program compiles.
     database=None,
+    phases=[Phase.generate, Phase.shrink] if IS_LONG_RUN else [Phase.generate],
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )

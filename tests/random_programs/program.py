@@ -58,6 +58,10 @@ class Program:
     def __repr__(self):
         return f"\n{self.source()}\n"
 
+    def _repr_pretty_(self, printer, cycle):
+        # Hypothesis would otherwise print every field of a dataclass.
+        printer.text(repr(self))
+
     def load(self, noise_seed=None):
         """The function and its arguments. A seed makes each rounded result a little wrong."""
         rng = np.random.default_rng(noise_seed)
