@@ -13,7 +13,7 @@ import numpy as np
 from lamina.execution.failures import Site, raise_failure
 from lamina.execution.lapack import routines
 from lamina.execution.native.plans import Kind, Leaf, Output, Pattern, Program, Signature, Table
-from lamina.execution.tapes import ALLOCATOR, Owner, as_native, from_native, native_type
+from lamina.execution.tapes import ALLOCATOR, Owner, as_native, from_native, native_signature
 from lamina_dialects.table import RegionType
 from lamina_dialects.types import I64, TensorType, is_tape
 from lamina_runtime.convention import Context
@@ -85,9 +85,7 @@ class ExecutableWithTapes(Executable):
         self._dtypes = [result.dtype for result in type.results]
         self._gives_tapes = any(map(is_tape, self._dtypes))
         self._constants = constants
-        arguments = (*map(native_type, type.arguments), *[TensorType((), I64)] * self._gives_tapes)
-        native = RegionType(arguments, tuple(map(native_type, type.results)))
-        super().__init__(code, native, constants, sites)
+        super().__init__(code, native_signature(type), constants, sites)
 
     def __call__(self, *arrays: NumPyArray) -> list[NumPyArray]:
         owner = Owner([*self._constants, *arrays])

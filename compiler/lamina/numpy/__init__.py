@@ -26,9 +26,11 @@ from lamina.numpy.mapping import *
 from lamina.numpy.matrices import *
 from lamina.numpy.padding import *
 from lamina.numpy.products import *
+from lamina.numpy.quantiles import *
 from lamina.numpy.reductions import *
 from lamina.numpy.searching import *
 from lamina.numpy.selection import *
+from lamina.numpy.sets import *
 from lamina.numpy.shapes import *
 from lamina.numpy.sorting import *
 from lamina.numpy.statistics import *

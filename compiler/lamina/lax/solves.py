@@ -1,0 +1,273 @@
+"""`custom_root` and `custom_linear_solve`: any solver, with the derivatives of its equation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+from lamina.core.array import Array, ConcreteArray
+from lamina.core.dtypes import promote
+from lamina.core.errors import explain
+from lamina.core.graph import Atom, Graph, Variable, without_dead_nodes
+from lamina.core.staging import trace, trace_closed
+from lamina.core.trees import Structure, flatten_arrays, leaf_names
+from lamina.core.types import ArrayType
+from lamina.lax.arguments import ShapeError
+from lamina.primitives.elementwise import convert
+from lamina.primitives.tangents import has_tangent, instantiate
+from lamina.transforms.derivatives import linearize
+from lamina.transforms.forward_mode import push_forward
+from lamina.transforms.implicit import LinearMap, LinearSolve, Root, for_tangents, transposed
+
+__all__ = ["custom_linear_solve", "custom_root", "root"]
+
+TreeFunction: TypeAlias = Callable[[Any], Any]
+Solver: TypeAlias = Callable[[TreeFunction, Any], Any]
+
+
+class _Problem:
+    """Traces the functions of one problem, whose vectors are all trees like the argument `name`."""
+
+    def __init__(self, vector: Any, name: str) -> None:
+        self.name = name
+        self.leaves, self.structure = flatten_arrays(vector, name)
+        self.parameters: list[Array] = []  # The tracers that any of the functions close over.
+        self.auxiliary: Structure | None = None
+        self._counts: dict[Graph, int] = {}
+
+    def trace(
+        self, what: str, function: Callable[..., Sequence[Array]], types: Sequence[ArrayType]
+    ) -> Graph:
+        activity = f"`{what}` is being traced"
+        graph, self.parameters = trace(function, types, activity, captured=self.parameters)
+        graph = without_dead_nodes(graph)
+        self._counts[graph] = len(self.parameters)
+        return graph
+
+    def trace_map(
+        self,
+        what: str,
+        function: TreeFunction,
+        types: Sequence[ArrayType],
+        has_aux: bool = False,
+        results: Sequence[ArrayType] | None = None,
+    ) -> Graph:
+        """The graph of a function from a vector to a vector, with any auxiliary leaves last."""
+
+        def flat(*leaves: Array) -> list[Array]:
+            result, extra = function(self.structure.unflatten(leaves)), None
+            if has_aux:
+                if not isinstance(result, (tuple, list)) or len(result) != 2:
+                    cause = f"with has_aux, `{what}` must return a pair: a solution and anything."
+                    raise TypeError(explain(cause))
+                result, extra = result
+            extras, structure = flatten_arrays(extra, "aux")
+            if has_aux and self.auxiliary is None:
+                self.auxiliary = structure
+            return self.read(result, f"{what}() output", results) + extras
+
+        return self.trace(what, flat, types)
+
+    def read(self, vector: Any, what: str, types: Sequence[ArrayType] | None) -> list[Array]:
+        """The leaves of a vector, converted to `types` if they are given."""
+        leaves, structure = flatten_arrays(vector, what)
+        fix = f"use a value with the structure and shapes of `{self.name}`."
+        if structure != self.structure:
+            cause = (
+                f"{what} pytree structure must match {self.name}, "
+                f"but {structure} is not {self.structure}."
+            )
+            raise TypeError(explain(cause, fix))
+        names = leaf_names(structure, self.name)
+        for name, leaf, model in zip(names, leaves, self.leaves, strict=True):
+            if leaf.shape != model.shape:
+                cause = (
+                    f"{what} shapes must match, but {leaf.type} stands for {name}: {model.type}."
+                )
+                raise ShapeError(explain(cause, fix))
+        if types is None:
+            return leaves
+        for name, leaf, type in zip(names, leaves, types, strict=True):
+            if leaf.dtype.kind == "c" and type.dtype.kind != "c":
+                raise TypeError(explain(f"{what} is complex, but {name} is real."))
+        return [convert(x, type.dtype, type.weak) for x, type in zip(leaves, types, strict=True)]
+
+    def shared(self, graph: Graph) -> Graph:
+        """A traced graph that also takes the parameters which later functions brought."""
+        count = self._counts[graph]
+        unused = [Variable(parameter.type) for parameter in self.parameters[count:]]
+        inputs = [*graph.inputs[:count], *unused, *graph.inputs[count:]]
+        return Graph(inputs, graph.nodes, graph.outputs)
+
+    def require_inexact(self, what: str, types: Sequence[ArrayType]) -> None:
+        for name, type in zip(leaf_names(self.structure, self.name), types, strict=True):
+            if not has_tangent(type):
+                cause = f"{what} must be real or complex, but is {type} at {name}."
+                raise TypeError(explain(cause, "convert it with `astype(float)`."))
+
+    def result(self, leaves: Sequence[Array]) -> Any:
+        solution = self.structure.unflatten(leaves[: len(self.leaves)])
+        if self.auxiliary is None:
+            return solution
+        return solution, self.auxiliary.unflatten(leaves[len(self.leaves) :])
+
+
+def _types(leaves: Sequence[Array]) -> list[ArrayType]:
+    return [leaf.type for leaf in leaves]
+
+
+def _transposed_or_refused(graph: Graph, parameter_count: int, cause: str, fix: str) -> Graph:
+    try:
+        return transposed(graph, parameter_count)
+    except TypeError as error:
+        raise TypeError(explain(cause, fix)) from error
+
+
+def _adds_a_constant(graph: Graph, parameter_count: int) -> bool:
+    """Whether it is plainly affine. Transposition would drop the constant without a word."""
+    varying: set[Atom] = set(graph.inputs[parameter_count:])
+    nonzero: set[Atom] = set()
+
+    def is_nonzero(atom: Atom) -> bool:
+        return bool(atom.buffer.any()) if isinstance(atom, ConcreteArray) else atom in nonzero
+
+    for operation, operands, results, _ in graph.nodes:
+        if any(isinstance(atom, Variable) and atom in varying for atom in operands):
+            if operation.name in ("add", "sub") and any(map(is_nonzero, operands)):
+                return True
+            varying.update(results)
+        elif operation.name in ("broadcast", "convert") and is_nonzero(operands[0]):
+            nonzero.update(results)
+    return False
+
+
+def custom_root(
+    f: TreeFunction,
+    initial_guess: Any,
+    solve: Solver,
+    tangent_solve: Solver,
+    has_aux: bool = False,
+) -> Any:
+    """The `x` with `f(x) = 0`, differentiable in whatever `f` closes over.
+
+    `solve(f, initial_guess)` finds it, and is never differentiated. With `has_aux` it returns
+    `(x, aux)`, and so does this. `tangent_solve(g, y)` gives the `x` with `g(x) = y`, where `g` is
+    `f` linearised at the root: `y / g(1.0)` serves for a scalar. It must be linear in `y`.
+    """
+    problem = _Problem(initial_guess, "initial_guess")
+    structure, size = problem.structure, len(problem.leaves)
+    solver = problem.trace_map("solve", lambda x: solve(f, x), _types(problem.leaves), has_aux)
+    types = solver.output_types[:size]
+    problem.require_inexact("the root", types)
+    residual = problem.trace_map("f", f, types)
+    closure = list(problem.parameters)
+
+    def linear_solve(*leaves: Array) -> list[Array]:
+        _, linear = linearize(lambda *x: residual(*closure, *x), *leaves[:size])
+
+        def g(x: Any) -> Any:
+            return structure.unflatten(linear(*problem.read(x, "the argument of g", types)))
+
+        found = tangent_solve(g, structure.unflatten(leaves[size:]))
+        return problem.read(found, "tangent_solve() output", types)
+
+    inverse = problem.trace("tangent_solve", linear_solve, types + residual.output_types)
+    solver, function, inverse = map(problem.shared, (solver, residual, inverse))
+    count = len(problem.parameters) + size
+
+    def push(*arguments: Array) -> list[Array]:
+        fixed = [*[None] * (count - size), *arguments[count:]]
+        _, tangents = push_forward(function, arguments[:count], fixed)
+        return list(map(instantiate, tangents, function.output_types))
+
+    @functools.cache
+    def jacobian() -> Graph:
+        return without_dead_nodes(trace_closed(push, function.input_types + types))
+
+    def solve_transposed() -> Graph:
+        cause = "reverse mode transposes `tangent_solve`, but it is not linear in `y`."
+        fix = "use `linalg.solve`, `cg` or `gmres` in it, or wrap it in `custom_linear_solve`."
+        return for_tangents(_transposed_or_refused(inverse, count, cause, fix), count)
+
+    forward = LinearMap(jacobian, lambda: for_tangents(inverse, count))
+    backward = LinearMap(lambda: transposed(jacobian(), count), solve_transposed)
+    operation = Root(solver, count - size, forward, backward, function)
+    return problem.result(operation.bind([*problem.parameters, *problem.leaves]))
+
+
+root = custom_root
+
+
+def custom_linear_solve(
+    matvec: TreeFunction,
+    b: Any,
+    solve: Solver,
+    transpose_solve: Solver | None = None,
+    symmetric: bool = False,
+    has_aux: bool = False,
+) -> Any:
+    """The `x` with `matvec(x) = b`, differentiable in `b` and in whatever `matvec` closes over.
+
+    `solve(matvec, b)` finds it, and is never differentiated. Reverse mode also needs
+    `transpose_solve(vecmat, b)`, where `vecmat` is the transpose of `matvec`, unless that is
+    `symmetric`. With `has_aux` both return `(x, aux)`, and so does this.
+    """
+    return linear_solve(matvec, b, solve, solve, transpose_solve, symmetric, has_aux)
+
+
+def linear_solve(
+    matvec: TreeFunction,
+    b: Any,
+    solve: Solver,
+    tangent_solve: Solver,
+    transpose_solve: Solver | None,
+    symmetric: bool,
+    has_aux: bool,
+) -> Any:
+    """`custom_linear_solve`, for a `solve` that suits only this `b`, such as a warm-started one."""
+    problem = _Problem(b, "b")
+    product = problem.trace_map("matvec", matvec, _types(problem.leaves))
+    types = [
+        ArrayType(given.shape, *promote([(given.dtype, given.weak), (found.dtype, found.weak)]))
+        for given, found in zip(_types(problem.leaves), product.output_types, strict=True)
+    ]
+    problem.require_inexact("the solution", types)
+    if not types == _types(problem.leaves) == product.output_types:
+        product = problem.trace_map("matvec", matvec, types, results=types)
+    closure = list(problem.parameters)
+    cause, fix = (
+        "`matvec` is not linear in its argument.",
+        "for other equations, use `custom_root`.",
+    )
+    transpose = _transposed_or_refused(product, len(closure), cause, fix)
+    if _adds_a_constant(product, len(closure)):
+        raise TypeError(explain(f"{cause} It adds a constant.", "subtract that from `b` instead."))
+
+    def vecmat(x: Any) -> Any:
+        leaves = problem.read(x, "the argument of vecmat", types)
+        return problem.structure.unflatten(transpose(*closure, *leaves))
+
+    def traced(what: str, solver: Solver, function: TreeFunction) -> Graph:
+        return problem.trace_map(what, functools.partial(solver, function), types, has_aux, types)
+
+    solvers = [traced("solve", solve, matvec)]
+    solvers.append(solvers[0] if tangent_solve is solve else traced("solve", tangent_solve, matvec))
+    if transpose_solve is not None:
+        solvers.append(traced("transpose_solve", transpose_solve, matvec if symmetric else vecmat))
+    elif symmetric:
+        solvers.append(solvers[1])
+    product, solver, inverse, *inverse_transposed = map(problem.shared, [product, *solvers])
+    count = len(problem.parameters)
+    forward = LinearMap(lambda: product, lambda: for_tangents(inverse, count))
+    backward = LinearMap(
+        lambda: product if symmetric else transposed(product, count),
+        lambda: for_tangents(inverse_transposed[0], count) if inverse_transposed else _refuse(),
+    )
+    operands = [*problem.parameters, *problem.read(b, "b", types)]
+    return problem.result(LinearSolve(solver, count, forward, backward).bind(operands))
+
+
+def _refuse() -> NoReturn:
+    cause = "transpose_solve required for reverse-mode derivatives of `custom_linear_solve`."
+    raise TypeError(explain(cause, "pass `transpose_solve`, or `symmetric=True` if `matvec` is."))

@@ -1,0 +1,9 @@
+"""`numpy.linalg`, with derivatives and batches. Where NumPy raises `LinAlgError`, this gives NaN."""
+
+from numpy.linalg import LinAlgError as LinAlgError
+
+from lamina.numpy.linalg.determinants import *
+from lamina.numpy.linalg.factors import *
+from lamina.numpy.linalg.norms import *
+from lamina.numpy.linalg.products import *
+from lamina.numpy.linalg.systems import *

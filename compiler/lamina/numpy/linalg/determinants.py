@@ -1,0 +1,104 @@
+"""Determinants, with derivatives that hold at singular matrices too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import lamina.numpy as jnp
+from lamina.core.array import Array, ArrayLike
+from lamina.lax.arguments import require_choice
+from lamina.numpy.linalg.factors import matrix_argument
+from lamina.numpy.linalg.systems import inv, solve
+from lamina.primitives.elementwise import scale, stop_gradient
+from lamina.primitives.factorisations import Lu, Svd
+from lamina.primitives.matrices import adjoint, diagonal, product
+from lamina.transforms.custom_derivatives import custom_jvp
+from lamina.transforms.derivatives import jvp
+
+__all__ = ["SlogdetResult", "det", "slogdet"]
+
+LARGEST_EXPANDED = 3
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+def _pivots(a: Array) -> Array:
+    """Numbers whose product is the determinant: the diagonal of `U`, negated for each swap."""
+    factors, swaps = Lu()(a)
+    pivots = diagonal(factors)
+    return jnp.where(swaps == jnp.arange(a.shape[-1], dtype=swaps.dtype), pivots, -pivots)
+
+
+def _expanded(a: Array) -> Array:
+    """The determinant as a polynomial, by expansion along the first row."""
+
+    def minor(columns: Sequence[int]) -> Array:
+        row = a.shape[-1] - len(columns)
+        if len(columns) == 1:
+            return a[..., row, columns[0]]
+        terms = [a[..., row, j] * minor([k for k in columns if k != j]) for j in columns]
+        return terms[0] - terms[1] + terms[2] if len(terms) == 3 else terms[0] - terms[1]
+
+    return minor(range(a.shape[-1]))
+
+
+@custom_jvp
+def _eliminated(a: Array) -> Array:
+    return _pivots(a).prod(-1)
+
+
+@_eliminated.defjvp
+def _eliminated_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    # With U and V held fixed, det A = det U det Vᴴ det B for B = Uᴴ A V, which is diagonal here.
+    # Its smallest entries are in the last block, so det B = det B₁₁ det(B₂₂ - B₂₁ B₁₁⁻¹ B₁₂) divides
+    # by none of them. If B₁₁ is singular too, the first three derivatives are all zero.
+    (a,), split = primals, primals[0].shape[-1] - LARGEST_EXPANDED
+    here = stop_gradient(a)
+    values, u, vh = Svd(vectors=True, full=False)(here)
+    is_lost = (values < np.finfo(a.dtype).smallest_normal) & (jnp.arange(a.shape[-1]) < split)
+    factor = jnp.where(is_lost.any(-1), 0, _pivots(u).prod(-1) * _pivots(vh).prod(-1))
+    centre = jnp.where(is_lost, 1, values)[..., None] * jnp.eye(a.shape[-1], dtype=a.dtype)
+
+    def nearby(a: Array) -> Array:
+        b = centre + product(product(adjoint(u), a - here), adjoint(vh))
+        leading, coupling = b[..., :split, :split], b[..., :split, split:]
+        rest = b[..., split:, split:] - b[..., split:, :split] @ solve(leading, coupling)
+        return factor * _pivots(leading).prod(-1) * _expanded(rest)
+
+    return _eliminated(a), jvp(nearby, primals, tangents)[1]
+
+
+def det(a: ArrayLike) -> Array:
+    x = matrix_argument(a, "det", square=True)
+    if x.shape[-1] == 0:
+        return jnp.ones(x.shape[:-2], x.dtype)
+    return _expanded(x) if x.shape[-1] <= LARGEST_EXPANDED else _eliminated(x)
+
+
+@custom_jvp
+def _sign_and_logarithm(a: Array) -> tuple[Array, Array]:
+    pivots = _pivots(a)
+    return jnp.sign(pivots).prod(-1), jnp.log(abs(pivots)).sum(-1)
+
+
+@_sign_and_logarithm.defjvp
+def _sign_and_logarithm_jvp(
+    primals: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    # d log det A = tr(A⁻¹ dA), of which the imaginary part turns the sign.
+    sign, logarithm = _sign_and_logarithm(*primals)
+    change = scale(tangents[0], inv(primals[0]).mT).sum((-2, -1))
+    turn = sign * (change - change.real) if jnp.iscomplexobj(sign) else jnp.zeros_like(sign)
+    return (sign, logarithm), (turn, change.real)
+
+
+def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
+    """The determinant as a sign and a logarithm, which cannot overflow."""
+    require_choice("method", method, (None, "lu"))
+    return SlogdetResult(*_sign_and_logarithm(matrix_argument(a, "slogdet", square=True)))

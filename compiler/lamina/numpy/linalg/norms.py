@@ -1,0 +1,78 @@
+"""Norms of vectors and matrices, and condition numbers."""
+
+from __future__ import annotations
+
+import math
+from typing import TypeAlias
+
+import lamina.numpy as jnp
+from lamina.core.array import Array, ArrayLike
+from lamina.core.errors import explain
+from lamina.lax.arguments import Axis, ShapeError, normalize_axes, require_choice
+from lamina.numpy.linalg.factors import matrix_argument, svdvals
+from lamina.numpy.linalg.systems import inv
+from lamina.numpy.promotion import inexact, like, promoted, widened
+
+__all__ = ["cond", "matrix_norm", "norm", "vector_norm"]
+
+Order: TypeAlias = int | float | str | None
+
+
+def vector_norm(
+    x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: Order = 2
+) -> Array:
+    (given,) = promoted(x, to=inexact)
+    if isinstance(ord, str):
+        raise ValueError(explain(f"{ord!r} is not the order of a vector norm.", "give a number."))
+    wide, sizes = widened(given), abs(widened(given))
+    if ord is None or ord == 2:
+        result = jnp.sqrt((wide * wide.conj()).real.sum(axis, keepdims=keepdims))
+    elif ord == math.inf:
+        result = sizes.max(axis, keepdims=keepdims, initial=0)
+    elif ord == -math.inf:
+        result = sizes.min(axis, keepdims=keepdims)
+    elif ord == 0:
+        result = (wide != 0).sum(axis, dtype=sizes.dtype, keepdims=keepdims)
+    else:
+        result = (sizes**ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+    return result if wide is given else like(result, given)
+
+
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
+    require_choice("ord", ord, (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf))
+    (a,) = promoted(x, to=inexact)
+    if a.ndim < 2:
+        raise ShapeError(explain(f"a matrix norm needs at least two axes, not {a.shape}."))
+    if ord == "nuc":
+        result = svdvals(a).sum(-1)
+    elif ord is None or isinstance(ord, str):
+        result = vector_norm(a, axis=(-2, -1))
+    else:
+        sizes = svdvals(a) if abs(ord) == 2 else abs(a).sum(-2 if abs(ord) == 1 else -1)
+        result = sizes.max(-1, initial=0) if ord > 0 else sizes.min(-1)
+    return result[..., None, None] if keepdims else result
+
+
+def norm(x: ArrayLike, ord: Order = None, axis: Axis = None, keepdims: bool = False) -> Array:
+    """A vector norm along one axis, or a matrix norm along two."""
+    (a,) = promoted(x, to=inexact)
+    axes = normalize_axes(axis, a.ndim)
+    if len(axes) == 1 or (axis is None and ord is None):
+        return vector_norm(a, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError(explain(f"a norm runs along one axis or two, not {len(axes)}."))
+    result = matrix_norm(jnp.moveaxis(a, axes, (-2, -1)), ord=ord)
+    return jnp.expand_dims(result, axes) if keepdims else result
+
+
+def cond(x: ArrayLike, p: Order = None) -> Array:
+    """The condition number in the norm `p`. That of a singular matrix is infinite."""
+    a = matrix_argument(x, "cond", square=p not in (None, 2, -2))
+    if 0 in a.shape[-2:]:
+        raise ShapeError(explain("an empty matrix has no condition number."))
+    if p in (None, 2, -2):
+        values = svdvals(a)
+        ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    else:
+        ratio = matrix_norm(a, ord=p) * matrix_norm(inv(a), ord=p)
+    return jnp.where(jnp.isnan(ratio) & ~jnp.isnan(a).any((-2, -1)), math.inf, ratio)

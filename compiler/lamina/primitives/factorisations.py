@@ -1,0 +1,253 @@
+"""Cholesky, LU, QR, the Hermitian eigenproblem and the SVD.
+
+Each derivative is written in the factors and in solves with them, so it has derivatives too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lamina.core.array import Array, Buffer
+from lamina.core.conversion import scalar
+from lamina.core.primitive import Mask, Operation, Tangent
+from lamina.core.types import ArrayType
+from lamina.primitives import matrices, reductions, shapes
+from lamina.primitives.elementwise import add, convert, div, neg, scale, select, sub
+from lamina.primitives.matrices import adjoint, as_columns, as_rows, on_diagonal, product, triangle
+from lamina.primitives.solves import SwapRows, TriangularSolve, fortran_routine
+from lamina_dialects.types import COMPLEXES
+
+
+class Factorisation(Operation):
+    """The factors of each matrix in a batch."""
+
+    def __call__(self, a: Array) -> Sequence[Array]:
+        return self.bind([a])
+
+    def factor(self, a: Buffer) -> Sequence[Buffer]:
+        """The factors of one matrix that is not empty. A failure is NumPy's `LinAlgError`."""
+        raise NotImplementedError
+
+    def tangents(self, a: Array, da: Array, *factors: Array) -> Sequence[Tangent]:
+        raise NotImplementedError
+
+    def is_weak(self, *operands: ArrayType) -> bool:
+        return False
+
+    def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
+        (a,) = operands
+        types = self.result_types(ArrayType(a.shape, a.dtype))
+        results = [np.empty(type.shape, type.dtype) for type in types]
+        if a.size == 0:  # All that can be left is a full basis.
+            return [
+                np.broadcast_to(np.eye(*x.shape[-2:]), x.shape) if x.size else x for x in results
+            ]
+        for index in np.ndindex(a.shape[:-2]):
+            factors: Sequence[Any]
+            try:
+                factors = self.factor(a[index])
+            except np.linalg.LinAlgError:
+                factors = [np.nan] * len(results)
+            for result, factor in zip(results, factors, strict=True):
+                result[index] = factor
+        return results
+
+    def jvp_all(
+        self, operands: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> tuple[Sequence[Array], Sequence[Tangent]]:
+        (a,), (da,) = operands, tangents
+        assert da is not None
+        factors = self(a)
+        return factors, self.tangents(a, da, *factors)
+
+    def batch_all(
+        self, operands: Sequence[Array], batched: Mask, size: int
+    ) -> tuple[Sequence[Array], Sequence[bool]]:
+        factors = self.bind(operands)
+        return factors, [True] * len(factors)
+
+
+def _finite(a: Buffer) -> Buffer:
+    """LAPACK's iterations may never end on anything else."""
+    if not np.isfinite(a).all():
+        raise np.linalg.LinAlgError
+    return a
+
+
+def _solve_lower(lower: Array, b: Array) -> Array:
+    return TriangularSolve(upper=False, keeps_zeros=True)(lower, b)
+
+
+def _over_upper(b: Array, upper: Array) -> Array:
+    """`b upper⁻¹`."""
+    solve = TriangularSolve(upper=True, transposed=True, keeps_zeros=True)
+    return matrices.transposed(solve(upper, matrices.transposed(b)))
+
+
+def _with_complement(basis: Array, leading_tangent: Array) -> Array:
+    """Extend the tangent of a basis's leading columns to the rest, which turn no more than needed.
+
+    Those are not unique, so only a function of the space that they span has a derivative.
+    """
+    count, total = leading_tangent.shape[-1], basis.shape[-1]
+    if count == total:
+        return leading_tangent
+    leading, rest = matrices.columns(basis, 0, count), matrices.columns(basis, count, total)
+    turn = neg(product(leading, product(adjoint(leading_tangent), rest)))
+    return shapes.Concatenate(basis.ndim - 1)(leading_tangent, turn)
+
+
+def _resized(x: Array, rows: int, columns: int) -> Array:
+    """Matrices cut, or padded with zeros, to a size."""
+    widths = [(0, rows - x.shape[-2], 0), (0, columns - x.shape[-1], 0)]
+    return shapes.pad(x, scalar(0, x.dtype), [(0, 0, 0)] * (x.ndim - 2) + widths)
+
+
+def _inverse_gaps(values: Array, like: Array) -> Array:
+    """`1 / (values[j] - values[i])` at each `(i, j)` off the diagonal, and zero on it."""
+    gaps = sub(as_rows(values, like.shape), as_columns(values, like.shape))
+    return convert(select(on_diagonal(like.shape), 0, div(1, gaps)), like.dtype)
+
+
+@dataclass(frozen=True)
+class Cholesky(Factorisation):
+    name = "cholesky"
+
+    def factor(self, a: Buffer) -> Sequence[Buffer]:
+        lower, info = fortran_routine("potrf", a)(a, lower=True)
+        has_failed = info or not np.isfinite(lower.diagonal()).all()
+        return (np.tril(np.full_like(a, np.nan)) if has_failed else lower,)
+
+    def tangents(self, a: Array, da: Array, *factors: Array) -> Sequence[Tangent]:
+        # A = L Lᴴ gives L⁻¹ dA L⁻ᴴ = X + Xᴴ, where X = L⁻¹ dL is lower triangular.
+        (lower,) = factors
+        both = _solve_lower(lower, adjoint(_solve_lower(lower, matrices.hermitian(da))))
+        x = triangle(select(on_diagonal(a.shape), scale(both, 0.5), both), lower=True)
+        return (product(lower, x),)
+
+
+@dataclass(frozen=True)
+class Lu(Factorisation):
+    name = "lu"
+
+    def factor(self, a: Buffer) -> Sequence[Buffer]:
+        factors, pivots, _ = fortran_routine("getrf", a)(a)
+        return factors, pivots
+
+    def tangents(self, a: Array, da: Array, *factors: Array) -> Sequence[Tangent]:
+        # P A = L U gives L⁻¹ P dA U⁻¹ = L⁻¹ dL + dU U⁻¹: a strictly lower and an upper triangle.
+        # Identity blocks make both factors square.
+        (packed, pivots), (rows, columns) = factors, a.shape[-2:]
+        lower = triangle(_resized(packed, rows, rows), lower=True)
+        lower = select(on_diagonal(lower.shape), 1, lower)
+        upper = triangle(_resized(packed, columns, columns), lower=False)
+        if columns > rows:
+            given = _resized(matrices.identity(a.shape, a.dtype), columns, columns)
+            upper = add(upper, sub(matrices.identity(upper.shape, a.dtype), given))
+        both = _over_upper(_solve_lower(lower, SwapRows()(pivots, da)), upper)
+        below, above = triangle(both, lower=True, strict=True), triangle(both, lower=False)
+        return add(product(lower, below), product(above, upper)), None
+
+
+@dataclass(frozen=True)
+class Qr(Factorisation):
+    name = "qr"
+
+    full: bool
+
+    def factor(self, a: Buffer) -> Sequence[Buffer]:
+        return np.linalg.qr(_finite(a), "complete" if self.full else "reduced")
+
+    def tangents(self, a: Array, da: Array, *factors: Array) -> Sequence[Tangent]:
+        # On the leading columns, Qᴴ dA R⁻¹ = Qᴴ dQ + dR R⁻¹: a skew-Hermitian matrix, and an
+        # upper triangle with a real diagonal.
+        (basis, padded), rank = factors, min(a.shape[-2:])
+        q, r = matrices.columns(basis, 0, rank), _resized(padded, rank, a.shape[-1])
+        x = _over_upper(matrices.columns(da, 0, rank), matrices.columns(r, 0, rank))
+        both = product(adjoint(q), x)
+        half = triangle(select(on_diagonal(both.shape), scale(both, 0.5), both), lower=True)
+        skew = sub(half, adjoint(half))
+        dq = add(x, product(q, sub(skew, both)))
+        dr = triangle(sub(product(adjoint(q), da), product(skew, r)), lower=False)
+        return _with_complement(basis, dq), _resized(dr, *padded.shape[-2:])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spectral(Factorisation):
+    """Gives values, then the vectors if they are wanted."""
+
+    vectors: bool
+
+    def pruned(self, used: Mask) -> tuple[Operation, Mask, Mask] | None:
+        if not self.vectors or any(used[1:]):
+            return None
+        return replace(self, vectors=False), (True,), (True, *used[1:])
+
+
+def _real_diagonal(left: Array, right: Array) -> Array:
+    """The real part of the diagonal of `leftᴴ right`."""
+    terms = matrices.real_part(scale(matrices.conjugate(left), right))
+    return reductions.total(terms, [left.ndim - 2])
+
+
+@dataclass(frozen=True)
+class Eigh(Spectral):
+    name = "eigh"
+
+    def factor(self, a: Buffer) -> Sequence[Buffer]:
+        lower = _finite(np.tril(a))
+        return np.linalg.eigh(lower) if self.vectors else (np.linalg.eigvalsh(lower),)
+
+    def tangents(self, a: Array, da: Array, *factors: Array) -> Sequence[Tangent]:
+        # A V = V W gives Vᴴ dA V = dW + X W - W X, where X = Vᴴ dV is skew-Hermitian.
+        values, vectors = factors if self.vectors else Eigh(vectors=True)(a)
+        moved = product(matrices.hermitian(da), vectors)
+        tangents = [_real_diagonal(vectors, moved)]
+        if self.vectors:
+            turn = scale(product(adjoint(vectors), moved), _inverse_gaps(values, a))
+            tangents.append(product(vectors, turn))
+        return tangents
+
+
+@dataclass(frozen=True, kw_only=True)
+class Svd(Spectral):
+    name = "svd"
+
+    full: bool
+
+    def factor(self, a: Buffer) -> Sequence[Buffer]:
+        if not self.vectors:
+            return (np.linalg.svd(_finite(a), compute_uv=False),)
+        left, values, right = np.linalg.svd(_finite(a), self.full)
+        return values, left, right
+
+    def tangents(self, a: Array, da: Array, *factors: Array) -> Sequence[Tangent]:
+        # A = U S Vᴴ gives P = Uᴴ dA V = dS + X S - S Y, with X = Uᴴ dU and Y = Vᴴ dV both
+        # skew-Hermitian. The Hermitian part of P fixes X + Y, and the rest of it X - Y.
+        values, left, right = factors if self.vectors else Svd(vectors=True, full=False)(a)
+        rank, right = values.shape[-1], adjoint(right)
+        u, v = matrices.columns(left, 0, rank), matrices.columns(right, 0, rank)
+        moved = product(da, v)
+        if not self.vectors:
+            return (_real_diagonal(u, moved),)
+        p = product(adjoint(u), moved)
+        inverse_sums = div(1, add(as_rows(values, p.shape), as_columns(values, p.shape)))
+        if a.dtype not in COMPLEXES:
+            inverse_sums = select(on_diagonal(p.shape), 0, inverse_sums)
+        together = scale(scale(add(p, adjoint(p)), 0.5), _inverse_gaps(values, p))
+        apart = scale(scale(sub(p, adjoint(p)), 0.5), convert(inverse_sums, a.dtype))
+        du, dv = product(u, add(together, apart)), product(v, sub(together, apart))
+
+        # The longer vectors can also leave the space that they span.
+        inverses = convert(div(1, values), a.dtype)
+        if a.shape[-2] > rank:
+            du = add(du, scale(sub(moved, product(u, p)), as_rows(inverses, u.shape)))
+        if a.shape[-1] > rank:
+            outside = sub(product(adjoint(da), u), product(v, adjoint(p)))
+            dv = add(dv, scale(outside, as_rows(inverses, v.shape)))
+        du, dv = _with_complement(left, du), _with_complement(right, dv)
+        return _real_diagonal(u, moved), du, adjoint(dv)

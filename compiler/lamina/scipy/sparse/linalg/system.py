@@ -1,0 +1,105 @@
+"""What the iterative solvers share: their arguments, scaling, verdict and derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import lamina.numpy as jnp
+from lamina.core.array import Array, ArrayLike
+from lamina.core.errors import explain
+from lamina.lax.arguments import ShapeError
+from lamina.lax.solves import TreeFunction, linear_solve
+from lamina.numpy.packing import Packing
+from lamina.scipy.sparse.linalg.krylov import Operator, Outcome, System, square
+from lamina.transforms.derivatives import linear_transpose
+from lamina.transforms.jit import eval_shape
+
+
+def _as_function(operator: Any, name: str) -> TreeFunction:
+    if callable(operator):
+        return operator  # type: ignore[no-any-return]
+    shape = getattr(operator, "shape", None)
+    if shape is None:
+        cause = f"`{name}` must be a matrix or a function, not a {type(operator).__name__}."
+        raise TypeError(explain(cause))
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ShapeError(explain(f"`{name}` must be a square matrix, but has the shape {shape}."))
+    return lambda x: operator @ x
+
+
+def _magnitude(x: Array) -> Array:
+    """A number by which to divide `x`, so that its square neither overflows nor underflows."""
+    largest = abs(x).max(initial=0)
+    return jnp.where(largest == 0, 1, largest)
+
+
+def _normalised(operator: Operator, probe: Array) -> tuple[Operator, Array]:
+    """The operator scaled so that it roughly keeps the size of vectors, and the factor."""
+    factor = 1 / _magnitude(operator(probe))
+    return lambda x: factor * operator(x), factor
+
+
+def solve_system(
+    method: Callable[[System], Outcome],
+    A: Any,
+    b: Any,
+    x0: Any,
+    tol: ArrayLike,
+    atol: ArrayLike,
+    maxiter: ArrayLike | None,
+    M: Any,
+    hermitian: bool = False,
+) -> tuple[Any, Array]:
+    function = _as_function(A, "A")
+    packing = Packing.of(b, "b", eval_shape(function, b))
+    given, matvec = packing.pack(b, "b"), packing.on_arrays(function, "A")
+    forward = None if M is None else packing.on_arrays(_as_function(M, "M"), "M")
+    most_steps = 10 * given.size if maxiter is None else maxiter
+
+    def solve(
+        matvec: Operator,
+        b: Array,
+        precondition: Operator | None = forward,
+        guess: Array | None = None,
+        atol: ArrayLike = 0,
+    ) -> tuple[Array, Array]:
+        # A guess leaves a correction to find, unless b is zero and the answer is known.
+        guess = None if guess is None else jnp.where(b.any(), guess, 0)
+        missing = b if guess is None else b - matvec(guess)
+        unit = _magnitude(missing)
+        missing, size = missing / unit, jnp.sqrt(square(b / _magnitude(b))) * (_magnitude(b) / unit)
+        goal = (jnp.maximum(tol * size, atol / unit) ** 2).astype(unit.dtype)
+        scaled, factor = _normalised(matvec, missing)
+        inverse = _normalised(precondition, missing)[0] if precondition else lambda x: x
+        x, converged, steps = method(System(scaled, inverse, missing, goal, most_steps))
+
+        # A residual that is kept by recurrence can drift far from the true one.
+        drift = jnp.maximum(4 * goal, jnp.finfo(x.dtype).eps * size**2)
+        converged &= square(missing - scaled(x)) <= drift
+        x = x * (unit * factor) if guess is None else guess + x * (unit * factor)
+        return x, jnp.where(converged & jnp.isfinite(x).all(), 0, jnp.maximum(steps, 1))
+
+    def solve_given(matvec: Operator, b: Array) -> tuple[Array, Array]:
+        return solve(matvec, b, forward, None if x0 is None else packing.pack(x0, "x0"), atol)
+
+    def solve_transposed(vecmat: Operator, b: Array) -> tuple[Array, Array]:
+        if forward is None:
+            return solve(vecmat, b)
+        if hermitian:
+            return solve(vecmat, b, lambda x: forward(x.conj()).conj())
+        return solve(vecmat, b, lambda x: linear_transpose(forward, x)(x)[0])
+
+    # The guess and `atol` belong to this b. Derivatives solve for others, of any size.
+    is_general = x0 is None and isinstance(atol, (int, float)) and atol == 0
+    symmetric = hermitian and not jnp.iscomplexobj(given)
+    x, info = linear_solve(
+        matvec,
+        given,
+        solve if is_general else solve_given,
+        solve,
+        None if symmetric else solve_transposed,
+        symmetric,
+        has_aux=True,
+    )
+    return packing.unpack(x), info

@@ -1,0 +1,198 @@
+"""Solvers for nonlinear equations, differentiable in whatever the function closes over.
+
+They stop by the relative change in the solution, so the scale of the problem does not matter.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import lamina.numpy as jnp
+from lamina import lax
+from lamina.core.array import Array, ArrayLike
+from lamina.core.errors import explain
+from lamina.numpy.packing import Packing
+from lamina.numpy.promotion import require_real
+from lamina.scipy.sparse.linalg import gmres
+from lamina.transforms.derivatives import jvp
+from lamina.transforms.jit import eval_shape
+from lamina.transforms.vmap import vmap
+
+__all__ = ["Solution", "bisect", "fixed_point", "newton"]
+
+Map: TypeAlias = Callable[[Array], Array]
+State: TypeAlias = tuple[Array, ...]
+
+LARGEST_DENSE = 64  # Unknowns. Beyond this a fixed point's derivative forms no Jacobian.
+SHORTEST_STEP = 2.0**-30  # The fraction of Newton's step at which the search along it gives up.
+
+
+class Solution(NamedTuple):
+    """What a solver found. Unless it `converged`, `value` and its derivatives mean nothing."""
+
+    value: Any
+    converged: Array
+    steps: Array
+
+
+def _size(x: Array) -> Array:
+    return abs(x).max(initial=0)
+
+
+def _solve_densely(linear: Map, y: Array) -> Array:
+    if y.size == 1:
+        return y / linear(jnp.ones_like(y))
+    columns = vmap(linear)(jnp.eye(y.size, dtype=y.dtype).reshape(y.size, *y.shape))
+    return jnp.linalg.solve(columns.reshape(y.size, y.size).T, y.ravel()).reshape(y.shape)
+
+
+def _solve_iteratively(linear: Map, y: Array) -> Array:
+    def solve(matvec: Map, b: Array) -> Array:
+        x, info = gmres(matvec, b, tol=float(jnp.finfo(b.dtype).eps) ** (2 / 3))
+        return jnp.where(info == 0, x, math.nan)
+
+    x: Array = lax.custom_linear_solve(linear, y, solve, solve)
+    return x
+
+
+def newton(
+    f: Callable[[Any], Any],
+    x0: Any,
+    *,
+    rtol: ArrayLike | None = None,
+    atol: ArrayLike = 0.0,
+    max_steps: ArrayLike = 100,
+) -> Solution:
+    """The `x` near `x0` with `f(x) = 0`. Both are trees of the same shapes.
+
+    A step is halved until it reduces `f`. The last is no longer than `atol + rtol * |x|`, and by
+    default `rtol` is the square root of the dtype's precision, which leaves a simple root exact.
+    """
+    packing = Packing.of(x0, "x0", eval_shape(f, x0))
+    relative = math.sqrt(jnp.finfo(packing.dtype).eps) if rtol is None else rtol
+
+    def iterate(f: Map, start: Array) -> tuple[Array, State]:
+        def step(state: State) -> State:
+            x, value, _, _, steps = state
+            change = _solve_densely(lambda v: jvp(f, (x,), (v,))[1], value)
+            change = jnp.where(value.any(), change, 0)
+            is_short = _size(change) <= atol + relative * _size(x)
+
+            def is_too_long(trial: State) -> Array:
+                fraction, reached = trial
+                return ~(_size(reached) < _size(value)) & (fraction > SHORTEST_STEP) & ~is_short
+
+            def halve(trial: State) -> State:
+                return trial[0] / 2, f(x - trial[0] / 2 * change)
+
+            whole = (jnp.ones_like(_size(x)), f(x - change))
+            fraction, reached = lax.while_loop(is_too_long, halve, whole)
+            is_stuck = fraction <= SHORTEST_STEP
+            # Rounding in `f` hides a root at zero, to which no step can be relatively short.
+            is_hidden = is_stuck & (_size(change) + _size(x) <= relative**2 * 16 * _size(start))
+            x = jnp.where(is_stuck, x, x - fraction * change)
+            converged = (is_short | is_hidden) & jnp.isfinite(_size(x))
+            return x, reached, converged, is_stuck | is_short, steps + 1
+
+        state = (start, f(start), jnp.asarray(False), jnp.asarray(False), jnp.int32(0))
+        x, _, converged, _, steps = lax.while_loop(
+            lambda s: ~s[3] & (s[4] < max_steps), step, state
+        )
+        return x, (converged, steps)
+
+    function, guess = packing.on_arrays(f, "f"), packing.pack(x0, "x0")
+    root, status = lax.custom_root(function, guess, iterate, _solve_densely, has_aux=True)
+    return Solution(packing.unpack(root), *status)
+
+
+def fixed_point(
+    f: Callable[[Any], Any],
+    x0: Any,
+    *,
+    rtol: ArrayLike | None = None,
+    atol: ArrayLike = 0.0,
+    max_steps: ArrayLike = 10_000,
+) -> Solution:
+    """The `x` with `f(x) = x`, by applying `f` until `x` moves by at most `atol + rtol * |x|`.
+
+    By default `rtol` is the dtype's precision to the power 3/4.
+    """
+    packing = Packing.of(x0, "x0", eval_shape(f, x0))
+    eps, function = float(jnp.finfo(packing.dtype).eps), packing.on_arrays(f, "f")
+    relative = eps**0.75 if rtol is None else rtol
+
+    def iterate(_: Map, start: Array) -> tuple[Array, State]:
+        def allowed(x: Array) -> Array:
+            # An x that has shrunk this far is taken to be on its way to zero.
+            return atol + relative * _size(x) + eps**2 * _size(start)
+
+        def is_moving(state: State) -> Array:
+            x, distance, steps = state
+            return (distance > allowed(x)) & (steps < max_steps)
+
+        def step(state: State) -> State:
+            x = function(state[0])
+            return x, _size(x - state[0]), state[2] + 1
+
+        state = (start, jnp.full_like(_size(start), math.inf), jnp.int32(0))
+        x, distance, steps = lax.while_loop(is_moving, step, state)
+        return x, ((distance <= allowed(x)) & jnp.isfinite(distance), steps)
+
+    guess = packing.pack(x0, "x0")
+    tangent_solve = _solve_densely if guess.size <= LARGEST_DENSE else _solve_iteratively
+    x, status = lax.custom_root(lambda x: function(x) - x, guess, iterate, tangent_solve, True)
+    return Solution(packing.unpack(x), *status)
+
+
+def bisect(f: Callable[[Array], ArrayLike], low: ArrayLike, high: ArrayLike) -> Solution:
+    """The scalar between `low` and `high` at which `f` changes sign, to the last bit.
+
+    Each step halves the number of floats between the ends, so there are at most 64 at any scale.
+    It has not converged if `f` has one sign at both ends, gives NaN, or changes sign at a pole.
+    """
+    if jnp.ndim(low) or jnp.ndim(high):
+        raise TypeError(explain("`bisect` needs scalar ends.", "solve many problems with `vmap`."))
+    packing = Packing.of(low, "low", (high, eval_shape(f, low)))
+    first, last = packing.pack(low, "low"), packing.pack(high, "high")
+    require_real("bisect", first)
+    integer = jnp.dtype(f"i{first.itemsize}")
+
+    def mirrored(bits: Array) -> Array:
+        """Takes the bits of floats to integers in the same order, and back."""
+        return jnp.where(bits < 0, jnp.iinfo(integer).min - bits, bits)
+
+    def number(rank: Array) -> Array:
+        return lax.bitcast_convert_type(mirrored(rank), packing.dtype)
+
+    def iterate(f: Map, first: Array) -> tuple[Array, State]:
+        def middle(one: Array, other: Array) -> Array:
+            return (one & other) + ((one ^ other) >> 1)  # Their sum could overflow.
+
+        def is_open(state: State) -> Array:
+            one, other, at_one, at_other, _ = state
+            between = middle(one, other)
+            return (between != one) & (between != other) & (jnp.sign(at_one) * at_other < 0)
+
+        def halve(state: State) -> State:
+            one, other, at_one, at_other, steps = state
+            between = middle(one, other)
+            value = f(number(between))
+            halves = (between, other, value, at_other), (one, between, at_one, value)
+            is_beyond = jnp.sign(value) == jnp.sign(at_one)
+            return *(jnp.where(is_beyond, x, y) for x, y in zip(*halves, strict=True)), steps + 1
+
+        ranks = (mirrored(lax.bitcast_convert_type(end, integer)) for end in (first, last))
+        ends = f(first), f(last)
+        one, other, at_one, at_other, steps = lax.while_loop(
+            is_open, halve, (*ranks, *ends, jnp.int32(0))
+        )
+        is_bracket = jnp.sign(at_one) * jnp.sign(at_other) <= 0
+        is_pole = jnp.maximum(abs(at_one), abs(at_other)) > jnp.maximum(*map(abs, ends))
+        converged = is_bracket & (~is_pole | (at_one == 0) | (at_other == 0))
+        best = number(jnp.where(abs(at_one) <= abs(at_other), one, other))
+        return jnp.where(converged, best, math.nan), (converged, steps)
+
+    root, status = lax.custom_root(packing.on_arrays(f, "f"), first, iterate, _solve_densely, True)
+    return Solution(root, *status)

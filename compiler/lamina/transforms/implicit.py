@@ -1,0 +1,229 @@
+"""The operations behind `custom_root` and `custom_linear_solve`.
+
+Their derivatives come from the equation that the solution satisfies, so a solver is only ever
+run. Every graph of one operation takes the same parameters, and then a vector.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+from lamina.core.array import Array, Buffer
+from lamina.core.graph import Graph, cached_on_graph, without_dead_nodes
+from lamina.core.lowering import Lowering
+from lamina.core.primitive import Mask, Operand, Operation, Tangent
+from lamina.core.staging import trace_closed
+from lamina.core.types import ArrayType
+from lamina.primitives.elementwise import bitwise_and, eq, neg, select
+from lamina.primitives.reductions import Reduce
+from lamina.primitives.shapes import with_batch_axes
+from lamina.primitives.tangents import add_tangents, instantiate
+from lamina.transforms.batching import batch_graph
+from lamina.transforms.forward_mode import present, push_forward
+from lamina.transforms.partial_evaluation import Splitter
+from lamina.transforms.transposition import known_operands, pull_back
+from lamina_dialects.ir import Block, Value
+from lamina_dialects.table import Effect
+
+Deferred: TypeAlias = Callable[[], Graph]  # Most of the graphs are never needed.
+
+
+def _batched(graph: Graph, parameters: Mask, size: int) -> Graph:
+    inputs = parameters + (True,) * (len(graph.inputs) - len(parameters))
+    return batch_graph(graph, inputs, size, (True,) * len(graph.outputs))[0]
+
+
+class LinearMap(NamedTuple):
+    """How to apply a linear map, and how to apply its inverse to a tangent."""
+
+    apply: Deferred
+    solve: Deferred
+
+    def batched(self, parameters: Mask, size: int) -> LinearMap:
+        return LinearMap(
+            lambda: _batched(self.apply(), parameters, size),
+            lambda: _batched(self.solve(), parameters, size),
+        )
+
+
+@cached_on_graph
+def transposed(graph: Graph, parameter_count: int) -> Graph:
+    """The transpose of a graph that is linear in its vector."""
+    parameter_types, types = (
+        graph.input_types[:parameter_count],
+        graph.input_types[parameter_count:],
+    )
+
+    def transpose(*arguments: Array) -> list[Array]:
+        with Splitter("a linear function is being transposed") as splitter:
+            results = graph(*arguments[:parameter_count], *map(splitter.new_input, types))
+        linear, residuals = splitter.finish(results)
+        cotangents = pull_back(linear, [*residuals, *types], arguments[parameter_count:])
+        return list(map(instantiate, cotangents[len(residuals) :], types))
+
+    return without_dead_nodes(trace_closed(transpose, parameter_types + graph.output_types))
+
+
+@cached_on_graph
+def for_tangents(solve: Graph, parameter_count: int) -> Graph:
+    """A solver without its auxiliary results, and that takes zero to zero even where it fails."""
+
+    def careful(*arguments: Array) -> list[Array]:
+        vector = arguments[parameter_count:]
+        zeros = [Reduce("and", tuple(range(x.ndim)))(eq(x, 0)) for x in vector]
+        is_zero = functools.reduce(bitwise_and, zeros)
+        return [select(is_zero, 0, x) for x in solve(*arguments)[: len(vector)]]
+
+    return without_dead_nodes(trace_closed(careful, solve.input_types))
+
+
+@dataclass(frozen=True, eq=False)
+class _Solution(Operation):
+    """`(*parameters, *vector)`: gives a solution, and then the solver's auxiliary results."""
+
+    solver: Graph
+    parameter_count: int
+    forward: LinearMap  # The equation's derivative in the solution.
+    backward: LinearMap  # The transpose of that.
+
+    @property
+    def function(self) -> Graph:
+        """What the equation does to the solution."""
+        raise NotImplementedError
+
+    @property
+    def effect(self) -> Effect:
+        return self.solver.effect
+
+    def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        return self.solver.output_types
+
+    def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
+        return self.solver.evaluate(*operands)
+
+    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
+        count = self.parameter_count
+
+        def region(graph: Graph) -> Block:
+            return build.block(
+                [type.tensor for type in graph.input_types[count:]],
+                lambda inner, *vector: inner.graph(graph, [*operands[:count], *vector]),
+            )
+
+        regions = [region(self.function), region(self.solver)]
+        return build.op(self.name, *operands[count:], regions=regions)
+
+    def _tangent(
+        self, parameters: Sequence[Array], solution: Sequence[Array], change: Sequence[Tangent]
+    ) -> Sequence[Array]:
+        """The change in the solution that changes the function's value by `change`."""
+        raise NotImplementedError
+
+    def _target_tangents(self, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
+        """The tangent of the equation's right-hand side, from that of the vector."""
+        raise NotImplementedError
+
+    def jvp_all(
+        self, operands: Sequence[Array], tangents: Sequence[Tangent]
+    ) -> tuple[Sequence[Array], Sequence[Tangent]]:
+        # F(p, x) = b gives ∂F/∂x dx = db - ∂F/∂p dp.
+        count, results = self.parameter_count, self.bind(operands)
+        parameters, solution = operands[:count], results[: len(operands) - count]
+        change = self._target_tangents(tangents[count:])
+        if present(tangents[:count]):
+            fixed = [*tangents[:count], *[None] * len(solution)]
+            _, drift = push_forward(self.function, [*parameters, *solution], fixed)
+            change = [
+                add_tangents(own, None if other is None else neg(other))
+                for own, other in zip(change, drift, strict=True)
+            ]
+        found = self._tangent(parameters, solution, change) if present(change) else []
+        return results, [*found, *[None] * (len(results) - len(found))]
+
+    def _batched(self, parameters: Mask, size: int) -> _Solution:
+        raise NotImplementedError
+
+    def batch_all(
+        self, operands: Sequence[Array], batched: Mask, size: int
+    ) -> tuple[Sequence[Array], Sequence[bool]]:
+        count = self.parameter_count
+        vector = with_batch_axes(operands[count:], batched[count:], size)
+        results = self._batched(batched[:count], size).bind([*operands[:count], *vector])
+        return results, [True] * len(results)
+
+
+def _solve_for_tangent(
+    forward: LinearMap, backward: LinearMap, parameters: Sequence[Array], vector: Sequence[Tangent]
+) -> Sequence[Array]:
+    solver, count = forward.solve(), len(parameters)
+    given = map(instantiate, vector, solver.input_types[count:])
+    return LinearSolve(solver, count, forward, backward).bind([*parameters, *given])
+
+
+class LinearSolve(_Solution):
+    """The `x` that `forward` maps to the vector."""
+
+    name = "custom_linear_solve"
+
+    @property
+    def function(self) -> Graph:
+        return self.forward.apply()
+
+    def _target_tangents(self, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
+        return tangents
+
+    def _tangent(
+        self, parameters: Sequence[Array], solution: Sequence[Array], change: Sequence[Tangent]
+    ) -> Sequence[Array]:
+        return _solve_for_tangent(self.forward, self.backward, parameters, change)
+
+    def transpose_all(
+        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    ) -> Sequence[Tangent]:
+        count = self.parameter_count
+        parameters, vector = known_operands(operands[:count]), cotangents[: len(operands) - count]
+        if len(parameters) < count or present(cotangents[len(vector) :]):
+            raise self.not_linear()
+        found = _solve_for_tangent(self.backward, self.forward, parameters, vector)
+        return [*[None] * count, *found]
+
+    def _batched(self, parameters: Mask, size: int) -> LinearSolve:
+        maps = (each.batched(parameters, size) for each in (self.forward, self.backward))
+        return LinearSolve(_batched(self.solver, parameters, size), len(parameters), *maps)
+
+
+@dataclass(frozen=True, eq=False)
+class Root(_Solution):
+    """The `x` that `residual` maps to zero. The vector is a guess, on which `x` does not depend.
+
+    The linear maps take `x` as further parameters.
+    """
+
+    name = "custom_root"
+
+    residual: Graph
+
+    @property
+    def function(self) -> Graph:
+        return self.residual
+
+    def _target_tangents(self, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
+        return [None] * len(tangents)
+
+    def _tangent(
+        self, parameters: Sequence[Array], solution: Sequence[Array], change: Sequence[Tangent]
+    ) -> Sequence[Array]:
+        return _solve_for_tangent(self.forward, self.backward, [*parameters, *solution], change)
+
+    def _batched(self, parameters: Mask, size: int) -> Root:
+        with_solution = parameters + (True,) * len(self.residual.outputs)
+        return replace(
+            self,
+            solver=_batched(self.solver, parameters, size),
+            forward=self.forward.batched(with_solution, size),
+            backward=self.backward.batched(with_solution, size),
+            residual=_batched(self.residual, parameters, size),
+        )

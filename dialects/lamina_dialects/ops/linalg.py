@@ -1,0 +1,114 @@
+"""Factorisations and solves. The last two axes are a matrix, and any others are a batch.
+
+A matrix that cannot be factored gives NaN, and does not affect the rest of its batch.
+"""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from lamina_dialects.table import define, require, require_axes, require_same_dtype
+from lamina_dialects.types import COMPLEXES, F32, F64, I32, DType, Shape, TensorType, real_dtype
+
+FACTORABLE = COMPLEXES | {F32, F64}
+CHARACTER: DType = np.dtype(np.uint8)
+
+
+def _matrices(a: TensorType) -> tuple[Shape, int, int]:
+    require(a.rank >= 2, "a matrix needs two axes")
+    require(a.dtype in FACTORABLE, f"it is not defined for {a.dtype}")
+    return a.shape[:-2], a.shape[-2], a.shape[-1]
+
+
+def _squares(a: TensorType) -> tuple[Shape, int]:
+    batch, rows, columns = _matrices(a)
+    require(rows == columns, "the matrix must be square")
+    return batch, rows
+
+
+@define("cholesky")
+def cholesky(a: TensorType) -> TensorType:
+    """The lower triangular `L` with `a = L Lᴴ`. Only the lower triangle of `a` is read."""
+    _squares(a)
+    return a
+
+
+@define("lu")
+def lu(a: TensorType) -> tuple[TensorType, ...]:
+    """`L` and `U` in one matrix, less `L`'s unit diagonal, and the pivots for `swap_rows`.
+
+    A singular matrix has such factors too, with a zero on the diagonal of `U`.
+    """
+    batch, rows, columns = _matrices(a)
+    return a, TensorType((*batch, min(rows, columns)), I32)
+
+
+@define("swap_rows")
+def swap_rows(pivots: TensorType, x: TensorType, *, reverse: bool) -> TensorType:
+    """Swap each row `k` in turn with row `pivots[k]`, clamped. `reverse` undoes that."""
+    require(pivots.dtype == I32, "the pivots must be int32")
+    fits = x.rank == pivots.rank + 1 >= 2 and pivots.shape[:-1] == x.shape[:-2]
+    require(fits and pivots.shape[-1] <= x.shape[-2], "the pivots do not fit the matrix")
+    return x
+
+
+@define("triangular_solve")
+def triangular_solve(
+    a: TensorType,
+    b: TensorType,
+    *,
+    upper: bool,
+    transposed: bool,
+    unit_diagonal: bool,
+    keeps_zeros: bool,
+) -> TensorType:
+    """The `x` with `T x = b`, or `Tᵀ x = b`, where `T` is one triangle of `a`.
+
+    With `keeps_zeros` a column of zeros gives zeros, even if `T` is singular or not finite.
+    """
+    require_same_dtype(a, b)
+    batch, size = _squares(a)
+    require(_matrices(b)[:2] == (batch, size), "the right-hand side does not fit the matrix")
+    return b
+
+
+@define("qr")
+def qr(a: TensorType, *, full: bool) -> tuple[TensorType, ...]:
+    """`Q` and `R` by Householder reflections, with LAPACK's signs. A `full` `Q` is square."""
+    batch, rows, columns = _matrices(a)
+    inner = rows if full else min(rows, columns)
+    return TensorType((*batch, rows, inner), a.dtype), TensorType((*batch, inner, columns), a.dtype)
+
+
+@define("eigh")
+def eigh(a: TensorType, *, vectors: bool) -> tuple[TensorType, ...]:
+    """Rising eigenvalues, then eigenvectors of any sign. Only the lower triangle is read."""
+    batch, size = _squares(a)
+    values = TensorType((*batch, size), real_dtype(a.dtype))
+    return (values, a) if vectors else (values,)
+
+
+@define("svd")
+def svd(a: TensorType, *, full: bool, vectors: bool) -> tuple[TensorType, ...]:
+    """Falling singular values, then `U` and `Vᴴ`, of any sign. `full` ones are square."""
+    batch, rows, columns = _matrices(a)
+    inner = min(rows, columns)
+    values = TensorType((*batch, inner), real_dtype(a.dtype))
+    left = TensorType((*batch, rows, rows if full else inner), a.dtype)
+    right = TensorType((*batch, columns if full else inner, columns), a.dtype)
+    return (values, left, right) if vectors else (values,)
+
+
+@define("lapack")
+def lapack(
+    *arguments: TensorType, routine: str, written: tuple[int, ...]
+) -> tuple[TensorType, ...]:
+    """Call a routine with each operand by reference, and give what it made of the `written` ones.
+
+    It works on copies of those. A `CHARACTER` is an option, and an `empty` may be its workspace.
+    """
+    require(re.fullmatch("[sdcz][a-z]{4,5}", routine), "that is not the name of a routine")
+    require_axes(written, len(arguments))
+    return tuple(arguments[position] for position in written)

@@ -1,0 +1,149 @@
+"""Derivatives and batching of linear algebra, against finite differences and closed forms."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import lamina
+import lamina.numpy as jnp
+from lamina import lax
+from lamina.scipy import linalg as jsl
+from lamina.test_util import check_grads
+from linalg.matrices import assert_close, definite, eager_and_compiled, general, invertible
+
+
+def projector(columns):
+    return columns @ columns.conj().mT
+
+
+def spanned_by_svd(x):
+    """All that is unique in a full SVD."""
+    (u, values, vh), rank = jnp.linalg.svd(x), min(x.shape)
+    return u[:, :rank], values, vh[:rank], projector(u[:, rank:]), projector(vh[rank:].T)
+
+
+def spanned_by_qr(x):
+    (q, r), rank = jnp.linalg.qr(x, "complete"), min(x.shape)
+    return q[:, :rank], r, projector(q[:, rank:])
+
+
+OF_SQUARES = {
+    "cholesky": (jnp.linalg.cholesky, definite),
+    "cho_solve": (lambda x: jsl.cho_solve(jsl.cho_factor(x), x[0] ** 2), definite),
+    "positive_solve": (lambda x: jsl.solve(x + x.conj().T, x[0] ** 2, assume_a="pos"), definite),
+    "triangular": (lambda x: jsl.solve_triangular(x, x**2, "C", unit_diagonal=True), definite),
+    "lu_solve": (lambda x: jsl.lu_solve(jsl.lu_factor(x), x[0] ** 2, trans=1), invertible),
+    "solve": (lambda x: jnp.linalg.solve(x, x[0] ** 2), invertible),
+    "inv": (jnp.linalg.inv, invertible),
+    "det": (jnp.linalg.det, invertible),
+    "slogdet": (jnp.linalg.slogdet, invertible),
+    "eigh": (jnp.linalg.eigh, general),
+    "eigh_of_upper": (lambda x: jnp.linalg.eigh(x, "U", symmetrize_input=False), general),
+    "eigvalsh": (jnp.linalg.eigvalsh, general),
+}
+OF_RECTANGLES = {
+    "lu": lambda x: jsl.lu(x, permute_l=True),
+    "qr": spanned_by_qr,
+    "svd": spanned_by_svd,
+    "svdvals": jnp.linalg.svdvals,
+    "pinv": jnp.linalg.pinv,
+    "lstsq": lambda x: jnp.linalg.lstsq(x, x[:, 0] ** 2)[:2],
+}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("name", OF_SQUARES)
+def test_second_derivatives_of_squares(name, dtype):
+    function, make = OF_SQUARES[name]
+    check_grads(function, (make(4, 4, dtype=dtype),), order=2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((4, 2), "complex128"), ((2, 4), "complex128"), ((3, 3), "float64")]
+)
+@pytest.mark.parametrize("name", OF_RECTANGLES)
+def test_second_derivatives_of_rectangles(name, shape, dtype):
+    check_grads(OF_RECTANGLES[name], (general(*shape, dtype=dtype),), order=2)
+
+
+@pytest.mark.parametrize("name", [*OF_SQUARES, *OF_RECTANGLES])
+def test_compiled_batches_of_gradients_equal_single_ones(name):
+    function, make = OF_SQUARES.get(name) or (OF_RECTANGLES[name], invertible)
+    gradient = lamina.grad(lambda x: sum(jnp.sin(y).sum() for y in lamina.tree.leaves(function(x))))
+    size = 4 if name == "det" else 3
+    stack = make(3, size, size)
+    assert_close(
+        lamina.jit(lamina.vmap(gradient))(stack), np.stack([gradient(x) for x in stack]), 30
+    )
+
+
+@pytest.mark.parametrize("in_axes", [(0, None), (None, 0), (2, 1)])
+def test_solves_batch_over_either_operand(in_axes):
+    a, b = invertible(5, 3, 3), general(5, 3, 2)
+    pairs = list(zip((a, b), in_axes, strict=True))
+    given = [x[0] if axis is None else np.moveaxis(x, 0, axis) for x, axis in pairs]
+    expected = np.linalg.solve(*(x[0] if axis is None else x for x, axis in pairs))
+    for found in eager_and_compiled(lamina.vmap(jnp.linalg.solve, in_axes), *given):
+        assert_close(found, expected)
+
+
+def leibniz(a):
+    total = 0
+    for order in itertools.permutations(range(len(a))):
+        sign = round(np.linalg.det(np.eye(len(a))[list(order)]))
+        total += sign * a[np.arange(len(a)), np.array(order)].prod()
+    return total
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        np.eye(4),
+        np.eye(4, k=1),
+        np.diag([2.0, 3, 0, 0]),
+        np.ones((4, 4)),
+        np.zeros((4, 4)),
+        np.arange(16.0).reshape(4, 4),
+        general(4, 3) @ general(3, 4, seed=1),
+        np.array([[1.0, 2, 3], [2, 4, 6], [0, 1, 1]]),
+    ],
+)
+def test_derivatives_of_det_hold_at_singular_matrices(a):
+    direction = general(*a.shape, seed=2)
+
+    def three_derivatives(det):
+        first = lamina.grad(det)
+        second = lambda x: lamina.jvp(first, (x,), (direction,))[1]  # noqa: E731
+        return first(a), *lamina.jvp(second, (a,), (direction,))
+
+    # Relative to the products of three elements, since the right answer may be zero.
+    tolerance = 1e-13 * max(np.abs(a).max(), 1) ** 3
+    np.testing.assert_allclose(
+        three_derivatives(jnp.linalg.det), three_derivatives(leibniz), 0, tolerance
+    )
+
+
+def test_repeated_values_have_derivatives_where_they_exist():
+    nuclear = lambda x: jnp.linalg.norm(x, "nuc") + jnp.linalg.eigh(x)[0].sum()  # noqa: E731
+    assert_close(lamina.grad(nuclear)(np.eye(3)), 2 * np.eye(3))
+    assert_close(lamina.grad(lambda x: jnp.linalg.pinv(x)[0, 1])(np.eye(2)), -np.eye(2, k=1))
+
+
+@pytest.mark.parametrize("name", ["cholesky", "cho_solve", "solve", "inv", "slogdet", "eigh"])
+def test_a_masked_failure_does_not_poison_the_gradient(name):
+    stack = np.stack([definite(2, 2), np.zeros((2, 2)), np.full((2, 2), np.nan)])
+    loss = lambda x: lamina.tree.leaves(lamina.vmap(OF_SQUARES[name][0])(x))[-1][0].sum()  # noqa: E731
+    for gradient in eager_and_compiled(lamina.grad(loss), stack):
+        assert_close(gradient[0], lamina.grad(loss)(stack[:1])[0])
+        assert not gradient[1:].any()
+
+
+def test_the_exponential_has_derivatives_through_its_squarings():
+    check_grads(lambda x: jsl.expm(6 * (x - x.T)), (general(3, 3),), order=2, eps=1e-6)
+
+
+def test_a_triangular_solve_transposes():
+    a, b = definite(3, 3), general(3, 2)
+    solve = lambda x: lax.linalg.triangular_solve(a, x, left_side=True)  # noqa: E731
+    assert_close(lamina.linear_transpose(solve, b)(b)[0], np.linalg.solve(np.triu(a).T, b))

@@ -1,0 +1,29 @@
+// RUN: lamina opt %s --pass lower-linalg | filecheck %s
+
+// CHECK-LABEL: func.func @a_batch_of_tiny_matrices_is_written_out_for_one
+// CHECK: laminax.lanes
+// CHECK-NOT: laminax.for
+// CHECK-COUNT-3: lamina.sqrt
+// CHECK-NOT: lamina.sqrt
+// CHECK: count = 100
+func.func @a_batch_of_tiny_matrices_is_written_out_for_one(%a: tensor<20x5x3x3xf32>) -> tensor<20x5x3x3xf32> {
+  %l = "lamina.cholesky"(%a) : (tensor<20x5x3x3xf32>) -> tensor<20x5x3x3xf32>
+  return %l : tensor<20x5x3x3xf32>
+}
+
+// CHECK-LABEL: func.func @a_small_matrix_gets_a_loop
+// CHECK-NOT: laminax.lanes
+// CHECK: laminax.for
+// CHECK: lamina.sqrt
+// CHECK-NOT: laminax.lapack
+func.func @a_small_matrix_gets_a_loop(%a: tensor<10x10xf64>) -> tensor<10x10xf64> {
+  %l = "lamina.cholesky"(%a) : (tensor<10x10xf64>) -> tensor<10x10xf64>
+  return %l : tensor<10x10xf64>
+}
+
+// CHECK-LABEL: func.func @a_large_matrix_goes_to_lapack
+// CHECK: routine = "dpotrf"
+func.func @a_large_matrix_goes_to_lapack(%a: tensor<100x100xf64>) -> tensor<100x100xf64> {
+  %l = "lamina.cholesky"(%a) : (tensor<100x100xf64>) -> tensor<100x100xf64>
+  return %l : tensor<100x100xf64>
+}

@@ -1,0 +1,104 @@
+"""`cg`, `bicgstab` and `gmres`."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import lamina.numpy as jnp
+from lamina import grad, jit, vmap
+from lamina.scipy.sparse.linalg import bicgstab, cg, gmres
+from lamina.test_util import check_grads
+from linalg.matrices import definite, eager_and_compiled, general
+
+A = np.array([[4.0, 1.0], [1.0, 3.0]])
+
+every_solver = pytest.mark.parametrize("solve", [cg, bicgstab, gmres])
+
+
+def matrix_for(solve, size, dtype):
+    skew = 0 if solve is cg else general(size, size, dtype=dtype, seed=1) / (2 * size**0.5)
+    return definite(size, size, dtype=dtype) + skew
+
+
+@every_solver
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_the_residual_meets_the_tolerance(solve, dtype):
+    a, b = matrix_for(solve, 40, dtype), general(40, dtype=dtype, seed=2)
+    tol = 1e-4 if dtype == "float32" else 1e-12
+    x, info = jit(functools.partial(solve, tol=tol, M=np.diag(1 / np.diag(a))))(a, b, b)
+    assert info == 0 and x.dtype == dtype
+    assert np.linalg.norm(a @ np.asarray(x) - b) <= 1.1 * tol * np.linalg.norm(b)
+
+
+@every_solver
+def test_any_scale_of_either_operand(solve):
+    def solution_and_gradient(matrix_scale, scale):
+        solution = lambda b: solve(matrix_scale * A, b)[0]  # noqa: E731
+        x, info = solve(matrix_scale * A, scale * jnp.array([5.0, 4.0]))
+        return x, info, grad(lambda b: scale * solution(b) @ jnp.array([5.0, 4.0]))(jnp.ones(2))
+
+    compiled = jit(solution_and_gradient)
+    for scales in [(1, 0), (1, 1e-20), (1, 1e-170), (1, 1e170), (1e170, 1), (1e-200, 1e-170)]:
+        x, info, gradient = compiled(*map(float, scales))
+        assert info == 0
+        np.testing.assert_allclose([x, gradient], scales[1] / scales[0], rtol=1e-5)
+
+
+def test_running_out_of_iterations_is_reported():
+    assert gmres(np.roll(np.eye(6), 1, 0), np.eye(6)[0], restart=2, maxiter=5)[1] == 5
+    assert gmres(np.roll(np.eye(6), 1, 0), np.eye(6)[0])[1] == 0
+    assert cg(A, np.array([1.0, 2.0]), maxiter=1)[1] == 1
+    assert bicgstab(definite(5, 5), general(5), maxiter=1)[1] == 1
+
+
+@every_solver
+def test_each_lane_reports_its_own_failure(solve):
+    a = np.array([A, np.zeros((2, 2)), np.ones((2, 2)), A * np.nan, A, np.eye(2)])
+    b = np.array([[1.0, 2], [1, 2], [1, 2], [1, 2], [np.inf, 0], [1, 2]])
+    x, info = jit(vmap(solve))(a, b)
+    assert (info != 0).tolist() == [False, True, True, True, True, False]
+    np.testing.assert_allclose(x[::5], [np.linalg.solve(A, b[0]), b[0]])
+
+
+@every_solver
+def test_derivatives_ignore_the_guess_and_the_absolute_tolerance(solve):
+    def solution(x, b):
+        a = x @ x.T if solve is cg else x
+        return solve(a, b, 10 * b, tol=1e-13, atol=1e-14, M=lambda v: v / jnp.diag(a))[0]
+
+    x, b = matrix_for(solve, 3, "float64"), general(3)
+    check_grads(jit(solution), (x, b), order=2 if solve is cg else 1)
+    tiny = jit(grad(lambda b: 1e-30 * solution(x, b).sum()))(b)
+    a = x @ x.T if solve is cg else x
+    np.testing.assert_allclose(tiny, np.linalg.solve(a.T, np.full(3, 1e-30)))
+
+
+def test_the_gradient_through_a_hermitian_operator():
+    a = np.array([[2, 1j], [-1j, 3]])
+    for slope in eager_and_compiled(grad(lambda t: cg(a, t * np.array([0j, 1]))[0][0].imag), 1.0):
+        np.testing.assert_allclose(slope, -0.2)
+
+
+@every_solver
+def test_trees_and_promotion(solve):
+    matvec = lambda x: {"u": 2 * x["u"] + x["v"].sum(), "v": 3.0 * x["v"] + x["u"]}  # noqa: E731
+    x, info = solve(matvec, {"u": 6, "v": np.full((2, 2), 4)})
+    assert info == 0
+    np.testing.assert_allclose([x["u"], *x["v"].ravel()], 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: cg(np.ones((2, 3)), np.ones(3)), ValueError, "square matrix"),
+        (lambda: cg([[1.0]], np.ones(1)), TypeError, "a matrix or a function"),
+        (lambda: cg(A, np.ones(2), np.ones(3)), ValueError, "x0 and b must have matching"),
+        (lambda: cg(lambda x: [x], np.ones(2)), ValueError, "the result of A and b"),
+        (lambda: bicgstab(jnp.exp, np.ones(2)), TypeError, "not linear"),
+        (lambda: gmres(A, np.ones(2), restart=0), ValueError, "must be positive"),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
