@@ -9,8 +9,8 @@ from lamina.core.graph import Graph, Node, Variable, cached_on_graph, variables
 from lamina.core.interpreter import Interpreter
 from lamina.core.primitive import Mask, Operation
 from lamina.core.staging import trace_closed
-from lamina.core.types import ArrayType
 from lamina.transforms.call import Call
+from lamina.transforms.eager import subgraphs
 
 
 def union(*masks: Iterable[bool]) -> Mask:
@@ -27,16 +27,6 @@ def fixed_point(start: Sequence[bool], spread: Callable[[Mask], Sequence[bool]])
     while (wider := union(mask, spread(mask))) != mask:
         mask = wider
     return mask
-
-
-def graph_of(operation: Operation, types: Sequence[ArrayType]) -> Graph:
-    """The graph that applies one operation."""
-    return trace_closed(lambda *operands: operation.bind(operands), types)
-
-
-def subgraphs(operation: Operation) -> list[Graph]:
-    fields = (field if isinstance(field, tuple) else [field] for field in vars(operation).values())
-    return [item for field in fields for item in field if isinstance(item, Graph)]
 
 
 def leaf_nodes(node: Node) -> Iterator[Node]:

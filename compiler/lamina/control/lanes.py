@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lamina.codegen.kernels.sizes import is_tiny
-from lamina.control.graphs import graph_of, leaf_nodes, negated
+from lamina.control.graphs import leaf_nodes, negated
 from lamina.control.groups import Groups
 from lamina.control.loop import STEP, Loop
 from lamina.control.scan import Scan
@@ -19,6 +19,8 @@ from lamina.core.lowering import Lowering
 from lamina.core.primitive import Mask, Operand, Operation, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import reductions, shapes
+from lamina.primitives.tangents import add_tangents
+from lamina.transforms.eager import graph_of
 from lamina.transforms.forward_mode import nonzero, present, with_zeros
 from lamina.transforms.transposition import known_operands, linear_mask, transpose_graph
 from lamina_dialects.ir import Value
@@ -41,22 +43,22 @@ class Lanes(Scan):
         numbers = build("iota", shape=(self.length,), dtype=I64, axis=0)
         return build.op("lanes", numbers, *given.xs, regions=[body], count=self.length)
 
-    def transpose_all(
-        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    def transpose_onto(
+        self, totals: Sequence[Tangent], cotangents: Sequence[Tangent], operands: Sequence[Operand]
     ) -> Sequence[Tangent]:
         given = self.grouped(operands)
         shared = [x for x in given.constants if isinstance(x, ArrayType)]
         if any(type.size > LARGEST_PER_LANE or is_tape(type.dtype) for type in shared):
             # One lane after another, each adding to a single copy.
             in_turn = Scan(self.body, self.constant_count, 0, self.length)
-            return in_turn.transpose_all(cotangents, operands)
+            return in_turn.transpose_onto(totals, cotangents, operands)
         linear = (False, *linear_mask(operands))
         body, inputs = transpose_graph(self.body, linear, nonzero(cotangents))
         xs = known_operands(given.xs) + present(cotangents)
         results = self.run(body, Groups(known_operands(given.constants), (), xs))
         shares = self.grouped(with_zeros(inputs[1:], results))
-        totals = (None if x is None else reductions.total(x, [0]) for x in shares.constants)
-        return [*totals, *shares.xs]
+        sums = (None if x is None else reductions.total(x, [0]) for x in shares.constants)
+        return list(map(add_tangents, totals, [*sums, *shares.xs]))
 
 
 def in_lanes(

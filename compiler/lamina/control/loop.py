@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypeVar
 
-from lamina.control.eager import run_alone
-from lamina.control.graphs import fixed_point, graph_of, reached, union
+from lamina.control.graphs import fixed_point, reached, union
 from lamina.control.groups import Groups
 from lamina.control.loop_split import split_loop
 from lamina.core.array import Array, Buffer
@@ -23,9 +22,16 @@ from lamina.primitives.shapes import move_axis, with_batch_axis
 from lamina.primitives.tangents import add_tangents, instantiate
 from lamina.transforms.batching import batch_graph
 from lamina.transforms.call import jit_is_disabled
+from lamina.transforms.eager import graph_of, run_alone
 from lamina.transforms.forward_mode import jvp_graph, nonzero, present, with_zeros
 from lamina.transforms.partial_evaluation import split_graph
-from lamina.transforms.transposition import known_operands, linear_mask, pull_back, transpose_graph
+from lamina.transforms.transposition import (
+    Accumulating,
+    known_operands,
+    linear_mask,
+    pull_back,
+    transpose_graph,
+)
 from lamina_dialects.table import Effect
 from lamina_dialects.types import I64
 
@@ -35,7 +41,7 @@ STEP = ArrayType((), I64)
 
 
 @dataclass(frozen=True)
-class Loop(Operation):
+class Loop(Accumulating):
     """`(*constants, *carries, *xs) -> (*carries, *ys)`.
 
     The body is `(step, *constants, *carries, *slices of xs) -> (*carries, *slices of ys)`.
@@ -169,44 +175,47 @@ class Loop(Operation):
     def split(self, operands: Sequence[Array], unknown: Mask, stage: Stage) -> Sequence[Array]:
         return split_loop(self, operands, unknown, stage)
 
-    def transpose_all(
-        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    def transpose_onto(
+        self, totals: Sequence[Tangent], cotangents: Sequence[Tangent], operands: Sequence[Operand]
     ) -> Sequence[Tangent]:
         linear = self.closed(linear_mask(operands), self._dependents)
         if self.governs(linear):
             raise self.not_linear()
         if not all(linear.carries):
-            return self._transpose_after_split(cotangents, operands)
-        ys = cotangents[self.carry_count :]
-        outputs = (*linear.carries, *nonzero(ys))
-        force = (False, *[False] * self.constant_count, *linear.carries, *[False] * len(linear.xs))
-        graph, inputs = transpose_graph(self.body, (False, *linear.flat), outputs, force)
-        nonzeros = self.grouped(inputs[1:])
-        types = self.grouped(self.body.input_types[1:]).where(nonzeros)
-        groups = self.grouped(operands)
-        known_xs, summed = known_operands(groups.xs), len(types.constants)
+            return self._transpose_after_split(totals, cotangents, operands)
+        # The cotangent of a constant is a sum over the steps, and so becomes a carry.
+        count, ys, groups = (
+            self.constant_count,
+            cotangents[self.carry_count :],
+            self.grouped(operands),
+        )
+        summed = (False, *linear.constants, *[False] * (len(operands) - count))
+        carried = (False, *linear.constants, *linear.carries, *[False] * len(linear.xs))
+        masks = (False, *linear.flat), (*linear.carries, *nonzero(ys))
+        graph, inputs = transpose_graph(self.body, *masks, carried, summed)
+        starts = [*chosen(totals[:count], linear.constants), *cotangents[: self.carry_count]]
+        sums, known_xs = sum(summed), known_operands(groups.xs)
 
         def backward(step: Array, given: Groups[Array]) -> list[Array]:
-            totals, carries = given.carries[:summed], given.carries[summed:]
             slices, incoming = given.xs[: len(known_xs)], given.xs[len(known_xs) :]
-            results = graph(step, *given.constants, *slices, *carries, *incoming)
-            return present([*map(add_tangents, totals, results)]) + results[summed:]
+            so_far, carries = given.carries[:sums], given.carries[sums:]
+            return graph(step, *given.constants, *slices, *carries, *incoming, *so_far)
 
-        # The cotangent of a constant is a sum over the steps, and so becomes a carry.
-        starts = [None] * summed + list(cotangents[: self.carry_count])
         given = Groups(
             known_operands(groups.constants),
-            list(map(instantiate, starts, [*types.constants, *types.carries])),
+            list(map(instantiate, starts, chosen(self.body.input_types, carried))),
             known_xs + present(ys),
         )
-        return with_zeros(inputs[1:], self.backwards().with_step(backward, given).bind(given.flat))
+        results = self.backwards().with_step(backward, given).bind(given.flat)
+        shares = with_zeros(inputs[1:], results)
+        return [*shares[:count], *map(add_tangents, totals[count:], shares[count:])]
 
     def _dependents(self, inputs: Mask, forced: Mask) -> Mask:
         found = reached(self.body, chosen(self.body.inputs, inputs))
         return tuple(isinstance(atom, Variable) and atom in found for atom in self.body.outputs)
 
     def _transpose_after_split(
-        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+        self, totals: Sequence[Tangent], cotangents: Sequence[Tangent], operands: Sequence[Operand]
     ) -> Sequence[Tangent]:
         """For a loop with carries in which it is not linear, such as a counter."""
         linear, known = linear_mask(operands), known_operands(operands)
@@ -216,7 +225,8 @@ class Loop(Operation):
         residuals = [*(known[place] for place in parts.forwarded), *saved]
         wanted = chosen(cotangents, parts.unknown_outputs)
         results = pull_back(parts.unknown, [*residuals, *chosen(types, linear)], wanted)
-        return merged(linear, results[len(residuals) :], [None] * len(known))
+        shares = merged(linear, results[len(residuals) :], [None] * len(known))
+        return list(map(add_tangents, totals, shares))
 
     def batch_all(
         self, operands: Sequence[Array], batched: Mask, size: int

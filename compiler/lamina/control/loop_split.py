@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from lamina.control.graphs import inlined, subgraphs
+from lamina.control.graphs import inlined
 from lamina.control.groups import Groups
 from lamina.control.residuals import cheapest_recomputation, recomputation
 from lamina.core.array import Array
 from lamina.core.graph import Graph, Variable, merged, variables, without_dead_nodes
 from lamina.core.primitive import Mask, Stage
+from lamina.transforms.eager import subgraphs
 from lamina.transforms.partial_evaluation import split_graph
 from lamina_dialects.table import Effect
 

@@ -48,9 +48,11 @@ def build(function: Function, target: Target) -> MachineCode:
         shared_context.cache_clear()
     try:
         return load_module(run_passes(function, target), target)
-    except (MemoryError, NotImplementedError):
-        raise
-    except Exception as fault:
+    except BaseException as fault:
+        shared_context.cache_clear()  # A pass that raises leaves its context unfit for use.
+        is_ours = isinstance(fault, Exception)
+        if not is_ours or isinstance(fault, (MemoryError, NotImplementedError)):
+            raise
         text = print_function(function)
         raise CompilerError(
             f"Lamina could not compile {function.name}: {type(fault).__name__}: {fault}\n"

@@ -9,18 +9,20 @@ from lamina.execution.cache import code_for
 from lamina.execution.executable import NumPyArray, host_context
 from lamina.execution.failures import raise_failure
 from lamina.execution.gpus import GpuDevice
+from lamina.execution.tapes import Owner, as_native, from_native, native_signature
 from lamina_dialects.ir import Function
+from lamina_dialects.types import I64, is_tape
 from lamina_runtime.devices.memory import DeviceBuffer
 from lamina_runtime.devices.program import DeviceProgram, Needs
 
 
 class DeviceExecutable:
-    """`program` takes and gives buffers on the device. Calling this object copies both ways."""
+    """A call takes and gives NumPy arrays, and `run` leaves its results on the device."""
 
     def __init__(
         self,
         function: Function,
-        constants: Sequence[NumPyArray | DeviceBuffer],
+        constants: Sequence[NumPyArray],
         reason: str,
         device: GpuDevice,
     ) -> None:
@@ -29,22 +31,39 @@ class DeviceExecutable:
         code, sites = code_for(function, reason, device.target)
         assert code.kernels is not None
         self.gpu, self.type, self.code = device.gpu, function.body.type, code
-        outputs = [result.nbytes for result in self.type.results]
-        inputs, kernels = len(self.type.arguments), code.kernels
+        self.constants, native = constants, native_signature(self.type)
+        self.has_tapes = native != self.type
+        outputs = [result.nbytes for result in native.results]
+        inputs, kernels = len(native.arguments), code.kernels
         self.program = DeviceProgram(
             self.gpu,
             code.entry,
             kernels.loaded(self.gpu),
             host_context(code),
-            [x if isinstance(x, DeviceBuffer) else self.gpu.upload(x) for x in constants],
+            [self.gpu.upload(as_native(constant)) for constant in constants],
             Needs(inputs, outputs, code.workspace_bytes, kernels.host_bytes, kernels.uses_blas),
             device_entrance(),
             functools.partial(raise_failure, sites),
         )
 
-    def __call__(self, *arrays: NumPyArray) -> list[NumPyArray]:
-        results = self.program(list(map(self.gpu.upload, arrays)))
+    def run(self, operands: Sequence[DeviceBuffer | NumPyArray]) -> list[DeviceBuffer | NumPyArray]:
+        """Tapes stay on the host, and the device holds only their addresses."""
+        gpu = self.gpu
+        inputs = [x if isinstance(x, DeviceBuffer) else gpu.upload(as_native(x)) for x in operands]
+        if not self.has_tapes:
+            return [*self.program(inputs)]
+        owner = Owner([*self.constants, *(x for x in operands if not isinstance(x, DeviceBuffer))])
+        if len(inputs) < self.program.needs.inputs:
+            inputs.append(gpu.upload(owner.argument))
         return [
-            self.gpu.download(buffer, *type)
-            for buffer, type in zip(results, self.type.results, strict=True)
+            from_native(gpu.download(buffer, shape, I64), dtype, owner)
+            if is_tape(dtype)
+            else buffer
+            for buffer, (shape, dtype) in zip(self.program(inputs), self.type.results, strict=True)
+        ]
+
+    def __call__(self, *arrays: NumPyArray) -> list[NumPyArray]:
+        return [
+            self.gpu.download(result, *type) if isinstance(result, DeviceBuffer) else result
+            for result, type in zip(self.run(arrays), self.type.results, strict=True)
         ]

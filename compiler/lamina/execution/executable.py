@@ -15,7 +15,7 @@ from lamina.execution.lapack import routines
 from lamina.execution.native.plans import Kind, Leaf, Output, Pattern, Program, Signature, Table
 from lamina.execution.tapes import ALLOCATOR, Owner, as_native, from_native, native_signature
 from lamina_dialects.table import RegionType
-from lamina_dialects.types import I64, TensorType, is_tape
+from lamina_dialects.types import TensorType, is_tape
 from lamina_runtime.convention import Context
 
 if TYPE_CHECKING:

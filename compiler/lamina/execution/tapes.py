@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from lamina_dialects.table import RegionType
 from lamina_dialects.types import I64, DType, TensorType, is_tape, tape_dtype, tape_element
 from lamina_runtime.convention import Tape
 
@@ -50,6 +51,13 @@ def as_native(array: NumPyArray) -> NumPyArray:
 
 def native_type(type: TensorType) -> TensorType:
     return TensorType(type.shape, I64) if is_tape(type.dtype) else type
+
+
+def native_signature(type: RegionType) -> RegionType:
+    """A program that gives tapes takes their `Owner` last."""
+    owner = [TensorType((), I64)] * any(is_tape(result.dtype) for result in type.results)
+    arguments = (*map(native_type, type.arguments), *owner)
+    return RegionType(arguments, tuple(map(native_type, type.results)))
 
 
 def from_native(array: NumPyArray, dtype: DType, owner: object) -> NumPyArray:

@@ -21,7 +21,6 @@ from lamina.core.primitive import Operation
 from lamina.core.settings import settings
 from lamina.core.source import user_location
 from lamina.core.staging import trace_closed
-from lamina.core.trees import Structure
 from lamina.core.types import ArrayType
 from lamina.execution.device_executable import DeviceExecutable
 from lamina.execution.dispatch import MOST_SIGNATURES
@@ -29,8 +28,9 @@ from lamina.execution.gpus import GpuDevice
 from lamina.primitives.shapes import Reshape, broadcast_to
 from lamina.primitives.transfer import Transfer
 from lamina.transforms.call import Call
+from lamina.transforms.eager import lower_alone, subgraphs
 from lamina.transforms.functions import Traced
-from lamina_dialects.ir import Location
+from lamina_dialects.ir import Function, Location
 from lamina_dialects.table import Effect
 from lamina_dialects.types import Shape
 from lamina_runtime.devices import dlpack
@@ -64,15 +64,18 @@ class DeviceArray(RemoteArray):
             return [moved(operands[0], operands[1].device)]
         require_on(self.device, operands, operation.name)
         if isinstance(operation, Call):
-            return run(compiled_on(operation.graph, operation.name, self.device), operands)
+            return compiled_on(operation.graph, operation.name, self.device)(operands)
         types = tuple(operand.type for operand in operands)
         if isinstance(operation, Reshape):
             return [DeviceArray(self.memory, operation.result_types(*types)[0], self.device)]
+        if subgraphs(operation):  # It was traced for this call, so will not be seen again.
+            lowered = lower_alone(operation, types)
+            return Offloaded(*lowered, operation.result_types(*types), self.device)(operands)
         compact = list(map(_compact, operands))
         # A failed check must name this line, not the first that ran the same operation.
         line = None if operation.effect is Effect.PURE else user_location()
         stored = tuple(operand.shape for operand in compact)
-        return run(_one_operation(operation, types, stored, self.device, line), compact)
+        return _one_operation(operation, types, stored, self.device, line)(compact)
 
     def delete(self) -> None:
         if not self.is_deleted():
@@ -116,25 +119,31 @@ class _DeletedDeviceArray(DeviceArray):
 
 
 class Offloaded:
-    """A graph that is compiled for one GPU."""
+    """A lowered function, compiled for one GPU."""
 
-    def __init__(self, graph: Graph, name: str, device: GpuDevice) -> None:
+    def __init__(
+        self,
+        function: Function,
+        constants: Sequence[Buffer],
+        result_types: Sequence[ArrayType],
+        device: GpuDevice,
+    ) -> None:
         reason = f"no earlier call had this program and types on {device}"
-        self.executable = DeviceExecutable(*lower(graph, name), reason, device)
-        self.result_types, self.device = graph.output_types, device
+        self.executable = DeviceExecutable(function, constants, reason, device)
+        self.result_types, self.device = result_types, device
 
-    def __call__(self, inputs: list[DeviceBuffer]) -> list[Array]:
-        device, outputs = self.device, self.executable.program(inputs)
-        return [DeviceArray(*pair, device) for pair in zip(outputs, self.result_types, strict=True)]
+    def __call__(self, operands: Sequence[Array]) -> list[Array]:
+        device = self.device
+        inputs = [x.memory if type(x) is DeviceArray else _elements(x) for x in operands]
+        return [
+            DeviceArray(x, type, device) if isinstance(x, DeviceBuffer) else ConcreteArray(x, type)
+            for x, type in zip(self.executable.run(inputs), self.result_types, strict=True)
+        ]
 
 
 @cached_on_graph
 def compiled_on(graph: Graph, name: str, device: GpuDevice) -> Offloaded:
-    return Offloaded(graph, name, device)
-
-
-def run(program: Offloaded, operands: Sequence[Array]) -> list[Array]:
-    return program([_memory_of(operand, program.device) for operand in operands])
+    return Offloaded(*lower(graph, name), graph.output_types, device)
 
 
 def gpu_among(values: Iterable[object]) -> GpuDevice | None:
@@ -145,14 +154,13 @@ class Shortcuts:
     """Runs a jitted function's calls that pass just arrays on a GPU, with no trees to walk."""
 
     def __init__(self) -> None:
-        self.known: dict[Hashable, tuple[Offloaded, list[DeviceBuffer], Structure]] = {}
+        self.known: dict[Hashable, tuple[Offloaded, Traced]] = {}
 
     def teach(self, arguments: Sequence[object], traced: Traced, name: str) -> None:
         """After a call that has run on a GPU."""
         if arguments and all(type(argument) is DeviceArray for argument in arguments):
             device = cast(DeviceArray, arguments[0]).device
-            captured = [_memory_of(array, device) for array in traced.captured]
-            lesson = compiled_on(traced.graph, name, device), captured, traced.results
+            lesson = compiled_on(traced.graph, name, device), traced
             older = list(self.known.items())[: MOST_SIGNATURES - 1]
             self.known = dict([(_kind_of_call(arguments), lesson), *older])
 
@@ -160,8 +168,8 @@ class Shortcuts:
         """The result, in a tuple, if the call is of a known kind."""
         if (lesson := self.known.get(_kind_of_call(arguments))) is None:
             return None
-        program, captured, results = lesson
-        return (results.unflatten(program(captured + [array.memory for array in arguments])),)
+        program, (_, captured, results) = lesson
+        return (results.unflatten(program([*captured, *arguments])),)
 
 
 def _kind_of_call(arguments: Sequence[object]) -> Hashable:
@@ -184,13 +192,9 @@ def moved(array: Array, device: Device) -> Array:
         on_host = ConcreteArray(_elements(array), array.type)
         on_host.placed = True
         return on_host
-    return DeviceArray(_memory_of(array, device), array.type, device)
-
-
-def _memory_of(array: Array, device: GpuDevice) -> DeviceBuffer:
     if isinstance(array, DeviceArray) and array.device is device:
-        return array.memory
-    return device.gpu.upload(_elements(array))
+        return DeviceArray(array.memory, array.type, device)
+    return DeviceArray(device.gpu.upload(_elements(array)), array.type, device)
 
 
 def _elements(array: Array) -> Buffer:
@@ -220,4 +224,4 @@ def _one_operation(
         return operation.bind([broadcast_to(operand, type.shape) for operand, type in pairs])
 
     graph = trace_closed(function, list(map(ArrayType.with_shape, types, stored)))
-    return Offloaded(graph, operation.name, device)
+    return Offloaded(*lower(graph, operation.name), graph.output_types, device)

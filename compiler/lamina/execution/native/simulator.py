@@ -265,6 +265,6 @@ def argument(fiber: Fiber, position: int) -> int:
 
 def pointer_argument(fiber: Fiber, position: int) -> int:
     address = argument(fiber, position)
-    if address > LOW_HALF and address < DEVICE_BIT:  # Lower ones are offsets from no workspace.
+    if address and address < DEVICE_BIT:
         abandon(fiber, Fault.HOST_POINTER)
     return address & (DEVICE_BIT - 1)

@@ -1,0 +1,134 @@
+"""Run the workloads on one GPU with Lamina and JAX, check that they agree, and print the figures.
+
+A time is that of one call, from Python, until its results are ready. Lamina keeps all of float32's
+precision in matrix products, so JAX is asked to as well; its default, TF32, has its own column.
+"""
+
+import argparse
+import os
+import sys
+from statistics import geometric_mean
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The card is shared.
+
+import jax
+import numpy as np
+
+import lamina
+from benchmarks import report
+from benchmarks.__main__ import NAMES, disagreements
+from benchmarks.measure import fastest_call, measure_calls
+from benchmarks.workloads import FLOOR, HUGE, LARGE, SMALL, programs
+
+SIZES = {"small": SMALL, "large": LARGE, "huge": HUGE}
+BANDWIDTH_BOUND = ("axpy", "softmax", "layernorm_gelu_grad")  # One pass over memory is enough.
+COPIED_BYTES = 1 << 30
+
+
+def copy_bandwidth(gpu):
+    """Bytes read and written each second by the driver's own copy."""
+    source = gpu.pool.allocate(COPIED_BYTES)
+    statement = "gpu.duplicate(source.address, size); gpu.wait()"
+    return 2 * COPIED_BYTES / fastest_call(statement, gpu=gpu, source=source, size=COPIED_BYTES)
+
+
+def measure(api, function, arguments):
+    arguments = api.block_until_ready(api.device_put(arguments, api.devices("gpu")[0]))
+    compiled = api.jit(function)
+    figures = measure_calls(compiled, arguments, api.block_until_ready)
+    results = [np.asarray(leaf) for leaf in api.tree.leaves(compiled(*arguments))]
+    data = sum(leaf.nbytes for leaf in api.tree.leaves(arguments) + results)
+    return {**figures, "data": data, "results": results}
+
+
+def measure_workload(name, size):
+    figures = {}
+    for api in (lamina, jax):
+        api.config.update("jax_enable_x64", name.endswith("_f64"))
+        function, arguments = programs(api, api.numpy)[name](SIZES[size])
+        with jax.default_matmul_precision("highest"):
+            figures[api.__name__] = measure(api, function, arguments)
+    row = report.Row(name, size, figures)
+    problems = list(disagreements(row))
+    if not name.endswith("_f64") and "dot_general" in str(jax.make_jaxpr(function)(*arguments)):
+        figures["tf32"] = measure(jax, function, arguments)
+    for system in figures.values():
+        del system["results"]
+    return row, problems
+
+
+def print_figures(rows, bandwidth):
+    def with_tf32(row):
+        return row.cells("run", "tf32")[1:] if "tf32" in row.figures else ["", ""]
+
+    report.table(
+        "Run and compile times",
+        ["workload", "Lamina", "JAX", "ratio", "JAX, TF32", "ratio", "compile ratio"],
+        [[row.name, *row.cells("run"), *with_tf32(row), row.cells("compile")[2]] for row in rows],
+    )
+    groups = {"all": rows, "outside FLOOR": [row for row in rows if row.name not in FLOOR]}
+    ratios = {title: [row.ratio("run") for row in group] for title, group in groups.items()}
+    report.table(
+        "Ratios of run times",
+        ["workloads", "count", "geometric mean", "lowest"],
+        [
+            [title, str(len(group)), f"{geometric_mean(group):.2f}x", f"{min(group):.2f}x"]
+            for title, group in ratios.items()
+            if group
+        ],
+    )
+
+    def share_of_copy(figures):
+        return f"{figures['data'] / figures['run'] / bandwidth:.0%}"
+
+    report.table(
+        f"Bytes of inputs and outputs each second, against a copy's {bandwidth / 1e9:.0f} GB/s",
+        ["workload", "Lamina", "JAX"],
+        [
+            [row.name, *(share_of_copy(row.figures[system]) for system in ("lamina", "jax"))]
+            for row in rows
+            if row.name in BANDWIDTH_BOUND
+        ],
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(NAMES)}")
+    parser.add_argument("--size", choices=SIZES, default="huge")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in NAMES]:
+        parser.error(f"no workload is called {unknown[0]}; choose from {', '.join(NAMES)}")
+    try:
+        device = lamina.devices("gpu")[0]
+    except RuntimeError as error:
+        return str(error)
+    if jax.default_backend() != "gpu":
+        return f"JAX sees no GPU. Install its plugin: pip install 'jax[cuda13]=={jax.__version__}'"
+
+    overheads = {
+        api.__name__: measure(api, abs, (np.ones(4, np.float32),)) for api in (lamina, jax)
+    }
+    rows, cannot_run, wrong = [], [], []
+    for name in options.names or NAMES:
+        try:
+            row, problems = measure_workload(name, options.size)
+        except Exception as error:  # One workload's failure should not cost the others' figures.
+            cannot_run.append(f"{name}: {type(error).__name__}: {str(error).splitlines()[0]}")
+            continue
+        print(name, *row.cells("run"), sep="  ", file=sys.stderr)
+        wrong += problems
+        rows += [] if problems else [row]
+
+    peer = f"JAX {jax.__version__}"
+    print(f"Measured on {device.device_kind}, against {peer}. A ratio above 1 favours Lamina.")
+    print_figures(rows, copy_bandwidth(device.gpu))
+    trivial = report.Row("trivial", "small", overheads).cells("run")
+    report.table("Overhead", ["", "Lamina", "JAX", "ratio"], [["a trivial call", *trivial]])
+    report.print_problems("Could not run, so left out of every figure", cannot_run)
+    report.print_problems("Results that disagree with JAX's, so left out of every figure", wrong)
+    return 1 if wrong or cannot_run else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
