@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lamina_dialects.ops.shapes import sliding_windows
 from lamina_dialects.types import COMPLEXES, FLOATS, INTEGERS
 
 
@@ -23,7 +24,8 @@ def _block(block, arguments, values):
         elif op.name == "captured":
             results = [values["captured"][op.attributes["index"]]]
         else:
-            results = [OPS[op.name](*operands, **op.attributes)][: len(op.results)]
+            results = OPS[op.name](*operands, **op.attributes)
+            results = results if len(op.results) > 1 else [results][: len(op.results)]
         for value, result in zip(op.results, results, strict=True):
             values[value] = np.asarray(result, value.dtype)
             assert values[value].shape == value.shape, op
@@ -127,6 +129,11 @@ def _broadcast(x, shape, axes):
     )
 
 
+def _top_k(x, k):
+    best = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., : -k - 1 : -1]
+    return np.take_along_axis(x, best, -1), best
+
+
 def _complex(real, imag):
     return np.stack(np.broadcast_arrays(real, imag), -1).view(f"c{2 * real.itemsize}")[..., 0]
 
@@ -173,6 +180,7 @@ OPS = {name: getattr(np, name) for name in _SAME_NAMES.split()} | {
     "broadcast": _broadcast,
     "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, permutation: x.transpose(permutation),
+    "windows": sliding_windows,
     "reverse": lambda x, axes: np.flip(x, axes),
     "slice": lambda x, starts, limits, strides: x[tuple(map(slice, starts, limits, strides))],
     "pad": _pad,
@@ -186,4 +194,7 @@ OPS = {name: getattr(np, name) for name in _SAME_NAMES.split()} | {
     "arg_reduce": lambda x, combine, axis: getattr(np, f"arg{combine}")(x, axis),
     "cumulative": _cumulative,
     "dot_general": _dot,
+    "sort": lambda x: np.sort(x, kind="stable"),
+    "argsort": lambda x: np.argsort(x, kind="stable"),
+    "top_k": _top_k,
 }

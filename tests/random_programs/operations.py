@@ -205,6 +205,19 @@ define("products", contracted, multiplied, kinds="ifc", rank=1, rounds=True)
 define("products", "{x} @ {x}.mT", kinds="ifc", rank=2, rounds=True)
 
 
+# Sorting and random numbers
+
+ORDERED = {"kinds": "bif", "rank": 1, "nonempty": True}
+define("sorting", "jnp.sort({x}, {axis})", continuity=KINKED, **ORDERED)
+define("sorting", "lax.top_k({x}, min({x}.shape[-1], 3))[0]", continuity=KINKED, **ORDERED)
+define("sorting", "jnp.argsort({x}, {axis})", "lax.top_k({x}, 1)[1]", continuity=STEPPED, **ORDERED)
+define(
+    "steps",
+    "{x} ^ lamina.random.randint(lamina.random.key(1), {x}.shape, 0, 9, {x}.dtype)",
+    kinds="i",
+)
+
+
 # Indexing
 
 

@@ -29,6 +29,8 @@ __all__ = [
     "nonzero", "ravel_multi_index", "searchsorted", "unravel_index",
 ]  # fmt: skip
 
+_MOST_COMPARED = 128  # Up to this many, comparing with all is faster than a sort and a search.
+
 
 def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
     """The indices of the elements that are not zero. Under `jit`, give their number as `size`."""
@@ -125,9 +127,21 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str 
 
 
 def isin(
-    element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    method: str = "auto",
 ) -> Array:
-    found = (to_array(element)[..., None] == ravel(test_elements)).any(-1)
+    """Whether each element equals any of the others. Their numbers, not `method`, decide how."""
+    require_choice("method", method, ("auto", "compare_all", "binary_search", "sort"))
+    x, tests = promoted(element, ravel(test_elements))
+    if min(x.size, tests.size) <= _MOST_COMPARED:
+        found = (x[..., None] == tests).any(-1)
+    else:
+        table = lax.sort(tests)
+        found = table.at[searchsorted(table, x)].get(mode="clip") == x
     return ~found if invert else found
 
 

@@ -2,6 +2,10 @@
 
 from lamina.random.choosing import *
 from lamina.random.continuous import *
+from lamina.random.counts import *
 from lamina.random.discrete import *
+from lamina.random.gamma_family import *
 from lamina.random.key_array import KeyArray as KeyArray
 from lamina.random.keys import *
+from lamina.random.multivariate import *
+from lamina.random.truncated import *

@@ -11,6 +11,7 @@ from lamina import numpy as jnp
 from lamina.core.array import Array
 from lamina.lax.arguments import DTypeLike, require_choice
 from lamina.primitives.elementwise import convert
+from lamina.random.discrete import rademacher
 from lamina.random.keys import Key, split
 from lamina.random.sampling import (
     Parameter,
@@ -26,8 +27,8 @@ from lamina.random.sampling import (
 from lamina_dialects.types import COMPLEXES, INEXACT, real_dtype
 
 __all__ = [
-    "cauchy", "exponential", "gumbel", "laplace", "logistic", "lognormal", "maxwell", "normal",
-    "pareto", "rayleigh", "triangular", "uniform", "wald", "weibull_min",
+    "cauchy", "double_sided_maxwell", "exponential", "gumbel", "laplace", "logistic", "lognormal",
+    "maxwell", "normal", "pareto", "rayleigh", "triangular", "uniform", "wald", "weibull_min",
 ]  # fmt: skip
 
 
@@ -118,13 +119,23 @@ def rayleigh(
     key: Key, scale: Parameter, shape: SampleShape = None, dtype: DTypeLike = None
 ) -> Array:
     """The length of a normal vector in the plane, of deviation `scale` along each axis."""
-    return scale * jnp.sqrt(-2 * jnp.log(positive_unit(key, shape, dtype)))
+    return jnp.sqrt(-2 * jnp.log(positive_unit(key, shape, dtype))) * scale
 
 
 @sampler()
 def maxwell(key: Key, shape: SampleShape = (), dtype: DTypeLike = None) -> Array:
     """The length of a standard normal vector in space."""
     return jnp.sqrt(jnp.square(standard_normal(key, (*shape, 3), dtype)).sum(-1))
+
+
+@sampler()
+def double_sided_maxwell(
+    key: Key, loc: Parameter, scale: Parameter, shape: SampleShape = None, dtype: DTypeLike = None
+) -> Array:
+    """`loc`, plus or minus `scale` times a Maxwell sample."""
+    for_size, for_sign = split(key)
+    sign = rademacher(for_sign, shape, scale.dtype)
+    return sign * maxwell(for_size, shape, scale.dtype) * scale + loc
 
 
 @sampler()

@@ -75,7 +75,7 @@ def _bernoulli(key: Array, p: Array, shape: Shape, mode: str) -> Array:
     if mode == "low":
         return unit(key, shape, p.dtype) < p
     coarse, fine = unit(key, (2, *shape), p.dtype)
-    return fine * np.finfo(p.dtype).eps < p - coarse
+    return fine * float(np.finfo(p.dtype).eps) < p - coarse
 
 
 def bernoulli(

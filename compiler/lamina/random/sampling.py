@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
@@ -22,8 +22,9 @@ from lamina.core.errors import explain
 from lamina.lax.arguments import DTypeLike, ShapeError, as_shape, broadcast_shapes
 from lamina.numpy.promotion import inexact, require_real, widened
 from lamina.primitives.elementwise import Bitcast, convert
-from lamina.random.keys import enciphered_counts, single_key
+from lamina.random.keys import enciphered_counts, single_key, split
 from lamina.transforms.jit import jit
+from lamina.transforms.vmap import vmap
 from lamina_dialects.types import BF16, F16, F32, FLOATS, INTEGERS, U64, DType, Shape
 
 # As a caller gives them. `sampler` turns them into an `Array` and a tuple.
@@ -119,12 +120,12 @@ def unit(key: Array, shape: Shape, dtype: DType) -> Array:
 
 def positive_unit(key: Array, shape: Shape, dtype: DType) -> Array:
     """Uniform in (0, 1). Adding the least normal number changes only a zero."""
-    return unit(key, shape, dtype) + np.finfo(working(dtype)).tiny
+    return unit(key, shape, dtype) + float(np.finfo(working(dtype)).tiny)
 
 
 def signed_unit(key: Array, shape: Shape, dtype: DType) -> Array:
     """Uniform in (-1, 1)."""
-    return 2 * unit(key, shape, dtype) + (np.finfo(working(dtype)).epsneg - 1)
+    return 2 * unit(key, shape, dtype) + float(np.finfo(working(dtype)).epsneg - 1)
 
 
 def standard_normal(key: Array, shape: Shape, dtype: DType) -> Array:
@@ -133,3 +134,12 @@ def standard_normal(key: Array, shape: Shape, dtype: DType) -> Array:
 
 def standard_exponential(key: Array, shape: Shape, dtype: DType) -> Array:
     return -jnp.log1p(-unit(key, shape, dtype))
+
+
+def each_with_own_key(
+    draw: Callable[..., Sequence[Array]], key: Array, *parameters: Array
+) -> list[Array]:
+    """`draw(key, *scalars)` for each element. Each is a lane, so loops only as long as it needs."""
+    shape, size = parameters[0].shape, parameters[0].size
+    results = vmap(draw)(split(key, size), *map(jnp.ravel, parameters))
+    return [result.reshape(shape) for result in results]

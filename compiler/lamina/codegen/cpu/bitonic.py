@@ -23,19 +23,29 @@ from lamina.codegen.register import POINTER, Reg
 from lamina_dialects.types import I64, DType
 
 GROUP = 4  # Vectors that are finished together in registers. The length is a multiple of it.
-RADIX = 8  # Vectors that a pass loads at once, which serves three stages.
+STAGES_A_PASS = 3
+RADIX = 1 << STAGES_A_PASS  # Vectors that a pass over memory loads at once.
+PIECE = 16 << 10  # Bytes that go through a merge's last stages together, within the L1 cache.
 
 
-def for_sizes(
-    first: Reg, goes_on: Callable[[Reg], Reg], step: int, body: Callable[[Reg], None]
-) -> Reg:
-    """Run `body` on `first`, shifted left by `step` bits each time, and give the size that ends it."""
+def doubling(size: Reg, largest: Reg | int, body: Callable[[Reg], None]) -> None:
+    """Call `body` with `size`, twice that, and so on up to `largest`."""
 
-    def advanced(size: Carries) -> Carries:
-        body(size[0])
-        return [size[0] << step if step > 0 else size[0] >> -step]
+    def step(sizes: Carries) -> Carries:
+        body(sizes[0])
+        return [sizes[0] * 2]
 
-    return first.code.repeat(lambda size: (goes_on(size[0]), size), advanced, [first])[0]
+    size.code.repeat(lambda sizes: (sizes[0] <= largest, sizes), step, [size])
+
+
+def narrowing(size: Reg, small: int, spread: Callable[[Reg], None]) -> Reg:
+    """Spread blocks, then their parts, and so on. Gives the size of the first `small` ones."""
+
+    def step(sizes: Carries) -> Carries:
+        spread(sizes[0])
+        return [sizes[0] >> STAGES_A_PASS]
+
+    return size.code.repeat(lambda sizes: (sizes[0] > small, sizes), step, [size])[0]
 
 
 @dataclass(frozen=True)
@@ -58,17 +68,20 @@ class Bitonic:
     def width(self) -> int:
         return self.vector_bytes // self.dtype.itemsize
 
-    def sort(self, start: Reg, size: Reg) -> None:
-        """Sort one block."""
-        self._call(Bitonic._sort, start, size)
+    def sort(self, start: Reg, stop: Reg) -> None:
+        """Sort the one block from `start` to `stop`."""
+        self._call(Bitonic._sort, start, stop)
 
-    def merge(self, start: Reg, size: Reg, level: Reg) -> None:
-        """Sort one bitonic block, which is all or part of a block of the size `level`."""
-        self._call(Bitonic._merge, start, size, level)
+    def merge(self, start: Reg, stop: Reg, size: Reg, level: Reg) -> None:
+        """Sort bitonic blocks of `size`, which are all or part of blocks of the size `level`."""
+        self._call(Bitonic._merge, start, stop, size, level)
 
-    def spread(self, start: Reg, stop: Reg, stride: Reg) -> None:
-        """Three stages of merging a block of RADIX strides, for a part of its first stride."""
-        self._call(Bitonic._spread, start, stop, stride)
+    def spread(self, start: Reg, stop: Reg, size: Reg) -> None:
+        """Cut bitonic blocks of `size` into RADIX bitonic parts, each no greater than the next.
+
+        If the range is only part of a block, just that share of the block's work is done.
+        """
+        self._call(Bitonic._spread, start, stop, size)
 
     def _call(self, method: Callable[..., None], *numbers: Reg) -> None:
         def body(data: Reg, end: Reg, *numbers: Reg) -> None:
@@ -78,55 +91,52 @@ class Bitonic:
         function = self.code.routine(name, [POINTER, *parameters], body)
         self.code.call(function, [self.data, self.end, *numbers])
 
-    def _sort(self, start: Reg, size: Reg) -> None:
-        code, stop = self.code, (start + size).min(self.end)
-        group = code.index(GROUP * self.vector_bytes)
+    def _sort(self, start: Reg, stop: Reg) -> None:
+        pair = self.code.index(2 * self.vector_bytes)
 
-        def sort_group(at: Reg) -> None:
-            descending = self._is_descending(at, group)
-            vectors = sort_vectors([vector ^ descending for vector in self._load(at)])
-            self._store(vectors, at, self._turn(at, group))
+        def sort_pair(at: Reg) -> None:
+            descending = self._is_descending(at, pair)
+            vectors = sort_vectors([vector ^ descending for vector in self._load(at, 2)])
+            self._store(vectors, at, self._turn(at, pair))
 
-        def merge_all(level: Reg) -> None:
-            code.each(start, stop, level, lambda at: self.merge(at, level, level))
+        self.code.each(start, stop.min(self.end), pair, sort_pair)
+        doubling(pair * 2, stop - start, lambda level: self.merge(start, stop, level, level))
 
-        code.each(start, stop, group, sort_group)
-        for_sizes(group * 2, lambda level: level <= size, 1, merge_all)
-
-    def _merge(self, start: Reg, size: Reg, level: Reg) -> None:
-        code, stop, group = self.code, (start + size).min(self.end), GROUP * self.vector_bytes
-        part = size >> RADIX.bit_length() - 1
-        self._spread(start, (start + part).min(self.end), part)
+    def _merge(self, start: Reg, stop: Reg, size: Reg, level: Reg) -> None:
+        code, group = self.code, GROUP * self.vector_bytes
+        size = narrowing(size, PIECE, lambda size: self.spread(start, stop, size))
 
         def finish_group(at: Reg) -> None:
-            # This may repeat the last stages of the pass above, which does no harm.
-            vectors = run_stages(self._load(at), halving_stages(GROUP * self.width))
-            self._store(vectors, at, self._turn(start, level))
+            # This may repeat the last stages of the pass before, which does no harm.
+            vectors = run_stages(self._load(at, GROUP), halving_stages(GROUP * self.width))
+            self._store(vectors, at, self._turn(at, level))
 
-        def finish_groups() -> Carries:
-            code.each(start, stop, group, finish_group)
-            return ()
+        def merge_piece(at: Reg) -> None:
+            limit = (at + PIECE).min(stop)
+            narrowing(size, group, lambda size: self.spread(at, limit, size))
+            code.each(at, limit.min(self.end), group, finish_group)
 
-        def merge_parts() -> Carries:
-            code.each(start, stop, part, lambda at: self.merge(at, part, level))
-            return ()
+        code.each(start, stop.min(self.end), PIECE, merge_piece)
 
-        code.branch(part <= group, finish_groups, merge_parts)
-
-    def _spread(self, start: Reg, stop: Reg, stride: Reg) -> None:
-        code = self.code
+    def _spread(self, start: Reg, stop: Reg, size: Reg) -> None:
+        code, part = self.code, size >> STAGES_A_PASS
         past_end = code.stack(self.vector_bytes)
         store(code.constant(np.iinfo(self.dtype).max, self.dtype, self.width), past_end)
 
-        def step(at: Reg) -> None:
-            offsets = [at + stride * number for number in range(RADIX)]
+        def step(counted: Reg) -> None:
+            """The loop counts bytes of the blocks' first parts."""
+            at = counted + (counted & -part) * (RADIX - 1)
+            offsets = [at + part * number for number in range(RADIX)]
             pointers = [(o < self.end).select(advance(self.data, o), past_end) for o in offsets]
             vectors = [load(pointer, self.dtype, self.width) for pointer in pointers]
             masks = [mask * self.width for mask in halving_stages(RADIX)]
             for vector, pointer in zip(run_stages(vectors, masks), pointers, strict=True):
                 store(vector, pointer)
 
-        code.each(start, stop, self.vector_bytes, step)
+        last = ((self.end & -size) >> STAGES_A_PASS) + (self.end & size - 1).min(part)
+        code.each(
+            start >> STAGES_A_PASS, (stop >> STAGES_A_PASS).min(last), self.vector_bytes, step
+        )
 
     def _is_descending(self, at: Reg, level: Reg) -> Reg:
         """All ones or all zeros. Neighbours differ, and the last block is ascending."""
@@ -136,13 +146,13 @@ class Bitonic:
         """What takes a sorted block to the form in which the next level holds it."""
         return self._is_descending(at, level) ^ self._is_descending(at, level * 2)
 
-    def _pointers(self, at: Reg) -> list[Reg]:
+    def _pointers(self, at: Reg, count: int) -> list[Reg]:
         first = advance(self.data, at)
-        return [advance(first, number * self.vector_bytes) for number in range(GROUP)]
+        return [advance(first, number * self.vector_bytes) for number in range(count)]
 
-    def _load(self, at: Reg) -> list[Reg]:
-        return [load(pointer, self.dtype, self.width) for pointer in self._pointers(at)]
+    def _load(self, at: Reg, count: int) -> list[Reg]:
+        return [load(pointer, self.dtype, self.width) for pointer in self._pointers(at, count)]
 
     def _store(self, vectors: Sequence[Reg], at: Reg, complement: Reg) -> None:
-        for vector, pointer in zip(vectors, self._pointers(at), strict=True):
+        for vector, pointer in zip(vectors, self._pointers(at, len(vectors)), strict=True):
             store(vector ^ complement, pointer)

@@ -7,14 +7,13 @@ share, as they then share each pass of the merges above.
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from lamina.codegen.code import Carries
-from lamina.codegen.cpu.bitonic import GROUP, RADIX, Bitonic, for_sizes
+from lamina.codegen.cpu.bitonic import GROUP, Bitonic, doubling, narrowing
 from lamina.codegen.cpu.blocks import Places, all_opened, emitter, with_temporaries
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.nest import lane_mask
@@ -29,7 +28,7 @@ from lamina_dialects.ir import Op
 from lamina_dialects.types import BOOL, I64
 from lamina_dialects.verifier import InvalidIRError
 
-LARGEST_BLOCK = 256 << 10  # Bytes, within the L2 cache.
+LARGEST_BLOCK = 512 << 10  # Bytes, within the L2 cache.
 SMALLEST_BLOCK = 16 << 10  # A few microseconds of work, well above the cost of a hand-over.
 FEWEST_BLOCKS = 16
 
@@ -55,6 +54,9 @@ class _Row:
     source: Memory
     result: Memory
     length: int
+
+    def lanes(self, at: Reg, width: int) -> Reg | None:
+        return lane_mask(self.length - at, width)
 
     def read(self, at: Reg, width: int, mask: Reg | None) -> tuple[Reg, Reg]:
         """A vector of ordinals, the greatest in masked lanes, and where they lose some bits."""
@@ -100,14 +102,12 @@ class _Row:
 def _in_registers(row: _Row) -> Reg:
     code, size = row.source.pointer.code, max(_power_of_two_from(row.length), 4)
     width = min(size // 2, code.target.vector_bytes // row.source.dtype.itemsize)
-    places = [
-        (code.index(at), lane_mask(code.index(row.length - at), width))
-        for at in range(0, size, width)
-    ]
+    places = [(at, row.lanes(at, width)) for at in map(code.index, range(0, size, width))]
     vectors, lossy = zip(*(row.read(at, width, mask) for at, mask in places), strict=True)
     for keys, (at, mask) in zip(sort_vectors(vectors), places, strict=True):
         row.write(keys, at, mask)
-    return functools.reduce(operator.or_, lossy).any()
+    is_lossy: Reg = functools.reduce(Reg.__or__, lossy).any()
+    return is_lossy
 
 
 def _in_memory(frame: Frame, row: _Row) -> Reg:
@@ -118,17 +118,19 @@ def _in_memory(frame: Frame, row: _Row) -> Reg:
     whole = _power_of_two_from(end)
     wanted = max(whole // FEWEST_BLOCKS, SMALLEST_BLOCK) if frame.has_threads else whole
     block = min(wanted, whole, LARGEST_BLOCK)
-    blocks, is_lossy = -(-end // block), code.stack(1)
+    is_lossy = code.stack(1)
     store(code.constant(False, BOOL), is_lossy)
 
-    def each_vector(number: Reg, stop: int, step: Callable[[Reg, Reg | None], None]) -> None:
-        """The vectors of one block that begin before the element `stop`, masked to the row."""
-        first, full = number * (block // itemsize), row.length // width * width
-        last = (first + block // itemsize).min(stop)
-        code.each(first, last.min(full), width, lambda at: step(at, None))
-        code.each(
-            first.max(full), last, width, lambda at: step(at, lane_mask(row.length - at, width))
-        )
+    def each_block(limit: int, body: Callable[[Reg, Reg], None]) -> None:
+        frame.share(-(-limit // block), lambda _, n: body(n * block, (n + 1) * block))
+
+    def each_vector(start: Reg, stop: Reg, step: Callable[[Reg, Reg | None], None]) -> None:
+        """Call `step` with each vector's first element, and its lanes that lie in the row."""
+        first, last = (offset >> itemsize.bit_length() - 1 for offset in (start, stop.min(end)))
+        ragged = row.length - row.length % width
+        code.each(first, last.min(ragged), width, lambda at: step(at, None))
+        if ragged * itemsize < end:
+            code.each(first.max(ragged), last, width, lambda at: step(at, row.lanes(at, width)))
 
     with frame.scratch(end) as data:
         keys = Bitonic(data, code.index(end), dtype)
@@ -141,38 +143,19 @@ def _in_memory(frame: Frame, row: _Row) -> Reg:
         def write(at: Reg, mask: Reg | None) -> None:
             row.write(load(advance(data, at, dtype), dtype, width), at, mask)
 
-        def sort_block(_: Frame, number: Reg) -> None:
-            each_vector(number, end // itemsize, read)
-            keys.sort(number * block, code.index(block))
+        def sort_block(start: Reg, stop: Reg) -> None:
+            each_vector(start, stop, read)
+            keys.sort(start, stop)
 
-        frame.share(blocks, sort_block)
-        if blocks > 1:
-            _merge_blocks(frame, keys, block, whole)
-        frame.share(blocks, lambda _, number: each_vector(number, row.length, write))
+        def spread_all(size: Reg) -> None:
+            each_block(whole, lambda start, stop: keys.spread(start, stop, size))
+
+        def merge_all(level: Reg) -> None:
+            size = narrowing(level, block, spread_all)
+            each_block(end, lambda start, stop: keys.merge(start, stop, size, level))
+
+        each_block(end, sort_block)
+        if whole > block:
+            doubling(code.index(2 * block), whole, merge_all)
+        each_block(end, lambda start, stop: each_vector(start, stop, write))
     return load(is_lossy, BOOL) & (row.source.dtype.kind == "f")
-
-
-def _merge_blocks(frame: Frame, keys: Bitonic, block: int, whole: int) -> None:
-    """Every task touches one block's worth of memory."""
-    code, end, bits = frame.code, keys.end, RADIX.bit_length() - 1
-    blocks = -(-end.constant // block)
-
-    def spread_all(size: Reg) -> None:
-        stride, share = size >> bits, block // RADIX
-
-        def task(_: Frame, number: Reg) -> None:
-            start = (number * block & -size) + (number * share & stride - 1)
-            keys.spread(start, (start + share).min(end), stride)
-
-        frame.share(whole // block, task)
-
-    def merge_level(level: Reg) -> None:
-        size = for_sizes(level, lambda size: size > block, -bits, spread_all)
-
-        def task(_: Frame, number: Reg) -> None:
-            start = number * block
-            code.each(start, (start + block).min(end), size, lambda at: keys.merge(at, size, level))
-
-        frame.share(blocks, task)
-
-    for_sizes(code.index(2 * block), lambda level: level <= whole, 1, merge_level)

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+
+import lamina
+import lamina.numpy as jnp
+from lamina import lax, random
+
+KEY = random.key(7)
+
+
+def test_typed_and_raw_keys_give_one_stream_and_keep_their_kind():
+    typed, raw = random.split(KEY, 6), random.split(random.PRNGKey(7), 6)
+    assert (typed.shape, raw.shape, str(typed.dtype)) == ((6,), (6, 2), "key<fry>")
+    np.testing.assert_array_equal(random.key_data(typed), raw)
+    assert (random.wrap_key_data(raw) == typed).all() and typed[0] != typed[1]
+    assert random.uniform(random.fold_in(typed[2], 1)) == random.uniform(random.fold_in(raw[2], 1))
+    assert jnp.issubdtype(typed.dtype, lamina.dtypes.prng_key)
+    assert not jnp.issubdtype(raw.dtype, lamina.dtypes.prng_key)
+
+
+def test_typed_keys_are_indexed_and_reshaped_like_arrays():
+    keys = random.split(KEY, 6)
+    grid = keys.reshape(2, 3)
+    assert grid[1, 0] == grid.T[0, 1] == grid[..., 0][-1] == list(keys)[3]
+    assert (len(grid), grid.ravel().shape, grid[None].shape) == (2, (6,), (1, 2, 3))
+
+
+def test_typed_keys_pass_through_transformations():
+    def step(key, _):
+        key, own = random.split(key)
+        return key, random.normal(own)
+
+    def walk(scale, key):
+        key, steps = lax.scan(step, key, length=3)
+        return scale * steps.sum(), key
+
+    keys = random.split(KEY, 4)
+    slopes, ends = lamina.jit(lamina.vmap(lamina.grad(walk, has_aux=True), (None, 0)))(2.0, keys)
+    total, end = walk(1.0, keys[3])
+    assert ends.shape == (4,) and ends[3] == end
+    assert slopes[3] == pytest.approx(float(total))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: random.normal(0), TypeError, r"random.key\(seed\)"),
+        (lambda: random.normal(random.split(KEY)), ValueError, "accepts a single key"),
+        (lambda: random.key(1.5), TypeError, "a seed must be an integer"),
+        (lambda: random.key(0, impl="rbg"), NotImplementedError, "'rbg' is not supported"),
+        (lambda: random.fold_in(KEY, np.arange(2)), TypeError, "vmap"),
+        (lambda: np.asarray(KEY), TypeError, "key_data"),
+        (lambda: random.normal(KEY, (), "int32"), ValueError, "cannot draw the dtype int32"),
+        (lambda: random.randint(KEY, (), 0, 5, float), TypeError, "cannot draw the dtype float"),
+        (lambda: random.gamma(KEY, np.ones(3), (3, 1)), ValueError, "do not broadcast"),
+        (lambda: random.normal(KEY, (-1,)), TypeError, "negative length"),
+        (lambda: random.bernoulli(KEY, 1), TypeError, "must be a float"),
+        (lambda: random.gumbel(KEY, mode="best"), ValueError, "`mode` must be one of"),
+        (lambda: random.permutation(KEY, 10.0), TypeError, "takes an integer or an array"),
+        (
+            lambda: lamina.jit(random.permutation)(KEY, 10),
+            lamina.errors.ConcretizationTypeError,
+            "static_argnums",
+        ),
+        (lambda: random.choice(KEY, 3, (4,), replace=False), ValueError, "population of 3"),
+        (lambda: random.choice(KEY, 0), ValueError, "population of 0"),
+        (lambda: random.choice(KEY, 3, p=np.ones(2)), ValueError, "`p` must have the shape"),
+        (lambda: random.categorical(KEY, np.ones((3, 4)), shape=(4,)), ValueError, "broadcast"),
+        (lambda: random.dirichlet(KEY, 1.0), ValueError, "at least one axis"),
+        (lambda: random.multivariate_normal(KEY, np.ones(2), np.eye(3)), ValueError, "not fit"),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
