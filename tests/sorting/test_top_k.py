@@ -27,10 +27,10 @@ def test_every_dtype_gives_ties_to_the_lower_index(dtype):
     assert_greatest(x, 30, top_k(x, 30))
 
 
-# Tiny; all of a row; by sorting; rows over threads; one row over threads; batches of those.
+# Tiny; none or all of a row; by sorting; rows over threads; one row over threads; batches of those.
 @pytest.mark.parametrize(
     ("shape", "k"),
-    [((3,), 2), ((2, 5), 0), ((5, 9), 9), ((2, 300), 200), ((3000, 5), 2), ((300_007,), 7),
+    [((3,), 2), ((2, 5), 0), ((5, 9), 9), ((2, 300), 200), ((3000, 70), 2), ((300_007,), 7),
      ((2, 3, 40_001), 20)],
     ids=str,
 )  # fmt: skip

@@ -25,7 +25,8 @@ from lamina_dialects.ir import Function, Op, Value
 from lamina_dialects.ops.control import INDEX
 from lamina_dialects.types import F32, FLOATS, I32, I64, U32, TensorType
 
-LARGEST_SHORTLIST = 1024  # Lists are pruned on the stack, in a time that grows as k squared.
+LARGEST_SHORTLIST = 256  # The time to prune a list grows as k squared.
+LONGEST_SORTED = 64  # Up to this length, sorting a row is faster than shortlisting it.
 
 
 def lower_sorts(function: Function, target: Target) -> bool:
@@ -107,7 +108,8 @@ class _OnCpu(_Sorter):
         return build("reshape", result, shape=x.shape)
 
     def top_k(self, x: Value, k: int) -> Sequence[Value]:
-        if k > LARGEST_SHORTLIST or k * k > max(4 * x.shape[-1], 256):
+        length = x.shape[-1]
+        if length <= LONGEST_SORTED or k > LARGEST_SHORTLIST or k * k > 8 * length:
             return super().top_k(x, k)
         return self.build.op("top_k", x, k=k)
 

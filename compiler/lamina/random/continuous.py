@@ -119,7 +119,7 @@ def rayleigh(
     key: Key, scale: Parameter, shape: SampleShape = None, dtype: DTypeLike = None
 ) -> Array:
     """The length of a normal vector in the plane, of deviation `scale` along each axis."""
-    return jnp.sqrt(-2 * jnp.log(positive_unit(key, shape, dtype))) * scale
+    return jnp.multiply(scale, jnp.sqrt(-2 * jnp.log(positive_unit(key, shape, dtype))))
 
 
 @sampler()
@@ -135,7 +135,7 @@ def double_sided_maxwell(
     """`loc`, plus or minus `scale` times a Maxwell sample."""
     for_size, for_sign = split(key)
     sign = rademacher(for_sign, shape, scale.dtype)
-    return sign * maxwell(for_size, shape, scale.dtype) * scale + loc
+    return jnp.add(loc, sign * maxwell(for_size, shape, scale.dtype) * scale)
 
 
 @sampler()
@@ -147,7 +147,7 @@ def weibull_min(
     dtype: DTypeLike = None,
 ) -> Array:
     """Of distribution function `1 - exp(-(x / scale)**concentration)`."""
-    return standard_exponential(key, shape, dtype) ** (1 / concentration) * scale
+    return jnp.multiply(scale, standard_exponential(key, shape, dtype) ** (1 / concentration))
 
 
 @sampler()

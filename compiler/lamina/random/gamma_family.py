@@ -123,7 +123,7 @@ def f(
     """The ratio of two chi-squared samples, each divided by its degrees of freedom."""
     below, above = split(key)
     ratio = jnp.exp(_draw(above, dfnum / 2, shape)[1] - _draw(below, dfden / 2, shape)[1])
-    return ratio * (dfden / dfnum)
+    return jnp.multiply(ratio, dfden / dfnum)
 
 
 @sampler()

@@ -71,5 +71,4 @@ def _by_quadrature(a: Array, x: Array) -> Array:
 
     nodes, weights = np.polynomial.legendre.leggauss(_STEPS)
     rule = ((nodes + 1) / 2).astype(x.dtype), (weights / 2).astype(x.dtype)
-    total: Array = lax.scan(add_node, jnp.zeros_like(x), rule)[0]
-    return total * end
+    return jnp.multiply(lax.scan(add_node, jnp.zeros_like(x), rule)[0], end)

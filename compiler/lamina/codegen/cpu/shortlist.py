@@ -24,6 +24,7 @@ from lamina_dialects.types import I32, I64, DType
 
 _COUNT, _BAR, _BAR_POSITION, _HEADER_BYTES = 0, 8, 16, 64  # Offsets in bytes.
 _WIDEST = 16  # Lanes.
+_SAMPLED = 256  # Elements for each result that are read twice, to find a first bar.
 
 
 def _limit(k: int) -> int:
@@ -65,10 +66,8 @@ class Shortlist:
         return advance(self.element(_capacity(self.k)), slot, I32)
 
     def clear(self) -> None:
-        lowest = -np.inf if self.dtype.kind == "f" else np.iinfo(self.dtype).min
-        store(self.code.index(0), self._field(_COUNT))
-        store(self.code.constant(lowest, self.dtype), self._field(_BAR))
-        store(self.code.constant(np.iinfo(I32).max, I32), self._field(_BAR_POSITION))
+        store(self._lowest(1), self._field(_BAR))
+        self._forget_entries()
 
     def scan(self, row: Memory, span: Span) -> None:
         """Consider the elements of `row` that lie in `span`."""
@@ -86,6 +85,7 @@ class Shortlist:
             x = load_strided(row.row(at).pointer, self.dtype, width, row.unit, None, None)
             code.when((~(x < load(self._field(_BAR), self.dtype))).any(), lambda: offer(at))
 
+        code.when(load(self._field(_COUNT), I64).eq(0), lambda: self._start_bar(row, span))
         ragged = stop - (span.length & width - 1)
         code.each(span.start, ragged, width, test)
         code.when(ragged < stop, lambda: offer(ragged))
@@ -114,8 +114,39 @@ class Shortlist:
         function = self.code.routine(f"{stem}_{self.dtype}_{self.k}", parameters, body)
         self.code.call(function, [self.pointer, *arguments])
 
+    def _start_bar(self, row: Memory, span: Span) -> None:
+        """Of some groups' maxima, the k-th is a bar that k elements reach, and few more do."""
+        code, width = self.code, self.width
+        groups = -(-3 * self.k // (2 * width)) * width
+        stop = span.start + span.length.min(_SAMPLED * self.k) - (width - 1)
+
+        def take_in(at: Reg, best: Carries) -> Carries:
+            x = load_strided(row.row(at).pointer, self.dtype, width, row.unit, None, None)
+            return [(x > best[0]).select(x, best[0])]
+
+        def find_maxima(slot: Reg) -> None:
+            (best,) = code.loop(span.start + slot, stop, groups, take_in, [self._lowest(width)])
+            store(best, self.element(slot))
+            store(self._positions_from(slot), self.position(slot))
+
+        code.each(0, groups, width, find_maxima)
+        store(code.index(groups), self._field(_COUNT))
+        self.prune()
+        self._forget_entries()
+
+    def _forget_entries(self) -> None:
+        store(self.code.index(0), self._field(_COUNT))
+        store(self.code.constant(np.iinfo(I32).max, I32), self._field(_BAR_POSITION))
+
+    def _lowest(self, width: int) -> Reg:
+        lowest = -np.inf if self.dtype.kind == "f" else np.iinfo(self.dtype).min
+        return self.code.constant(lowest, self.dtype, width)
+
+    def _positions_from(self, first: Reg) -> Reg:
+        return self.code.constant_vector(range(self.width), I32) + first.resize(I32)
+
     def _admit(self, x: Reg, at: Reg, mask: Reg) -> None:
-        positions = self.code.constant_vector(range(self.width), I32) + at.resize(I32)
+        positions = self._positions_from(at)
         bar = ordinal(load(self._field(_BAR), self.dtype)), load(self._field(_BAR_POSITION), I32)
         passes, count = _beats(ordinal(x), positions, *bar) & mask, load(self._field(_COUNT), I64)
         store_packed(x, self.element(count), passes)

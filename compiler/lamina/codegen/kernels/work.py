@@ -12,12 +12,12 @@ from lamina_dialects.ops import OPS
 from lamina_dialects.types import Shape
 
 VIEWS = frozenset(
-    {"broadcast", "reshape", "transpose", "reverse", "slice", "dynamic_slice", "iota"}
+    {"broadcast", "reshape", "transpose", "reverse", "slice", "windows", "dynamic_slice", "iota"}
 )
 """Ops that are only index arithmetic."""
 
 GATHER_COST = 12
-SHORTLIST_COST = 2048  # For each result of a top-k: the entries that it outlasts.
+SHORTLIST_COST = 1024  # For each result of a top-k: the entries that it outlasts.
 ASSUMED_STEPS = 16  # Of a loop whose length is not known.
 
 

@@ -17,6 +17,7 @@ Following: TypeAlias = tuple[int | None, ...]
 
 LARGEST_PARTIAL = 1 << 16  # Elements of a reduction's result, of which each task keeps a copy.
 SHORTEST_SPLIT_SUM = 256
+SHORTEST_SPLIT_TOP_K = 2048
 MOST_SHORTLISTED = 1 << 19  # Results of a top-k, for each of which each thread keeps a few more.
 
 
@@ -30,6 +31,8 @@ class Footprint:
     is_product: bool
     work: int
     lanes: int = 1  # Along its first loop, if it is a `lanes` op.
+    # For each loop of a product, the rows (or columns, or depth) that inner loops add to a step.
+    inner_rows: Shape = ()
 
     @property
     def touched(self) -> list[tuple[Value, Following]]:
@@ -56,6 +59,18 @@ def footprint(op: Op) -> Footprint:
         writes=writes,
         is_product=kernel.is_dot and len(parallel) > 1 and min(_factor_reuse(kernel)) > 1,
         work=work(op),
+        inner_rows=_inner_rows(kernel) if kernel.is_dot else (),
+    )
+
+
+def _inner_rows(kernel: Kernel) -> Shape:
+    roles = [
+        [axis in kernel.reduced, *(bool(axis.axes & x.axes) for x in kernel.reductions[0].terms)]
+        for axis in kernel.axes
+    ]
+    return tuple(
+        math.prod(axis.extent for axis in kernel.axes[number + 1 :] if roles[axis.number] == role)
+        for number, role in enumerate(roles)
     )
 
 
@@ -103,6 +118,7 @@ def _of_top_k(op: Op) -> Footprint:
     (x,) = op.operands
     *rows, last = axes = tuple(range(x.type.rank))
     writes: dict[Value, Following] = dict.fromkeys(op.results, (*rows, None))
-    splits = x.shape[-1] >= SHORTEST_SPLIT_SUM and op.results[0].type.size <= MOST_SHORTLISTED
+    is_long = x.shape[-1] >= SHORTEST_SPLIT_TOP_K
+    splits = is_long and op.results[0].type.size <= MOST_SHORTLISTED
     cuttable = [*axes] if splits else rows
     return Footprint(x.shape, cuttable, [last], [(x, axes)], writes, False, work(op))
