@@ -6,7 +6,9 @@ from types import ModuleType
 
 import llvmlite.binding as llvm
 from mlir import ir
+from mlir.dialects.llvm import CallIntrinsicOp
 from mlir.passmanager import PassManager
+from mlir.rewrite import PatternRewriter, RewritePatternSet, walk_and_apply_patterns
 
 from lamina.targets import amdgpu, nvptx
 from lamina.targets.cpu import host_target
@@ -15,6 +17,9 @@ from lamina.targets.target import GpuTarget
 from lamina.targets.translation import translate
 
 GPU_NAMES = (*nvptx.MULTIPROCESSORS, *amdgpu.CHIPS)
+
+# Every GPU has these, but the conversion to NVVM refuses their ops, expecting calls to libdevice.
+_INSTRUCTIONS = ("sqrt", "fabs", "copysign", "fma", "floor", "ceil", "trunc", "roundeven")
 
 
 def gpu_target(
@@ -39,14 +44,27 @@ def detach_kernels(module: ir.Module) -> ir.Module:
 
 def device_llvm_ir(kernels: ir.Module, target: GpuTarget) -> str:
     """Convert detached kernels to the `llvm` dialect, in place, and give their LLVM IR."""
-    passes = (
-        "convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm,"
-        f"{_vendor(target).conversion(target)},reconcile-unrealized-casts"
-    )
+    _convert(kernels, "convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm")
+    with kernels.context:
+        patterns = RewritePatternSet()
+        for name in _INSTRUCTIONS:
+            patterns.add(f"llvm.intr.{name}", _call_by_name)
+        walk_and_apply_patterns(kernels.operation, patterns.freeze())
+    _convert(kernels, f"{_vendor(target).conversion(target)},reconcile-unrealized-casts")
+    return translate(kernels.body.operations[0].operation)
+
+
+def _convert(kernels: ir.Module, passes: str) -> None:
     manager = PassManager.parse(f"builtin.module(gpu.module({passes}))", kernels.context)
     manager.enable_verifier(False)  # LLVM verifies the result, and faster.
     manager.run(kernels.operation)
-    return translate(kernels.body.operations[0].operation)
+
+
+def _call_by_name(op: ir.OpView, rewriter: PatternRewriter) -> None:
+    intrinsic = op.operation.name.replace(".intr", "")
+    with rewriter.ip, op.location:
+        call = CallIntrinsicOp(op.result.type, intrinsic, list(op.operands), [], [])
+    rewriter.replace_op(op, call)
 
 
 def device_assembly(llvm_ir: str, target: GpuTarget) -> str:
