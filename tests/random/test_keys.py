@@ -25,6 +25,21 @@ def test_typed_keys_are_indexed_and_reshaped_like_arrays():
     assert (len(grid), grid.ravel().shape, grid[None].shape) == (2, (6,), (1, 2, 3))
 
 
+def test_typed_keys_are_joined_and_selected_like_arrays():
+    keys = random.split(KEY, 3)
+    for joined in (
+        jnp.stack(list(keys)),
+        jnp.array([*keys]),
+        jnp.concatenate([keys[:1], keys[1:]]),
+    ):
+        assert (joined == keys).all()
+    mask = np.array([True, False, True])
+    assert (jnp.where(mask, keys, KEY) == keys).tolist() == mask.tolist()
+    assert jnp.broadcast_to(keys, (2, 3))[1, 2] == keys[2]
+    with pytest.raises(TypeError, match="not an array of numbers"):
+        jnp.ones(2, "uint32").at[0].set(KEY)
+
+
 def test_typed_keys_pass_through_transformations():
     def step(key, _):
         key, own = random.split(key)

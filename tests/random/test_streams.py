@@ -30,7 +30,7 @@ CLOSE = [
     "[f(key, (9,)) for f in (r.exponential, r.gumbel, r.laplace, r.logistic, r.cauchy, r.maxwell)]",
     "[f(key, 1.5, (40,)) for f in (r.pareto, r.rayleigh, r.wald, r.lognormal)]",
     "r.weibull_min(key, 2, 3, (9,)), r.triangular(key, 1, 2, 5, (9,))",
-    "r.double_sided_maxwell(key, 1, 2, (9,)), r.orthogonal(key, 2, (2,), m=3)",
+    "r.double_sided_maxwell(key, p[:2], 2, (9,)), r.orthogonal(key, 2, (2,), m=3)",
     "r.multivariate_normal(key, p[:2], np.array([[2, 1], [1, 3]]), (5,))",
     "r.gumbel(key, (9,), mode='high'), r.t(key, 3.0, (9,))",
     "r.gamma(key, table + 0.1)",

@@ -22,6 +22,7 @@ from lamina.lax.arguments import (
     require_choice,
 )
 from lamina.lax.bounds import as_positions
+from lamina.numpy.key_array import moves_keys
 from lamina.numpy.promotion import inexact, kind_of, promoted
 from lamina.primitives import shapes
 from lamina.primitives.elementwise import convert, select
@@ -70,6 +71,7 @@ def _from_sequence(nested: Any, dtype: DTypeLike) -> Array:
     return to_array(np.array(nested, wanted))
 
 
+@moves_keys
 def asarray(
     a: Any,
     dtype: DTypeLike = None,
@@ -92,6 +94,7 @@ def asarray(
     return copying.copy(x) if copy else x
 
 
+@moves_keys
 def array(
     object: Any,
     dtype: DTypeLike = None,

@@ -21,6 +21,7 @@ from lamina.lax.arguments import (
     static_ints,
 )
 from lamina.numpy.creation import asarray
+from lamina.numpy.key_array import moves_keys
 from lamina.numpy.promotion import promoted
 from lamina.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, ndim, ravel
 
@@ -38,6 +39,7 @@ def _pieces(arrays: _Arrays, dtype: DTypeLike) -> list[Array]:
     return promoted(*arrays) if dtype is None else [asarray(x, dtype) for x in arrays]
 
 
+@moves_keys
 def concatenate(arrays: _Arrays, axis: int | None = 0, dtype: DTypeLike = None) -> Array:
     pieces = _pieces(arrays, dtype)
     return lax.concatenate([ravel(x) for x in pieces] if axis is None else pieces, axis or 0)
@@ -47,6 +49,7 @@ def concat(arrays: _Arrays, /, *, axis: int | None = 0) -> Array:
     return concatenate(arrays, axis)
 
 
+@moves_keys
 def stack(arrays: _Arrays, axis: int = 0, out: None = None, dtype: DTypeLike = None) -> Array:
     refuse(out=out)
     pieces = _pieces(arrays, dtype)

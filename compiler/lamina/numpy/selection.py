@@ -24,6 +24,7 @@ from lamina.lax.arguments import (
 )
 from lamina.numpy.creation import asarray, full_like, zeros_like
 from lamina.numpy.joining import concatenate
+from lamina.numpy.key_array import moves_keys
 from lamina.numpy.promotion import aligned, like, promoted
 from lamina.numpy.searching import nonzero
 from lamina.numpy.shapes import broadcast_arrays, broadcast_to, moveaxis, ravel, resize
@@ -43,6 +44,7 @@ def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array: ...
 def where(
     condition: ArrayLike, /, *, size: int | None = None, fill_value: Any = None
 ) -> tuple[Array, ...]: ...
+@moves_keys
 def where(
     condition: ArrayLike,
     x: ArrayLike | None = None,

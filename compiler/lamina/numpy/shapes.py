@@ -24,6 +24,7 @@ from lamina.lax.arguments import (
 )
 from lamina.lax.bounds import as_positions
 from lamina.numpy.creation import asarray, full
+from lamina.numpy.key_array import moves_keys
 from lamina.primitives import shapes
 from lamina_dialects.types import Shape
 
@@ -48,6 +49,7 @@ def size(a: Any, axis: Axis = None) -> int:
     return math.prod(extents[axis] for axis in normalize_axes(axis, len(extents)))
 
 
+@moves_keys
 def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C", *, copy: bool | None = None) -> Array:
     require_choice("order", order, "CF")
     x, extents = to_array(a), static_ints(shape, "a shape")
@@ -73,6 +75,7 @@ def squeeze(a: ArrayLike, axis: Axis = None) -> Array:
     return lax.squeeze(x, static_ints(axis, "an axis"))
 
 
+@moves_keys
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
     return lax.expand_dims(a, static_ints(axis, "an axis"))
 
@@ -102,6 +105,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
     return lax.broadcast_shapes(*map(as_shape, shapes))
 
 
+@moves_keys
 def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Array:
     return full(shape, to_array(array))
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from lamina import lax
 from lamina import numpy as jnp
-from lamina.core.array import Array
-from lamina.lax.arguments import DTypeLike, require_choice
+from lamina.core.array import Array, ArrayLike
+from lamina.lax.arguments import DTypeLike, ShapeLike, as_shape, require_choice
 from lamina.primitives.elementwise import convert
 from lamina.random.discrete import rademacher
 from lamina.random.keys import Key, split
@@ -17,6 +17,7 @@ from lamina.random.sampling import (
     Parameter,
     SampleShape,
     positive_unit,
+    sample_dtype,
     sampler,
     signed_unit,
     standard_exponential,
@@ -24,7 +25,7 @@ from lamina.random.sampling import (
     unit,
     working,
 )
-from lamina_dialects.types import COMPLEXES, INEXACT, real_dtype
+from lamina_dialects.types import COMPLEXES, FLOATS, INEXACT, real_dtype
 
 __all__ = [
     "cauchy", "double_sided_maxwell", "exponential", "gumbel", "laplace", "logistic", "lognormal",
@@ -128,14 +129,15 @@ def maxwell(key: Key, shape: SampleShape = (), dtype: DTypeLike = None) -> Array
     return jnp.sqrt(jnp.square(standard_normal(key, (*shape, 3), dtype)).sum(-1))
 
 
-@sampler()
 def double_sided_maxwell(
-    key: Key, loc: Parameter, scale: Parameter, shape: SampleShape = None, dtype: DTypeLike = None
+    key: Key, loc: ArrayLike, scale: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None
 ) -> Array:
-    """`loc`, plus or minus `scale` times a Maxwell sample."""
+    """`loc`, plus or minus `scale` times a Maxwell sample. `shape` precedes the parameters' own."""
+    dtype = sample_dtype("double_sided_maxwell", dtype, float, FLOATS)
+    shape = (*as_shape(shape), *jnp.broadcast_shapes(jnp.shape(loc), jnp.shape(scale)))
     for_size, for_sign = split(key)
-    sign = rademacher(for_sign, shape, scale.dtype)
-    return jnp.add(loc, sign * maxwell(for_size, shape, scale.dtype) * scale)
+    size = maxwell(for_size, shape, working(dtype))
+    return (rademacher(for_sign, shape, size.dtype) * size * scale + loc).astype(dtype)
 
 
 @sampler()

@@ -14,10 +14,10 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import scalar, to_array
 from lamina.core.errors import explain
 from lamina.lax.arguments import ShapeError, ShapeLike, as_shape
+from lamina.numpy.key_array import KeyArray, KeyDType
 from lamina.primitives.elementwise import convert
 from lamina.primitives.shapes import iota
 from lamina.primitives.threefry import Threefry
-from lamina.random.key_array import KeyArray, KeyDType
 from lamina.transforms.jit import jit
 from lamina_dialects.types import INTEGERS, U32, U64, Shape
 

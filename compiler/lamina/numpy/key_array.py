@@ -1,18 +1,22 @@
-"""Typed keys: an array of keys that hides the two words of each."""
+"""Typed random keys: an array of keys that hides the two words of each."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
-from lamina import numpy as jnp
+from lamina import lax
 from lamina.core.array import Array
+from lamina.core.conversion import to_array
 from lamina.core.dtypes import prng_key
 from lamina.core.errors import explain
 from lamina.core.trees import register_node
 from lamina_dialects.types import Shape
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,14 +29,35 @@ class KeyDType:
         return self.name
 
 
-def _on_each_word(name: str) -> Callable[..., KeyArray]:
-    """The method of `Array` with that name, for keys."""
+def _holds_keys(argument: object) -> bool:
+    if type(argument) in (list, tuple) and argument:
+        return _holds_keys(cast("Sequence[object]", argument)[0])
+    return type(argument) is KeyArray
 
-    def method(self: KeyArray, *args: Any, **kwargs: Any) -> KeyArray:
-        words = jnp.unstack(self.words, axis=-1)
-        return KeyArray(jnp.stack([getattr(word, name)(*args, **kwargs) for word in words], -1))
 
-    return method
+def _word(argument: Any, which: int) -> Any:
+    if not _holds_keys(argument):
+        return argument
+    if type(argument) is KeyArray:
+        return to_array(argument.words)[..., which]
+    return [_word(item, which) for item in argument]
+
+
+def moves_keys(function: Function) -> Function:
+    """Lets a function that only moves elements move keys too, one word at a time."""
+
+    @functools.wraps(function)
+    def moving(*args: Any, **kwargs: Any) -> Any:
+        if not any(map(_holds_keys, args)):
+            return function(*args, **kwargs)
+        words = [function(*(_word(x, which) for x in args), **kwargs) for which in (0, 1)]
+        return KeyArray(lax.concatenate([word[..., None] for word in words], words[0].ndim))
+
+    return cast("Function", moving)
+
+
+def _on_each_word(name: str) -> Callable[..., Any]:
+    return moves_keys(lambda word, *args, **kwargs: getattr(word, name)(*args, **kwargs))
 
 
 class KeyArray:
