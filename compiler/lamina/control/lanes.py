@@ -101,14 +101,18 @@ def _first_lane(x: Array) -> Array:
 
 def are_better(loop: Loop, batched_body: Graph, size: int) -> bool:
     """Whether a loop that takes the same steps in every lane should still run as lanes."""
+    inner = [node for node in batched_body.nodes if isinstance(node.operation, Lanes)]
+    if loop.effect is Effect.ORDERED:  # Lanes would repeat an effect that they all share.
+        return isinstance(loop, Lanes) and any(n.operation.effect is Effect.ORDERED for n in inner)
     if isinstance(loop, Lanes):
-        return size > loop.length or loop.effect is Effect.ORDERED
+        return size > loop.length
+    if loop.effect is Effect.ORDERED:
+        return False  # The order of its effects must not depend on the sizes of its arrays.
     work = [leaf for node in loop.body.nodes for leaf in leaf_nodes(node)]
     carries = loop.body.output_types[: loop.carry_count]
     if all(map(_is_tiny, work)) and all(is_tiny(type.shape) for type in carries):
         return True  # Then it runs in registers, a problem in each lane of a vector.
     # Lanes inside would copy their arrays at every step. Only large products are worth that.
-    inner = [node for node in batched_body.nodes if isinstance(node.operation, Lanes)]
     products = [node for node in work if node.operation.name == "dot_general"]
     return bool(inner) and all(map(_is_tiny, products))
 

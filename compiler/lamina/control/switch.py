@@ -22,7 +22,12 @@ from lamina.primitives import shapes
 from lamina.transforms.batching import batch_graph
 from lamina.transforms.forward_mode import jvp_graph, nonzero, present, with_zeros
 from lamina.transforms.partial_evaluation import Split, split_graph
-from lamina.transforms.transposition import known_operands, linear_mask, transpose_graph
+from lamina.transforms.transposition import (
+    Accumulating,
+    known_operands,
+    linear_mask,
+    transpose_graph,
+)
 from lamina_dialects.ir import Value
 from lamina_dialects.table import Effect
 from lamina_dialects.types import is_tape
@@ -32,7 +37,7 @@ _Slot = tuple[ArrayType, int]  # A result that holds, in each branch, its n-th r
 
 
 @dataclass(frozen=True)
-class Switch(Operation):
+class Switch(Accumulating):
     """`(index, *operands)`. An int64 index is clamped; a boolean one picks the second if true."""
 
     name = "switch"
@@ -76,14 +81,16 @@ class Switch(Operation):
         results = Switch(graphs).bind([*operands, *present(tangents[1:])])
         return results[: len(outputs)], with_zeros(outputs, results[len(outputs) :])
 
-    def transpose_all(
-        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
+    def transpose_onto(
+        self, totals: Sequence[Tangent], cotangents: Sequence[Tangent], operands: Sequence[Operand]
     ) -> Sequence[Tangent]:
         if isinstance(operands[0], ArrayType):
             raise self.not_linear()
         masks = linear_mask(operands[1:]), nonzero(cotangents)
-        graphs, inputs = self._agreeing(lambda graph, force: transpose_graph(graph, *masks, force))
-        results = Switch(graphs).bind(known_operands(operands) + present(cotangents))
+        graphs, inputs = self._agreeing(
+            lambda graph, force: transpose_graph(graph, *masks, force, nonzero(totals[1:]))
+        )
+        results = Switch(graphs).bind(known_operands(operands) + present([*cotangents, *totals]))
         return [None, *with_zeros(inputs, results)]
 
     def batch_all(

@@ -12,6 +12,7 @@ from lamina.passes.contract_fma import contract_fma
 from lamina.passes.definition import Pass
 from lamina.passes.emit import emit
 from lamina.passes.fuse import fuse
+from lamina.passes.guess_finite import guess_finite
 from lamina.passes.lower_complex import lower_complex
 from lamina.passes.lower_implicit import lower_implicit
 from lamina.passes.lower_linalg import lower_linalg
@@ -34,6 +35,7 @@ PASSES: dict[str, Pass] = {
     "lower-linalg": lower_linalg,
     "lower-sorts": lower_sorts,
     "lower-complex": lower_complex,
+    "guess-finite": guess_finite,
     "contract-fma": contract_fma,
     "fuse": fuse,
     "plan-buffers": plan_buffers,

@@ -45,10 +45,15 @@ def _gives_tapes(block: Block) -> bool:
 
 def _enclose(block: Block) -> bool:
     """Make the block free the tapes that it can, and say whether it leaves any to its parent."""
-    inner = [_enclose(region) for op in block.ops for region in op.regions]
-    if not any(inner) and all(op.name != "tape_write" for op in block.ops):
+    if not any([_leaves_tapes(op) for op in block.ops]):
         return False
     if _gives_tapes(block):
         return True
     block.ops = [Op("open_tapes"), *block.ops, Op("release_tapes")]
     return False
+
+
+def _leaves_tapes(op: Op) -> bool:
+    if op.name == "tiles":  # Its region is only a list of kernels and lanes.
+        return any([_leaves_tapes(inner) for inner in op.regions[0].ops])
+    return any([_enclose(region) for region in op.regions]) or op.name == "tape_write"

@@ -112,7 +112,7 @@ class DynamicUpdateSlice(Linear):
             return self(x, update, scalar(0, I64), *starts)
         sizes = update.shape[1:]
         indices, axes, order = _lane_windows(x.shape[1:], starts, batched[2:], sizes, size)
-        return Scatter(axes, "set")(x, shapes.transpose(update, order), *indices)
+        return Scatter(axes, "set", unique=True)(x, shapes.transpose(update, order), *indices)
 
 
 @dataclass(frozen=True)
@@ -156,6 +156,11 @@ class Scatter(Linear):
 
     axes: Axes
     combine: Literal["set", "add", "mul", "min", "max"]
+    unique: bool = False  # Whether it is known that no two updates land together.
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {"axes": self.axes, "combine": self.combine}
 
     def evaluate(self, x: Buffer, updates: Buffer, *indices: Buffer) -> Buffer:
         result = x.copy()
@@ -231,7 +236,7 @@ class Scatter(Linear):
     def _landed(self, shape: Shape, indices: Sequence[Array]) -> Array:
         """Which updates reach the result: those in range, and not overwritten by a later one."""
         extents, grid = tuple(shape[axis] for axis in self.axes), indices[0].shape
-        if self.combine == "add" or math.prod(grid) == 1:
+        if self.combine == "add" or self.unique or math.prod(grid) == 1:
             inside = (eq(i, _clamped(i, n - 1)) for i, n in zip(indices, extents, strict=True))
             return functools.reduce(elementwise.bitwise_and, inside)
         axes = tuple(range(len(extents)))
@@ -246,7 +251,8 @@ class Scatter(Linear):
             return replace(self, axes=shifted(self.axes))(x, updates, *indices)
         indices = with_batch_axes(indices, batched[2:], size)
         lanes = shapes.iota(indices[0].shape, 0)
-        return replace(self, axes=(0, *shifted(self.axes)))(x, updates, lanes, *indices)
+        unique = self.unique or lanes.size == size
+        return Scatter((0, *shifted(self.axes)), self.combine, unique)(x, updates, lanes, *indices)
 
 
 @dataclass(frozen=True)

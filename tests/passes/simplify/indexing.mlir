@@ -126,10 +126,11 @@ func.func @a_scatter_add_lands_on_the_total(%arg0: tensor<100xf32>, %arg1: tenso
   return %3 : tensor<100xf32>
 }
 
-// CHECK-LABEL: func.func @a_scatter_that_overwrites_does_not(
-// CHECK: laminax.scatter
+// CHECK-LABEL: func.func @a_scatter_that_overwrites_adds_to_the_old_values(
+// CHECK-NEXT: "laminax.gather"(%arg0, %arg2)
 // CHECK-NEXT: lamina.add
-func.func @a_scatter_that_overwrites_does_not(%arg0: tensor<100xf32>, %arg1: tensor<3xf32>, %arg2: tensor<3xi64>) -> tensor<100xf32> {
+// CHECK-NEXT: "laminax.scatter"(%arg0, {{.*}}combine = "set"
+func.func @a_scatter_that_overwrites_adds_to_the_old_values(%arg0: tensor<100xf32>, %arg1: tensor<3xf32>, %arg2: tensor<3xi64>) -> tensor<100xf32> {
   %0 = "lamina.constant"() {value = dense<0.000000e+00> : tensor<f32>} : () -> tensor<f32>
   %1 = "lamina.broadcast"(%0) {axes = array<i64>, shape = array<i64: 100>} : (tensor<f32>) -> tensor<100xf32>
   %2 = "laminax.scatter"(%1, %arg1, %arg2) {axes = array<i64: 0>, combine = "set"} : (tensor<100xf32>, tensor<3xf32>, tensor<3xi64>) -> tensor<100xf32>
@@ -158,4 +159,15 @@ func.func @a_window_from_a_branch_is_added_in_place(%arg0: tensor<100xf32>, %arg
   }) : (tensor<i1>) -> tensor<100xf32>
   %1 = "lamina.add"(%arg0, %0) : (tensor<100xf32>, tensor<100xf32>) -> tensor<100xf32>
   return %1 : tensor<100xf32>
+}
+
+// CHECK-LABEL: func.func @the_zeros_around_one_element_are_not_added(
+// CHECK: "lamina.add"{{.*}} -> tensor<f32>
+// CHECK-NOT: lamina.add
+// CHECK: laminax.concatenate
+func.func @the_zeros_around_one_element_are_not_added(%arg0: tensor<4xf32>, %arg1: tensor<1xf32>) -> tensor<4xf32> {
+  %0 = "lamina.constant"() {value = dense<0.000000e+00> : tensor<f32>} : () -> tensor<f32>
+  %1 = "lamina.pad"(%arg1, %0) {low = array<i64: 1>, high = array<i64: 2>} : (tensor<1xf32>, tensor<f32>) -> tensor<4xf32>
+  %2 = "lamina.add"(%arg0, %1) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return %2 : tensor<4xf32>
 }

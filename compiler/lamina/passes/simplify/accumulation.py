@@ -9,8 +9,10 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from lamina.passes.simplify.matching import number_of
+from lamina.codegen.kernels.sizes import is_tiny
+from lamina.passes.simplify.matching import made_by, number_of
 from lamina.passes.simplify.rewriter import Outcome, Rewriter, Rules
+from lamina.passes.simplify.slices import take
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Op, Value
 from lamina_dialects.ops.shapes import LARGEST_INLINE_CONSTANT
@@ -42,7 +44,7 @@ def _terms(build: Rewriter, value: Value) -> tuple[Op, ...]:
     match op.name:
         case "pad" if _is_sparse(value, op.operands[0]):  # A fuller one is better fused.
             background = op.operands[1]
-        case "scatter" if op.attributes["combine"] == "add":
+        case "scatter" if op.attributes["combine"] in ("add", "set"):
             background, updates = op.operands[:2]
             if updates.type.size > value.type.size:
                 return ()
@@ -64,6 +66,8 @@ def _add_term(build: Rewriter, total: Value, term: Op) -> Value:
     name, (update, *positions), attributes = _placement(build, term)
     if name == "dynamic_update_slice":
         update = build("add", build("dynamic_slice", total, *positions, sizes=update.shape), update)
+    elif attributes["combine"] == "set":  # Of updates that land together the last still wins.
+        update = build("add", build("gather", total, *positions, axes=attributes["axes"]), update)
     return build(name, total, update, *positions, **attributes)
 
 
@@ -83,6 +87,31 @@ def add_in_place(build: Rewriter, op: Op) -> Outcome:
     if held and len(terms) <= _MOST_TERMS and all(build.outlasts(t.result, total) for t in terms):
         build.sparse_sums[total] = terms
     return total
+
+
+@RULES.on("add")
+def add_to_one_element(build: Rewriter, op: Op) -> Outcome:
+    """In registers, adding each zero around a padded scalar would be an instruction."""
+    shape = op.result.shape
+    if len(shape) != 1 or not is_tiny(shape):
+        return None
+    for addend, total in (op.operands[::-1], op.operands):
+        pad = made_by(addend, "pad")
+        if not (pad and total.shape and pad.operands[0].shape == (1,)):
+            continue
+        if number_of(pad.operands[1]) != 0:
+            continue
+        (place,), new = pad.attributes["low"], build("reshape", pad.operands[0], shape=())
+        old = build("reshape", take(build, total, [range(place, place + 1)]), shape=())
+        changed = build(
+            "reshape", new if number_of(old) == 0 else build("add", old, new), shape=(1,)
+        )
+        before, after = (
+            [take(build, total, [kept])] if kept else []
+            for kept in (range(place), range(place + 1, shape[0]))
+        )
+        return build("concatenate", *before, changed, *after, axis=0)
+    return None
 
 
 def _terms_by_branch(build: Rewriter, switch: Op, index: int) -> list[tuple[int, Op]]:
