@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from lamina import execution
+from lamina.codegen.cpu import schedule, staging
+from lamina.passes import plan_buffers
 from lamina.passes.fusion import footprints, tile_sizes, tiles
 from lamina.targets import cpu
 from lamina_dialects.ir import Block, Function, Value
@@ -122,7 +124,10 @@ def small_tiles(monkeypatch):
     for module, sizes in {
         tiles: {"TASK_WORK": 512, "WORTH_TILING": 1024, "L2_BYTES": 512},
         tile_sizes: {"TASK_WORK": 512, "SHARED_TILE_BYTES": 1024, "RUN": 16, "SHARE_OF_A_SUM": 4},
-        footprints: {"SHORTEST_SPLIT_SUM": 16},
+        footprints: {"SHORTEST_SPLIT_SUM": 16, "UPDATES_PER_PARTIAL": 1},
+        schedule: {"LARGE_KERNEL": 64},
+        staging: {"SMALLEST_KERNEL": 64, "FEWEST_READS": 2},
+        plan_buffers: {"WORTH_OVERWRITING": 64},
     }.items():
         for name, size in sizes.items():
             monkeypatch.setattr(module, name, size)

@@ -12,7 +12,7 @@ Ops on tiny arrays stay as they are, to be written out in registers. No bit of a
 
 from __future__ import annotations
 
-from lamina.passes.fusion.gpu import fuse_for_gpu
+from lamina.passes.fusion.invariant_factors import transpose_before_loops
 from lamina.passes.fusion.kernels import form_kernels
 from lamina.passes.fusion.lanes import lane_width
 from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles
@@ -25,6 +25,8 @@ from lamina_dialects.table import Effect
 def fuse(function: Function, target: Target) -> bool:
     rewrite(function.body, lambda _, op: op.operands if op.name == "opaque" else None)
     if isinstance(target, GpuTarget):
+        from lamina.passes.fusion.gpu import fuse_for_gpu
+
         fuse_for_gpu(function.body, target)
     else:
         _fuse_block(function.body, target, threads=True, in_vector_lanes=False)
@@ -32,6 +34,7 @@ def fuse(function: Function, target: Target) -> bool:
 
 
 def _fuse_block(block: Block, target: Target, *, threads: bool, in_vector_lanes: bool) -> None:
+    transpose_before_loops(block)
     for op in block.ops:
         if op.name in ("kernel", "tiles"):
             continue

@@ -29,12 +29,15 @@ from lamina.codegen.kernels.places import (
 )
 from lamina.codegen.kernels.sizes import is_tiny
 from lamina.passes.fusion.groups import overwritten
+from lamina.passes.fusion.overwriting import can_overwrite
 from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.ir import Block, Function, Op, Value
 from lamina_dialects.types import Shape
 from lamina_runtime.convention import ALIGNMENT
 
 PAGE = 4096
+COPIED_BY_A_THREAD = 32  # Elements, in less time than a launch takes.
+WORTH_OVERWRITING = 16 << 10  # Bytes. Two smaller arrays fit the cache as well as one.
 
 
 def plan_buffers(function: Function, target: Target) -> bool:
@@ -153,6 +156,7 @@ class _Binder:
 
     def run(self, kept: tuple[_Buffer | None, ...] | None, *, spare: bool = False) -> None:
         """With no `kept`, the results are only looked at, so they stay where they are made."""
+        self.kept = kept or ()
         for op in self.original:
             self.visit(op)
             self.now += 1
@@ -210,11 +214,35 @@ class _Binder:
             self.visit_update(op)
         elif op.name not in ("constant", "captured"):
             for result in results:
-                self.fresh(op, result)
+                self.overwrite_or_fresh(op, result)
         if op.name == "lanes":
+            if op.annotations.get("width", 1) > 1:
+                _copy_carries_out(op.regions[0])
             self.planner.bind(op.regions[0], {}, on_host=on_host)
         elif op.name == "tiles":
             self.visit_tile(op.regions[0])
+
+    def overwrite_or_fresh(self, op: Op, result: int) -> None:
+        made = op.results[result]
+        is_worthwhile = made.type.nbytes >= WORTH_OVERWRITING and "tiled" not in op.annotations
+        inputs = op.inputs() if is_worthwhile and not self.on_host else []
+        spent = [value for value in inputs if value.type == made.type and self.is_spent(value)]
+        # A carry's buffer is best for its own next value, and would cost any other value a copy.
+        homes = [
+            home
+            for home, final in zip(self.kept, self.block.results, strict=False)
+            if spent and made in _sources(final, self.original[self.now + 1 :])
+        ]
+        for value in sorted(spent, key=lambda value: self.owned[value] not in homes):
+            is_free = self.owned[value] in homes or self.owned[value] not in self.kept
+            if (
+                is_free
+                and self.sharers(value, inputs) == [value]
+                and can_overwrite(op, result, value)
+            ):
+                self.take_over(op, result, value)
+                return
+        self.fresh(op, result)
 
     def visit_tile(self, body: Block) -> None:
         if overwritten(body.ops[-1]):  # Then it is the only kernel, and `tiles` has taken over.
@@ -257,10 +285,10 @@ class _Binder:
 
     def copy_before_launch(self, op: Op, results: list[int]) -> None:
         """One block would be slow to copy a large array that it only updates."""
-        (region,) = op.regions
+        (region,), largest = op.regions, COPIED_BY_A_THREAD * op.annotations["threads"]
         for result in results:
-            for value in _sources(region.results[result], region):
-                if value.type.nbytes > PAGE * 16 and not self.is_spent(value):
+            for value in _sources(region.results[result], region.ops):
+                if value.type.size > largest and not self.is_spent(value):
                     region.substitute({value: self.copy(value, op)})
 
     def visit_switch(self, op: Op, results: list[int], on_host: bool) -> None:
@@ -271,7 +299,7 @@ class _Binder:
         tied: dict[int, Value] = {}
         for result in results:
             for value in (
-                v for branch in op.regions for v in _sources(branch.results[result], branch)
+                v for branch in op.regions for v in _sources(branch.results[result], branch.ops)
             ):
                 if self.is_spent(value) and not self.sharers(value, list(tied.values())):
                     tied[result] = value
@@ -313,9 +341,17 @@ class _Binder:
             buffer.origin = None
 
 
-def _sources(value: Value, block: Block) -> list[Value]:
-    """The values from outside a block whose buffers could become `value` by updates in place."""
-    inside, found, pending = set(block.ops), [], [value]
+def _copy_carries_out(body: Block) -> None:
+    """Keep loops out of the results of vector lanes, where each access would be a gather."""
+    for number, value in enumerate(body.results):
+        if value.op in body.ops and value.op.name in ("for", "while") and not is_tiny(value.shape):
+            body.ops.append(Op("copy", [value], location=value.op.location))
+            body.results[number] = body.ops[-1].result
+
+
+def _sources(value: Value, ops: list[Op]) -> list[Value]:
+    """The values from outside `ops` whose buffers could become `value` by updates in place."""
+    inside, found, pending = set(ops), [], [value]
     while pending:
         value = pending.pop()
         op = value.op
@@ -324,7 +360,7 @@ def _sources(value: Value, block: Block) -> list[Value]:
         elif op.name in ("switch", "launch"):
             result = op.results.index(value)
             pending += {
-                v: 0 for branch in op.regions for v in _sources(branch.results[result], branch)
+                v: 0 for branch in op.regions for v in _sources(branch.results[result], branch.ops)
             }
         elif op.name == "reshape":
             pending.append(op.operands[0])

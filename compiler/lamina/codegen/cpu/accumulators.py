@@ -10,6 +10,7 @@ import numpy as np
 
 from lamina.codegen import elementwise
 from lamina.codegen.code import Code
+from lamina.codegen.conversions import convert
 from lamina.codegen.kernels.kernel import Reduction
 from lamina.codegen.kernels.terms import Term
 from lamina.codegen.register import Reg
@@ -20,12 +21,6 @@ State: TypeAlias = Sequence[Reg]
 
 def combine(name: str, *operands: Reg) -> Reg:
     return elementwise.apply(name, {}, operands)
-
-
-def convert(value: Reg, dtype: DType) -> Reg:
-    return (
-        value if value.dtype == dtype else elementwise.apply("convert", {"dtype": dtype}, [value])
-    )
 
 
 def identity(name: str, dtype: DType) -> Any:

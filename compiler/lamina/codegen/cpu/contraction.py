@@ -13,10 +13,10 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lamina.codegen.code import Carries
-from lamina.codegen.cpu.accumulators import Accumulator
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.loops import Finish
 from lamina.codegen.cpu.nest import Loop, Span, Spans, nest, visit
@@ -38,6 +38,7 @@ from lamina_dialects.types import BOOL, DType
 
 PANEL_BYTES = 64 << 10  # Of the packed factor. The sums take up to four times as much.
 L1_BYTES = 32 << 10
+FEWEST_ROWS = 4  # Along one loop. Fewer leave most of a register block empty.
 SMALL_PRODUCT = 1 << 18  # Multiplications. Below this, a larger block only slows the compile.
 SMALL_BLOCKS = [(2, 4), (1, 8)]  # Eight sums keep two FMA units, each four cycles deep, busy.
 
@@ -65,10 +66,13 @@ def find_contraction(kernel: Kernel, frame: Frame, spans: Spans) -> Contraction 
         (loop for loop in loops if loop.axis in kernel.reduced), key=lambda loop: loop.span.longest
     )
     parallel = [loop for loop in loops if loop.axis not in kernel.reduced]
-    long = [loop for loop in parallel if loop.span.longest > SHORT_AXIS]
     widest, found = vector_width(kernel, frame.code.target), []
     for left, right in itertools.permutations(_loads(kernel), 2):
-        for rows, columns in itertools.permutations(long, 2):
+        if _rows_sharing(right, parallel) <= SHORT_AXIS:
+            continue
+        for rows, columns in itertools.permutations(parallel, 2):
+            if columns.span.longest <= SHORT_AXIS or rows.span.longest < FEWEST_ROWS:
+                continue
             if not left.axes & columns.axis.axes and not right.axes & rows.axis.axes:
                 batch = [loop for loop in parallel if loop is not rows and loop is not columns]
                 width = min(widest, 1 << (columns.span.longest - 1).bit_length())
@@ -76,6 +80,10 @@ def find_contraction(kernel: Kernel, frame: Frame, spans: Spans) -> Contraction 
                     Contraction(left, right, rows, columns, depth, batch, outer_depth, width)
                 )
     return min(found, key=lambda product: _cost(kernel, frame, product), default=None)
+
+
+def _rows_sharing(right: Load, loops: list[Loop]) -> int:
+    return math.prod(loop.span.longest for loop in loops if not right.axes & loop.axis.axes)
 
 
 def _loads(kernel: Kernel) -> list[Load]:
@@ -99,10 +107,13 @@ def _cost(kernel: Kernel, frame: Frame, product: Contraction) -> float:
         loop.span.longest for loop in (product.columns, product.rows, product.depth)
     )
     axis = product.columns.axis
-    packing = 1 if _stride(frame, product.right, axis) == 1 else SHUFFLED_ACCESS
+    packing = 1.0 if _stride(frame, product.right, axis) == 1 else SHUFFLED_ACCESS
     is_dense = all(access(frame, s.array, s.index).strides.get(axis) == 1 for s in kernel.epilogue)
-    storing = 2 if is_dense else 2 * product.width
-    return -(-columns // product.width) / columns * (0.5 + packing / rows + storing / depth)
+    storing = 2.0 if is_dense else 2 * product.width
+    multiplying = 0.5 * min(rows + -rows % height for height in (6, 8)) / rows
+    packing /= _rows_sharing(product.right, [product.rows, *product.batch])
+    storing /= depth * math.prod(loop.span.longest for loop in product.outer_depth)
+    return -(-columns // product.width) / columns * (multiplying + packing + storing)
 
 
 def _panels(product: Contraction, dtype: DType, registers: int) -> Panels:
@@ -113,7 +124,9 @@ def _panels(product: Contraction, dtype: DType, registers: int) -> Panels:
 
     def cycles(block: tuple[int, int]) -> float:
         across, height = block  # A core does two FMAs and two loads in a cycle.
-        return -(-vectors // across) * (rows + height / 2) * (across + 0.3 * (1 + across / height))
+        return (
+            -(-vectors // across) * (rows + -rows % height) * (across + 0.3 * (1 + across / height))
+        )
 
     return Panels(
         dtype, product.width, *min(blocks if work > SMALL_PRODUCT else SMALL_BLOCKS, key=cycles)
@@ -123,13 +136,20 @@ def _panels(product: Contraction, dtype: DType, registers: int) -> Panels:
 class _Emitter:
     def __init__(self, kernel: Kernel, frame: Frame, product: Contraction, finish: Finish) -> None:
         self.code, self.frame, self.product, self.finish = frame.code, frame, product, finish
-        self.accumulator = Accumulator(kernel.reductions[0])
-        self.dtype, self.width = self.accumulator.dtypes[0], product.width
+        self.dtype, self.width = kernel.reductions[0].total.dtype, product.width
         self.panels = _panels(product, self.dtype, self.code.target.vector_registers)
         self.row_bytes = self.panels.columns * self.dtype.itemsize
         most = PANEL_BYTES // self.row_bytes
         self.depth_block = _even_block(product.depth.span.longest, most, TRANSPOSED_STEPS)
         self.row_block = _even_block(product.rows.span.longest, 4 * most, self.panels.height)
+        # Loops that `right` is constant along give more rows, for which it is packed only once.
+        self.outer_rows: list[Loop] = []
+        self.sum_rows = self.row_block
+        for loop in reversed(product.batch):
+            fits = self.sum_rows * loop.span.longest <= 4 * most
+            if fits and not product.right.axes & loop.axis.axes:
+                self.outer_rows.insert(0, loop)
+                self.sum_rows *= loop.span.longest
         self.is_ragged = product.columns.span.multiple % self.panels.columns != 0
 
     def needs_packing(self) -> bool:
@@ -148,11 +168,12 @@ class _Emitter:
             origin = origin.at(axis, zero)
         packed_bytes = self.depth_block * self.row_bytes * self.needs_packing()
         with (
-            self.frame.scratch(self.row_block * self.row_bytes) as self.sums,
+            self.frame.scratch(self.sum_rows * self.row_bytes) as self.sums,
             self.frame.scratch(packed_bytes) as packed,
         ):
             self.packed = packed if packed_bytes else None
-            visit(product.batch, [origin], lambda points: self.matrix(points[0]))
+            batch = [loop for loop in product.batch if loop not in self.outer_rows]
+            visit(batch, [origin], lambda points: self.matrix(points[0]))
 
     def matrix(self, point: Point) -> None:
         rows, columns, across = (
@@ -165,11 +186,24 @@ class _Emitter:
             def panel(left: Reg) -> None:
                 spans = rows.block(top, self.row_block), columns.block(left, across)
                 self.multiply_panel(point, *spans)
-                self.finish_panel(point, *spans)
+                self.each_block_of_rows(point, lambda at, sums: self.finish_panel(at, sums, *spans))
 
             self.code.each(0, _at_most(columns, across), across, panel)
 
         self.code.each(0, _at_most(rows, self.row_block), self.row_block, row_block)
+
+    def each_block_of_rows(self, point: Point, body: Callable[[Point, Reg], None]) -> None:
+        """Visit the outer rows, each with its part of the sums."""
+
+        def block(points: list[Point]) -> None:
+            number = self.code.index(0)
+            for loop in self.outer_rows:
+                step = points[0].coordinates[loop.axis].base - loop.span.start
+                number = number * loop.span.longest + step
+            offset = number * (self.row_block * self.panels.columns)
+            body(points[0], advance(self.sums, offset, self.dtype))
+
+        visit(self.outer_rows, [point], block)
 
     def factor(self, point: Point, term: Load, side: Loop) -> Matrix:
         base, offset, _ = point.address(point.reader.memory(term.array), term.index)
@@ -185,13 +219,17 @@ class _Emitter:
             def block(offset: Reg, carries: Carries) -> Carries:
                 part = depth.block(offset, self.depth_block)
                 corner = points[0].at(product.depth.axis, Coordinate(part.start))
-                left = self.factor(corner, product.left, product.rows)
                 right = self.factor(corner, product.right, product.columns)
                 edge = columns.length if self.is_ragged else None
                 if self.packed is not None:
                     panels.pack(right, self.packed, part.length, columns.length)
                     right, edge = panels.matrix(self.packed), None
-                panels.multiply(left, right, self.sums, rows.length, part.length, edge, carries[0])
+
+                def multiply(corner: Point, sums: Reg) -> None:
+                    left = self.factor(corner, product.left, product.rows)
+                    panels.multiply(left, right, sums, rows.length, part.length, edge, carries[0])
+
+                self.each_block_of_rows(corner, multiply)
                 return [self.code.constant(True, BOOL)]
 
             length = _at_most(depth, self.depth_block)
@@ -199,7 +237,7 @@ class _Emitter:
 
         nest(product.outer_depth, [point], depth_blocks, [self.code.constant(False, BOOL)])
 
-    def finish_panel(self, point: Point, rows: Span, columns: Span) -> None:
+    def finish_panel(self, point: Point, panel: Reg, rows: Span, columns: Span) -> None:
         """A loop over single vectors, so that a long epilogue is written once."""
         product, masked = self.product, self.code.target.has_cheap_masks
         down = Loop(product.rows.axis, rows)
@@ -208,27 +246,11 @@ class _Emitter:
         def finish(points: list[Point]) -> None:
             (each,) = points
             row, column = (each.coordinates[loop.axis].base for loop in (down, across))
-            sums = advance(self.sums, (row - rows.start) * self.panels.columns, self.dtype)
+            sums = advance(panel, (row - rows.start) * self.panels.columns, self.dtype)
             total = load(advance(sums, column - columns.start, self.dtype), self.dtype, self.width)
-            if self.accumulator.reduction.combine == "dot_keeping_zeros":
-                spoilt = each.active(total.ne(total))
-                assert spoilt is not None
-                (total,) = self.code.branch(
-                    spoilt.any(), lambda: self.carefully(each), lambda: [total]
-                )
             self.finish([each], [[total]])
 
         visit([down, across], [point], finish)
-
-    def carefully(self, point: Point) -> Carries:
-        """Only a NaN can come of a zero factor, so only then is the product taken again."""
-        terms, product = self.accumulator.reduction.terms, self.product
-
-        def step(points: list[Point], state: Carries) -> Carries:
-            return self.accumulator.step(state, [points[0].value(term) for term in terms])
-
-        zero = self.code.constant(0, self.dtype, self.width)
-        return nest([*product.outer_depth, product.depth], [point], step, [zero])
 
 
 def _at_most(span: Span, block: int) -> Reg | int:

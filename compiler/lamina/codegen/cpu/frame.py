@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -70,7 +70,7 @@ class Frame:
     workspace: Reg
     arena: Arena
     arena_base: Reg
-    held: dict[Value, Storage] = field(default_factory=dict)
+    held: MutableMapping[Value, Storage] = field(default_factory=dict)
     width: int = 1
     mask: Reg | None = None  # The lanes that are running, if some may not be.
 

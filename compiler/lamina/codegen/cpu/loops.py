@@ -66,7 +66,39 @@ def _check(check: Check, point: Point) -> None:
 def emit_reduction(kernel: Kernel, schedule: Schedule, origin: Point, finish: Finish) -> None:
     accumulators = Accumulators(origin.reader.frame.code, kernel.reductions)
     reducer = _Reducer(kernel, schedule.reducing, accumulators)
-    visit(schedule.parallel, [origin], lambda points: finish(points, reducer.reduce(points)))
+
+    def at(points: list[Point]) -> None:
+        states = reducer.reduce(points)
+        if reducer.across_lanes:
+            rows = schedule.parallel[-1] if schedule.parallel else None
+            points, states = _merge_lanes(points, states, rows, accumulators)
+        finish(points, states)
+
+    visit(schedule.parallel, [origin], at)
+
+
+def _merge_lanes(
+    points: list[Point], states: list[State], rows: Loop | None, accumulators: Accumulators
+) -> tuple[list[Point], list[State]]:
+    """One state for each row. Rows that are neighbours get theirs in the lanes of a vector."""
+    count = len(points)
+    is_vector = 1 < count <= states[0][0].width and count.bit_count() == 1
+    if not is_vector or rows is None or points[0].coordinates[rows.axis].copies != count:
+        return points, [fold_lanes(state, accumulators.merge) for state in states]
+    while len(states) > 1 or states[0][0].width > count:
+        pairs = zip(states[::2], states[1::2] or states, strict=True)
+        size = states[0][0].width * min(len(states), 2)
+        states = [
+            accumulators.merge(
+                *(
+                    [a.shuffle(list(range(odd, size, 2)), b) for a, b in zip(*pair, strict=True)]
+                    for odd in (0, 1)
+                )
+            )
+            for pair in pairs
+        ]
+    first = points[0].coordinates[rows.axis]
+    return [points[0].at(rows.axis, first, rows.span.bounds, count)], states
 
 
 def _chunks(flat: Carries, size: int) -> list[State]:
@@ -92,12 +124,8 @@ class _Reducer:
         sums = [one.dtypes[0] for one in self.accumulators.each if one.rounds]
         block = FLOAT32_BLOCK if F32 in sums else FLOAT64_BLOCK
         if sums and math.prod(loop.steps for loop in self.loops) > 2 * block:
-            states = self._in_blocks(points, block)
-        else:
-            states = self._straight(self.loops, points, len(points))
-        if self.across_lanes:
-            return [fold_lanes(state, self.accumulators.merge) for state in states]
-        return states
+            return self._in_blocks(points, block)
+        return self._straight(self.loops, points, len(points))
 
     def _start(self, points: list[Point], count: int, *, wide: bool = False) -> list[Reg]:
         width = max(points[0].width, self.innermost.width)

@@ -150,7 +150,9 @@ def _cover(loop: Loop, points: list[Point], body: Body, carries: Carries) -> Car
         )
     if done is length:
         return carries
-    if length.constant is not None and length.constant - done.constant < step:
+    # What is left of a row of vectors is written out, so that it keeps its accumulators apart.
+    is_written_out = width > 1 or done.constant == 0
+    if length.constant is not None and length.constant - done.constant < step and is_written_out:
         left = length.constant - done.constant
         return run(done, -(-left // width), True, carries) if left else carries
     return code.loop(done, length, width, lambda at, now: run(at, 1, is_ragged, now), carries)

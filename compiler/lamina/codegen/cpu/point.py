@@ -11,7 +11,7 @@ from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.storage import Memory, Registers
 from lamina.codegen.cpu.strided import load_runs, load_strided, store_runs, store_strided
 from lamina.codegen.kernels.elements import dense_strides
-from lamina.codegen.kernels.sizes import SHORT_AXIS
+from lamina.codegen.kernels.sizes import is_tiny
 from lamina.codegen.kernels.terms import (
     Affine,
     Apply,
@@ -237,12 +237,16 @@ class Point:
 
     def _run(self, term: Load, memory: Memory) -> tuple[int, int]:
         """The place of a load in a run of neighbouring elements that are wanted and in bounds."""
+        place, count = 0, 1
+        for number in reversed(range(len(term.index))):
+            low, high = term.index[number].bounds(self.bounds)
+            block = term.array.shape[number:]
+            if low != high or memory.strides[number] != count or not is_tiny(block):
+                break
+            place, count = place + low * count, count * block[0]
+        if count > 1 or memory.unit != 1:
+            return place, count
         last, extent = term.index[-1], term.array.shape[-1]
-        if memory.unit != 1:
-            return 0, 1
-        low, high = last.bounds(self.bounds)
-        if low == high and extent <= SHORT_AXIS:
-            return low, extent
         if last.bounds() == (0, extent - 1) and len(last.parts) == 1:
             axis, factor = last.parts[0]
             if factor == 1 and axis is not self.vector_axis and isinstance(axis, Axis):

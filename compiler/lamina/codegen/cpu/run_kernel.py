@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
+from collections import ChainMap
+from dataclasses import replace
 
 from lamina.codegen import elementwise
 from lamina.codegen.cpu.contraction import emit_contraction, find_contraction
@@ -18,11 +21,13 @@ from lamina.codegen.cpu.loops import (
 from lamina.codegen.cpu.nest import Span, Spans, visit
 from lamina.codegen.cpu.point import Coordinate, Point, Reader
 from lamina.codegen.cpu.scatter import scatter
-from lamina.codegen.cpu.schedule import Schedule, schedule
-from lamina.codegen.cpu.storage import Registers
+from lamina.codegen.cpu.schedule import Schedule, is_bare, schedule
+from lamina.codegen.cpu.staging import staged
+from lamina.codegen.cpu.storage import Registers, Storage
+from lamina.codegen.cpu.zero_factors import plain_first
 from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.register import Reg, pack
-from lamina_dialects.ir import Op
+from lamina_dialects.ir import Op, Value
 
 WORTH_A_VECTOR = 10  # The cost of an op, above which even a few scalars are packed to run it.
 
@@ -37,11 +42,25 @@ def run_kernel(
 
 @functools.singledispatch
 def run_spans(frame: Frame, kernel: Kernel, spans: Spans, finish: Finish) -> None:
-    origin = Reader(frame).origin()
-    if product := find_contraction(kernel, frame, spans):
+    origin, product = Reader(frame).origin(), find_contraction(kernel, frame, spans)
+    keeps_zeros = any(one.combine == "dot_keeping_zeros" for one in kernel.reductions)
+    if keeps_zeros and (product or (is_bare(kernel) and frame.width == 1)):
+        kernel, finish = plain_first(kernel, spans, finish)
+    if product:
         emit_contraction(kernel, product, origin, finish)
-    else:
-        run_schedule(kernel, schedule(kernel, frame, spans), origin, finish)
+        return
+    loops = schedule(kernel, frame, spans)
+    with contextlib.ExitStack() as scratch:
+        if loops.staged:
+            copies: dict[Value, Storage] = {}
+            for term, dense in loops.staged:
+                copy, copies[term.array] = scratch.enter_context(
+                    staged(frame, kernel, term, spans, dense)
+                )
+                run_kernel(copy, frame, {axis: spans[axis] for axis in copy.axes})
+            frame = replace(frame, held=ChainMap(copies, frame.held))
+            origin, loops = Reader(frame).origin(), schedule(kernel, frame, spans, stages=False)
+        run_schedule(kernel, loops, origin, finish)
 
 
 def run_schedule(kernel: Kernel, loops: Schedule, origin: Point, finish: Finish) -> None:

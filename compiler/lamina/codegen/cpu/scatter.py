@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lamina.codegen.conversions import convert
 from lamina.codegen.cpu.accumulators import combine, fold_lanes
 from lamina.codegen.cpu.point import Point
 from lamina.codegen.cpu.storage import Memory
@@ -16,7 +17,7 @@ DROPPED = -1
 
 def scatter(how: str, update: Store, point: Point) -> None:
     code, memory = point.reader.frame.code, point.reader.memory(update.array)
-    value = point.value(update.term).splat(point.width)
+    value = convert(point.value(update.term), memory.dtype).splat(point.width)
     inside = point.within(update.index, update.array.shape)
     offsets = flatten(update.index, memory.strides)
     vector_axis = point.vector_axis.axes if point.vector_axis else 0

@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.nest import Loop, Spans
+from lamina.codegen.cpu.staging import can_stage
 from lamina.codegen.kernels.kernel import Kernel, cost_of
-from lamina.codegen.kernels.sizes import SHORT_AXIS
+from lamina.codegen.kernels.sizes import MOST_IN_REGISTERS, SHORT_AXIS
 from lamina.codegen.kernels.terms import (
     Axis,
     Choose,
     Index,
     Interval,
+    Load,
     Position,
     Term,
     axes_of,
@@ -34,6 +36,8 @@ CHEAP_BODY = 8  # Below this, a loop's own overhead and its accumulator's latenc
 LOOP_OVERHEAD = 3
 SHUFFLED_ACCESS = 4  # A vector's share of loading whole runs and transposing them.
 TRANSPOSE_BLOCK = 8
+LARGE_KERNEL = 1 << 13  # Points. From here on, speed is worth more code.
+SHORT_ROW = 16  # Vectors. Merging the lanes at its end costs as much as the row itself.
 MOST_PARTS = 64  # Into which cuts along several axes may divide a kernel.
 
 
@@ -52,6 +56,12 @@ class Schedule:
 
     parallel: list[Loop]
     reducing: list[Loop]
+    staged: Sequence[tuple[Load, Axis]] = ()  # Inputs to copy first, and their new dense axes.
+
+
+def is_bare(kernel: Kernel) -> bool:
+    """Whether a kernel is large, and does little but load and accumulate."""
+    return kernel.size >= LARGE_KERNEL and kernel.body_cost <= CHEAP_BODY
 
 
 def vector_width(kernel: Kernel, target: Target) -> int:
@@ -102,13 +112,18 @@ def merged_loops(kernel: Kernel, spans: Spans, reads: Sequence[Access]) -> list[
     return loops
 
 
-def schedule(kernel: Kernel, frame: Frame, spans: Spans) -> Schedule:
-    return _Scheduler(kernel, frame, spans).choose()
+def schedule(kernel: Kernel, frame: Frame, spans: Spans, *, stages: bool = True) -> Schedule:
+    return _Scheduler(kernel, frame, spans, stages and frame.width == 1).choose()
 
 
 class _Scheduler:
-    def __init__(self, kernel: Kernel, frame: Frame, spans: Spans) -> None:
+    def __init__(self, kernel: Kernel, frame: Frame, spans: Spans, stages: bool) -> None:
         self.kernel = kernel
+        self.stageable = {
+            term: access(frame, term.array, term.index)
+            for term in kernel.body_terms
+            if stages and isinstance(term, Load) and term.axes and can_stage(kernel, term, spans)
+        }
         self.target = frame.code.target
         self.accesses = accesses(kernel, frame)
         self.loops = merged_loops(kernel, spans, self.accesses)
@@ -125,6 +140,11 @@ class _Scheduler:
         vector = min(reversed(self.loops), key=self.cost_along, default=None)
         if vector is not None and self.cost_along(vector) >= self.scalar_cost():
             vector = None
+        if vector is not None and not vector.merged:
+            axis = vector.axis
+            staged = [t for t, read in self.stageable.items() if self.is_strided(read, axis)]
+            if staged:
+                return Schedule([], [], [(term, axis) for term in staged])
         others = [loop for loop in self.loops if loop is not vector]
         loops = sorted(
             self.unrolled(others, vector), key=lambda loop: (loop.steps > 1, -self.reach(loop))
@@ -153,14 +173,15 @@ class _Scheduler:
         vectors, steps = -(-length // width), width.bit_length() - 1
         cost = float(self.kernel.body_cost)
         for read in self.accesses:
-            if self.is_strided(read, axis):
+            if self.is_strided(read, axis) and read not in self.stageable.values():
                 shuffled = not read.indirect & axis.axes and self.has_runs(read, axis)
                 extra = SHUFFLED_ACCESS if shuffled else 1.5 * width
                 cost += extra if read.axes & self.reduced_axes else extra / self.reduced_size
         per_point = (cost * vectors + LOOP_OVERHEAD) / length
         if axis not in self.kernel.reduced:
             return per_point
-        across_lanes = 2 * steps * len(self.kernel.reductions)
+        is_shared = is_bare(self.kernel) and self.kernel.parallel and not self.kernel.running
+        across_lanes = (3 if is_shared else 2 * steps) * len(self.kernel.reductions)
         return per_point + across_lanes / (width if self.kernel.running else self.reduced_size)
 
     @staticmethod
@@ -169,7 +190,7 @@ class _Scheduler:
 
     def has_runs(self, read: Access, axis: Axis) -> bool:
         """Whether a strided access has neighbours that unrolling would fetch along with it."""
-        return abs(read.strides[axis]) <= SHORT_AXIS or 1 in read.strides.values()
+        return abs(read.strides[axis]) <= MOST_IN_REGISTERS or 1 in read.strides.values()
 
     def reach(self, loop: Loop) -> int:
         """Loops that move far through memory go outside."""
@@ -213,11 +234,26 @@ class _Scheduler:
         last, size = loops[-1], self.code_size(loops)
         if last.copies > 1 or (kernel.running and last.axis in kernel.reduced):
             return loops
+        if rows := self.rows_together(loops):
+            return rows
         copies = 4 if size <= CHEAP_BODY else 2 if size <= 3 * CHEAP_BODY else 1
         # Along a short row, the rows that follow hide the latency instead.
         if last.axis in kernel.reduced and last.steps < 4 * copies:
             return loops
         return [*loops[:-1], replace(last, copies=min(copies, last.steps))]
+
+    def rows_together(self, loops: list[Loop]) -> list[Loop] | None:
+        """Reduce several rows at once: they share loads, and their lanes merge into one vector."""
+        kernel, along = self.kernel, loops[-1]
+        outer = [loop for loop in loops if loop.axis not in kernel.reduced]
+        if along.width == 1 or along.axis not in kernel.reduced or not outer or not is_bare(kernel):
+            return None
+        rows = outer[-1]
+        shares = any(read.in_body and not read.axes & rows.axis.axes for read in self.accesses)
+        copies = min(8 if along.steps <= SHORT_ROW else 4 if shares else 1, along.width)
+        if copies == 1 or rows.steps < copies or any(loop.copies > 1 for loop in loops):
+            return None
+        return [replace(loop, copies=copies) if loop is rows else loop for loop in loops]
 
     # Boundaries
 

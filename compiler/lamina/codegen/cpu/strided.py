@@ -47,23 +47,20 @@ def load_runs(
     pointer: Reg, dtype: DType, width: int, stride: int, count: int, since: Reg | None
 ) -> list[Reg]:
     """`count` vectors, from the `count` consecutive elements that each lane has."""
+    if count == 1:
+        return [load_strided(pointer, dtype, width, stride, None, since)]
     if stride == count and count <= 8:
         whole = [
             load(advance(pointer, i * width, dtype), dtype, width, None, since)
             for i in range(count)
         ]
         return _deinterleave(whole)
-    vectors = []
+    vectors: list[Reg] = []
     for start, run in _chunks(count, width):
-        if run == 1:
-            first = advance(pointer, start, dtype)
-            vectors.append(load_strided(first, dtype, width, stride, None, since))
-            continue
         offsets = [start + lane * stride for lane in range(width)]
-        rows = [
-            load(advance(pointer, offset, dtype), dtype, run, None, since) for offset in offsets
-        ]
-        vectors += transposed(rows)
+        vectors[start:] = transposed(
+            [load(advance(pointer, at, dtype), dtype, run, None, since) for at in offsets]
+        )
     return vectors
 
 
@@ -78,14 +75,14 @@ def transposed(rows: list[Reg]) -> list[Reg]:
 def store_runs(vectors: list[Reg], pointer: Reg, stride: int) -> None:
     """The counterpart of `load_runs`."""
     dtype, width, count = vectors[0].dtype, vectors[0].width, len(vectors)
+    if count == 1:
+        store_strided(vectors[0], pointer, stride, None)
+        return
     if stride == count and count <= 8:
         for number, vector in enumerate(_interleave(vectors)):
             store(vector, advance(pointer, number * width, dtype))
         return
     for start, run in _chunks(count, width):
-        if run == 1:
-            store_strided(vectors[start], advance(pointer, start, dtype), stride, None)
-            continue
         rows = _interleave(vectors[start : start + run])
         for lane in range(width):
             row, first = divmod(lane * run, width)
@@ -94,11 +91,13 @@ def store_runs(vectors: list[Reg], pointer: Reg, stride: int) -> None:
 
 
 def _chunks(count: int, width: int) -> Iterator[tuple[int, int]]:
-    """Cut a run into starts and lengths, each a power of two."""
+    """Cover a run with starts and lengths, each a power of two. The last may overlap."""
     start = 0
     while start < count:
-        run = min(1 << (count - start).bit_length() - 1, width, 8)
-        yield start, run
+        run = min(
+            1 << max(count - start - 1, 1).bit_length(), 1 << count.bit_length() - 1, width, 8
+        )
+        yield min(start, count - run), run
         start += run
 
 

@@ -15,7 +15,7 @@ from lamina.codegen.cpu.run_kernel import run_kernel
 from lamina.codegen.cpu.storage import Memory, Storage
 from lamina.codegen.cpu.top_k import TopK
 from lamina.codegen.kernels.elements import dense_strides
-from lamina.codegen.kernels.kernel import describe
+from lamina.codegen.kernels.kernel import as_reduction, colliding_axes, describe
 from lamina.codegen.kernels.places import NOT_CUT, tile_shape
 from lamina.codegen.kernels.sizes import is_tiny
 from lamina.codegen.memory import advance
@@ -44,9 +44,12 @@ class Tiles:
         self.whole = dict(zip(self.body.results, memories, strict=True))
         self.kernels = {op: describe(op.regions[0]) for op in self.body.ops if op.name == "kernel"}
         self.partials = {
-            op: Partials(kernel, frame, self.tasks, scratch)
+            op: Partials(
+                as_reduction(kernel) if kernel.scatter else kernel, frame, self.tasks, scratch
+            )
             for op, kernel in self.kernels.items()
-            if any(axis.number in op.annotations["tiled"] for axis in kernel.reduced)
+            for shared in [colliding_axes(kernel) if kernel.scatter else kernel.reduced]
+            if any(axis.number in op.annotations["tiled"] for axis in shared)
         }
         self.top_ks = {
             op: TopK(frame, op, op.annotations["tiled"], self.tasks, scratch)
@@ -96,6 +99,8 @@ class Tiles:
                 self.top_ks[op].run(frame, memories, cut_axes)
                 continue
             kernel, partials = self.kernels[op], self.partials.get(op)
+            if kernel.scatter and partials:
+                memories = [frame.memory(partials.own[0]).reshaped(op.result.shape)]
             frame.held.update(zip(op.regions[0].results, memories, strict=True))
             cut = {
                 kernel.axes[loop]: span

@@ -14,7 +14,8 @@ import itertools
 from dataclasses import dataclass, replace
 
 from lamina.codegen.code import Carries
-from lamina.codegen.cpu.accumulators import Accumulator, convert, multiply_add
+from lamina.codegen.conversions import convert
+from lamina.codegen.cpu.accumulators import Accumulator, multiply_add
 from lamina.codegen.cpu.contraction import Contraction
 from lamina.codegen.cpu.loops import Finish
 from lamina.codegen.cpu.nest import Loop

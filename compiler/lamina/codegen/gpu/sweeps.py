@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from lamina.codegen.code import Carries
-from lamina.codegen.cpu.accumulators import Accumulators, State, convert, fold_lanes
+from lamina.codegen.conversions import convert
+from lamina.codegen.cpu.accumulators import Accumulators, State, fold_lanes
 from lamina.codegen.cpu.loops import FLOAT32_BLOCK, FLOAT64_BLOCK, Finish, run_body, run_epilogue
 from lamina.codegen.cpu.point import Point, Reader
 from lamina.codegen.gpu.box import Item
@@ -185,8 +186,8 @@ class Sweep:
             self.layout.reducing.width,
         )
         own = [value.lane(0) if width > 1 else value]
-        for lane in range(1, width):
-            own += merge(own[-1:], [value.lane(lane)])
+        for number in range(1, width):
+            own += merge(own[-1:], [value.lane(number)])
         (through,) = merge([carry], running_totals(self.team, reducers, own[-1:], merge))
         before = following = through
         if reducers > 1:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from lamina.codegen import elementwise
-from lamina.codegen.kernels.algebra import as_index, working_dtype
+from lamina.codegen.kernels.algebra import Algebra, as_index, working_dtype
 from lamina.codegen.kernels.elements import ZERO, Elements, interleave
 from lamina.codegen.kernels.sizes import needs_reduction_loop, reduced_axes, squeezed
 from lamina.codegen.kernels.terms import (
@@ -78,9 +78,12 @@ class Kernel:
         return tuple(map(Affine.of, self.parallel))
 
     @property
+    def sites(self) -> list[Load | Store]:
+        return [*self.loads, *self.stores, *self.epilogue]
+
+    @property
     def arrays(self) -> list[Value]:
-        """All that it reads or writes."""
-        return [site.array for site in (*self.loads, *self.stores, *self.epilogue)]
+        return [site.array for site in self.sites]
 
     @property
     def size(self) -> int:
@@ -115,6 +118,25 @@ class Kernel:
     def body_cost(self) -> int:
         """Roughly the instructions for one point."""
         return sum(map(cost_of, self.body_terms)) + len(self.stores) + len(self.reductions)
+
+
+def colliding_axes(scatter: Kernel) -> list[Axis]:
+    """The loops of a scatter along which two updates may land on one element."""
+    (store,) = scatter.stores
+    whole = zip(store.index, store.array.shape, strict=True)
+    apart = {position for position, extent in whole if position.bounds() == (0, extent - 1)}
+    return [axis for axis in scatter.axes if Affine.of(axis) not in apart]
+
+
+def as_reduction(scatter: Kernel) -> Kernel:
+    """What is left of a scatter once its updates are combined, element by element, in a total."""
+    assert scatter.scatter is not None and scatter.updated is not None
+    (store,), terms = scatter.stores, Algebra()
+    axes = _axes(store.array.shape)
+    index, total = _index(store.array.shape, axes), Total(store.term.dtype, axes_of(axes))
+    updated = terms.apply(scatter.scatter, terms.load(scatter.updated, index), total)
+    reductions = [Reduction(scatter.scatter, (store.term,), total)]
+    return Kernel(axes, reductions=reductions, epilogue=[Store(store.array, index, updated)])
 
 
 def cost_of(term: Term) -> int:

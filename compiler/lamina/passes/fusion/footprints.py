@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from lamina.codegen.kernels.kernel import Kernel, describe
+from lamina.codegen.kernels.kernel import Kernel, colliding_axes, describe
+from lamina.codegen.kernels.sizes import is_tiny
 from lamina.codegen.kernels.terms import Axis, Index
 from lamina.codegen.kernels.work import work
 from lamina_dialects.ir import Op, Value
-from lamina_dialects.types import Shape
+from lamina_dialects.types import BF16, F16, Shape
 
 Following: TypeAlias = tuple[int | None, ...]
 """For each axis of an array, the loop whose counter indexes it, if just that does."""
 
 LARGEST_PARTIAL = 1 << 16  # Elements of a reduction's result, of which each task keeps a copy.
 SHORTEST_SPLIT_SUM = 256
+UPDATES_PER_PARTIAL = 8  # For each element of a scatter's array that a task keeps a copy of.
 SHORTEST_SPLIT_TOP_K = 2048
 MOST_SHORTLISTED = 1 << 19  # Results of a top-k, for each of which each thread keeps a few more.
 
@@ -31,6 +34,8 @@ class Footprint:
     is_product: bool
     work: int
     lanes: int = 1  # Along its first loop, if it is a `lanes` op.
+    reach: int = sys.maxsize  # The most elements that it touches in one array.
+    most_partials: int | None = None  # Of a scatter's whole array.
     # For each loop of a product, the rows (or columns, or depth) that inner loops add to a step.
     inner_rows: Shape = ()
 
@@ -51,16 +56,25 @@ def footprint(op: Op) -> Footprint:
         for store in kernel.stores + kernel.epilogue
     }
     parallel = [axis.extent for axis in kernel.parallel]
+    reduced = colliding_axes(kernel) if kernel.scatter else kernel.reduced
     return Footprint(
         extents=tuple(axis.extent for axis in kernel.axes),
         cuttable=[axis.number for axis in kernel.axes if _is_cuttable(kernel, axis)],
-        reduced=[axis.number for axis in kernel.reduced],
+        reduced=[axis.number for axis in reduced],
         reads=[(load.array, _following(load.array, load.index)) for load in kernel.loads],
         writes=writes,
         is_product=kernel.is_dot and len(parallel) > 1 and min(_factor_reuse(kernel)) > 1,
         work=work(op),
         inner_rows=_inner_rows(kernel) if kernel.is_dot else (),
+        reach=kernel.size,
+        most_partials=_most_partials(kernel),
     )
+
+
+def _most_partials(kernel: Kernel) -> int | None:
+    if kernel.updated is None:
+        return None
+    return max(kernel.size // (UPDATES_PER_PARTIAL * kernel.updated.type.size), 1)
 
 
 def _inner_rows(kernel: Kernel) -> Shape:
@@ -83,7 +97,12 @@ def _factor_reuse(kernel: Kernel) -> list[int]:
 
 def _is_cuttable(kernel: Kernel, axis: Axis) -> bool:
     if kernel.scatter is not None:
-        return axis.number in _following(kernel.stores[0].array, kernel.stores[0].index)
+        target = kernel.stores[0].array
+        is_small = target.type.size <= min(LARGEST_PARTIAL, kernel.size // UPDATES_PER_PARTIAL)
+        commutes = kernel.scatter != "set" and target.dtype not in (F16, BF16)
+        return (
+            is_small and commutes if axis in colliding_axes(kernel) else not is_tiny(target.shape)
+        )
     if axis not in kernel.reduced:
         return True
     is_small = math.prod(other.extent for other in kernel.parallel) <= LARGEST_PARTIAL

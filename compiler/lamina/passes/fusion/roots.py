@@ -128,9 +128,15 @@ class _Finder:
             return False
         if len(uses) > MOST_USES or is_tiny(op.result.shape) or self.outlives_operand(op):
             return True
-        if op.name in VIEWS:
-            return False
         cost, repeats = self.costs[op.result], max(use.repeats for use in uses)
+        if op.name in VIEWS:
+            # With its pivot row or column set aside, a loop can update its carry in place.
+            is_pivot = op.name == "dynamic_slice" and op.operands[0] in self.block.arguments
+            return (
+                is_pivot
+                and repeats > SHORT_AXIS
+                and SHORT_AXIS * op.result.type.size < op.operands[0].type.size
+            )
         if repeats > SHORT_AXIS and (repeats >= ALWAYS or cost > BROADCAST_BUDGET):
             return True
         return cost * (len(uses) - 1) > RECOMPUTE_BUDGET
@@ -160,7 +166,7 @@ class _Finder:
 
 def _has_own_loops(op: Op) -> bool:
     has_many_pieces = op.name == "concatenate" and len(op.operands) > MOST_PIECES
-    return needs_reduction_loop(op) or updates_in_place(op) or has_many_pieces
+    return needs_reduction_loop(op) or updates_in_place(op) or has_many_pieces or op.name == "copy"
 
 
 def _is_mostly_new(update: Op) -> bool:
@@ -189,7 +195,9 @@ def _keeps_point(op: Op, number: int, *, is_root: bool) -> bool:
         return needs_reduction_loop(op)
     if op.name == "dynamic_update_slice":
         return number == (1 if is_root and updates_in_place(op) else 0)
-    return op.name == "check" or (OPS[op.name].elementwise and op.operands[number].type.rank > 0)
+    if op.name in ("check", "copy"):
+        return True
+    return OPS[op.name].elementwise and op.operands[number].type.rank > 0
 
 
 def _repeats(op: Op, number: int) -> int:
@@ -202,4 +210,4 @@ def _repeats(op: Op, number: int) -> int:
         return ALWAYS  # Each load beneath it would become a gather too.
     if op.name == "cumulative" and not needs_reduction_loop(op):
         return reduced_size(op)
-    return math.prod(op.result.shape) // size if op.name == "broadcast" else 1
+    return math.prod(op.result.shape) // size if op.name in ("broadcast", "windows") else 1

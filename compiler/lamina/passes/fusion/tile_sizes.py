@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from lamina.codegen.kernels.sizes import SHORT_AXIS
@@ -49,8 +50,17 @@ class Tileable:
 
     @property
     def nbytes(self) -> int:
-        arrays = {value for member in self.members.values() for value, _ in member.touched}
-        return sum(value.type.nbytes for value in arrays)
+        return sum(self.touched_bytes.values())
+
+    @cached_property
+    def touched_bytes(self) -> dict[Value, int]:
+        """Of each array. A kernel that takes one row of it touches no more than that."""
+        touched: dict[Value, int] = {}
+        for member in self.members.values():
+            for value, _ in member.touched:
+                nbytes = min(value.type.size, member.reach) * value.dtype.itemsize
+                touched[value] = max(touched.get(value, 0), nbytes)
+        return touched
 
     def extent(self, axis: SharedAxis) -> int:
         op, loop = next(iter(axis.items()))
@@ -76,6 +86,14 @@ class Tileable:
             for _, following in member.touched
         )
 
+    def inner_rows(self, axis: SharedAxis) -> int:
+        """The rows that one step along an axis gives every product."""
+        products = [(op, member) for op, member in self.members.items() if member.is_product]
+        return min((member.inner_rows[axis[op]] for op, member in products), default=1)
+
+    def steps_for(self, rows: int, axis: SharedAxis) -> int:
+        return -(-rows // self.inner_rows(axis))
+
     def stride(self, axis: SharedAxis) -> int:
         """Elements between steps along an axis: in a product, else in the largest array."""
         arrays = self.arrays_along(axis)
@@ -90,14 +108,16 @@ class Tileable:
 
         def rank(axis: SharedAxis) -> tuple[bool, int]:
             is_reused = self.is_reused_along(axis)
-            extent = self.extent(axis) // (4 if self.is_reduced(axis) else 1)
+            extent = (
+                self.extent(axis) * self.inner_rows(axis) // (4 if self.is_reduced(axis) else 1)
+            )
             return is_reused, -(extent if is_reused else self.stride(axis))
 
         return sorted(self.axes, key=rank)
 
     def smallest_tile(self, axis: SharedAxis) -> int:
         if self.is_reused_along(axis) or self.stride(axis) <= SHORT_AXIS:
-            return RUN
+            return self.steps_for(RUN, axis)
         return max(member.lanes for member in self.members.values())
 
     def most_tiles(self) -> int:
@@ -106,6 +126,9 @@ class Tileable:
     def choose(self, *, threads: bool) -> tuple[list[Cut], int]:
         """The cuts, and the number of tasks."""
         wanted = min(max(self.work // TASK_WORK, 1), MOST_TASKS) if threads else 1
+        (first, *others) = self.members.values()
+        if wanted == 1 and not others and not first.reduced:
+            return [], 1
         budget = SHARED_TILE_BYTES if len(self.members) > 1 else LONE_TILE_BYTES
         if self.has_product:  # Smaller tiles would repeat more packing.
             wanted, budget = min(wanted, max(self.work // (256 * TASK_WORK), 4)), L2_BYTES
@@ -115,12 +138,16 @@ class Tileable:
         tiles = 1
         for axis in self.preferred_axes():
             extent, arrays = self.extent(axis), self.arrays_along(axis)
-            step_bytes = sum(v.type.nbytes * shares.get(v, 1) for v in arrays) / extent + 1e-9
-            fitting = max(int(budget / step_bytes), PRODUCT_ROWS * self.is_reused_along(axis))
+            step_bytes = (
+                sum(self.touched_bytes[v] * shares.get(v, 1) for v in arrays) / extent + 1e-9
+            )
+            fewest = self.steps_for(PRODUCT_ROWS, axis) * self.is_reused_along(axis)
+            fitting = max(int(budget / step_bytes), fewest)
             size = min(fitting, -(-extent * tiles // wanted))
             if is_lone_product and self.is_reused_along(axis) and self.stride(axis) > 1:
                 # Cutting the columns repeats no packing, so let them supply the tasks.
-                size = max(size, min(LONE_PRODUCT_ROWS, extent * self._column_tiles() // wanted))
+                most = self.steps_for(LONE_PRODUCT_ROWS, axis)
+                size = max(size, min(most, extent * self._column_tiles() // wanted))
             size = self._rounded(axis, size, step_bytes)
             if size >= extent:
                 continue
@@ -144,13 +171,14 @@ class Tileable:
             multiple = VECTOR
         size = max(size, multiple)
         if self.is_reused_along(axis) and self.stride(axis) > 1:
-            multiple = VECTOR
+            multiple = self.steps_for(VECTOR, axis)
         size = -(-extent // -(-extent // size))
         return size + -size % multiple
 
     def _most_partials(self, cuts: list[Cut]) -> int:
         limits = [
-            max(math.prod(member.extents[loop] for loop in member.reduced) // SHARE_OF_A_SUM, 1)
+            member.most_partials
+            or max(math.prod(member.extents[loop] for loop in member.reduced) // SHARE_OF_A_SUM, 1)
             for op, member in self.members.items()
             if any(cut.axis[op] in member.reduced for cut in cuts)
         ]

@@ -1,0 +1,35 @@
+"""When a kernel may store a result over one of its inputs, halving what it keeps in cache."""
+
+from __future__ import annotations
+
+from lamina.codegen.kernels.places import NOT_CUT
+from lamina.passes.fusion.footprints import footprint
+from lamina_dialects.ir import Op, Value
+
+
+def can_overwrite(op: Op, result: int, value: Value) -> bool:
+    """Whether each element of `value` is last read at the point that stores its replacement."""
+    if op.name == "kernel":
+        touched = footprint(op)
+        written = touched.writes[op.results[result]]
+        is_whole = all(
+            loop is not None or n == 1 for loop, n in zip(written, value.shape, strict=True)
+        )
+        return is_whole and all(read == written for array, read in touched.reads if array is value)
+    if op.name != "tiles":
+        return False
+    members, made = op.regions[0].ops, op.regions[0].results[result]
+    assert made.op is not None
+    number, place = made.op.results.index(made), members.index(made.op)
+    axes = made.op.annotations["tiled_results"][number]
+    if NOT_CUT in axes or any(value in later.inputs() for later in members[place + 1 :]):
+        return False
+    # Earlier kernels run again for other tiles, so each must keep to its own tile of the input.
+    for earlier in (member for member in members[:place] if value in member.inputs()):
+        for array, read in footprint(earlier).reads:
+            if (
+                array is value
+                and tuple(read[axis] for axis in axes) != earlier.annotations["tiled"]
+            ):
+                return False
+    return can_overwrite(made.op, number, value)
