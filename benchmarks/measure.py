@@ -3,6 +3,7 @@
 NumPy is imported late, since the start-up figure must count that import.
 """
 
+import functools
 import importlib
 import pickle
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 TIMING_SECONDS = 0.4
 BATCH_SECONDS = 0.002  # Long enough to hide the clock, short enough to fall between disturbances.
 FEWEST_BATCHES = 5
+CALLBACK_STEPS = 200
 
 
 def fastest_call(statement, **names):
@@ -58,7 +60,21 @@ def measure_startup(system):
     increment(x).block_until_ready()
     startup = time.perf_counter() - start
     call = fastest_call("increment(x).block_until_ready()", increment=increment, x=x)
-    return {"startup": startup, "call": call}
+    return {"startup": startup, "call": call, **measure_callbacks(api, x)}
+
+
+def measure_callbacks(api, x):
+    """The time of one callback that does nothing, as a step of a compiled loop."""
+    steps = {
+        "debug.callback": lambda _, x: api.debug.callback(lambda x: None, x, ordered=True) or x,
+        "pure_callback": lambda _, x: api.pure_callback(lambda x: x, x, x),
+    }
+    figures = {}
+    for name, step in steps.items():
+        loop = api.jit(functools.partial(api.lax.fori_loop, 0, CALLBACK_STEPS, step))
+        seconds = fastest_call("loop(x).block_until_ready()", loop=loop, x=x)
+        figures[name] = seconds / CALLBACK_STEPS
+    return figures
 
 
 def measure_workload(system, name, size):

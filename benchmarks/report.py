@@ -113,6 +113,8 @@ def print_overheads(row):
         ["", "Lamina", "JAX", "ratio"],
         [
             ["a call of a trivial jitted function", *row.cells("call")],
+            ["a `debug.callback` in a loop", *row.cells("debug.callback")],
+            ["a `pure_callback` in a loop", *row.cells("pure_callback")],
             ["import and a first trivial compile", *row.cells("startup")],
         ],
     )

@@ -3,13 +3,16 @@
 Every name here, and every submodule, is loaded on its first use.
 """
 
-import importlib
-import importlib.util
 from typing import TYPE_CHECKING, Any
+
+from lamina.core.lazy import export_lazily
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from lamina.callbacks import effects_barrier as effects_barrier
+    from lamina.callbacks import io_callback as io_callback
+    from lamina.callbacks import pure_callback as pure_callback
     from lamina.control.checkpoint import checkpoint as checkpoint
     from lamina.control.checkpoint import remat as remat
     from lamina.core.array import Array as Array
@@ -40,34 +43,6 @@ if TYPE_CHECKING:
     from lamina.transforms.placement import devices as devices
     from lamina.transforms.vmap import vmap as vmap
 
-_NAMES = {
-    "control.checkpoint": "checkpoint remat",
-    "core.array": "Array",
-    "core.devices": "Device",
-    "core.dtypes": "float0",
-    "core.types": "ShapeDtypeStruct",
-    "transforms.custom_derivatives": "custom_jvp custom_vjp",
-    "transforms.derivatives": (
-        "grad jvp linear_transpose linearize stop_gradient value_and_grad vjp"
-    ),
-    "transforms.jacobians": "hessian jacfwd jacobian jacrev",
-    "transforms.jit": "disable_jit eval_shape jit",
-    "transforms.placement": (
-        "block_until_ready default_backend device_count device_get device_put devices"
-    ),
-    "transforms.vmap": "vmap",
-}
-_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        globals()[name] = getattr(importlib.import_module(f"lamina.{_HOMES[name]}"), name)
-        return globals()[name]
-    if name.isidentifier() and importlib.util.find_spec(f"lamina.{name}") is not None:
-        return importlib.import_module(f"lamina.{name}")
-    raise AttributeError(f"module 'lamina' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    def __getattr__(name: str) -> Any: ...  # The submodules.
+else:
+    export_lazily(__name__)

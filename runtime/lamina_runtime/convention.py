@@ -20,6 +20,13 @@ from enum import IntEnum
 
 ENTRY = "lamina_main"
 
+CALL_BACK = "call_back"
+"""The name, among a program's functions, of `void (Context *, int64_t handle, void **buffers)`.
+
+It runs a callback if the status is OK. `buffers` holds the operands and then the results, all in
+the host's memory.
+"""
+
 ALIGNMENT = 64
 """Of the workspace, in bytes: a cache line, and the widest vector."""
 
@@ -35,6 +42,7 @@ class Status(IntEnum):
     INTERRUPTED = 2
     OUT_OF_MEMORY = 3
     DEVICE_FAILED = 4  # The detail is the driver's error code.
+    CALLBACK_RAISED = 5  # The detail is a reference to the exception, for the caller to take.
 
 
 class Context(ctypes.Structure):

@@ -47,18 +47,24 @@ class Lowering(Builder):
         results = body(inner, *values)
         return Block(values, inner.ops, list(results))
 
+    def captured(self, buffer: Buffer) -> Value:
+        """The distinct elements of an array, which are kept out of the code."""
+        index, _ = self.constants.setdefault(id(buffer), (len(self.constants), buffer))
+        return self("captured", index=index, shape=_distinct(buffer).shape, dtype=buffer.dtype)
+
     def _constant(self, buffer: Buffer) -> Value:
-        distinct = without_repeats(buffer) if buffer.ndim else buffer
+        distinct = _distinct(buffer)
         if distinct.size <= LARGEST_INLINE_CONSTANT and not is_tape(buffer.dtype):
             value = self("constant", value=np.array(distinct, order="C"))
         else:
-            if id(buffer) not in self.constants:
-                self.constants[id(buffer)] = len(self.constants), buffer
-            index, _ = self.constants[id(buffer)]
-            value = self("captured", index=index, shape=distinct.shape, dtype=buffer.dtype)
+            value = self.captured(buffer)
         if distinct.shape == buffer.shape:
             return value
         return self("broadcast", value, shape=buffer.shape, axes=tuple(range(buffer.ndim)))
+
+
+def _distinct(buffer: Buffer) -> Buffer:
+    return without_repeats(buffer) if buffer.ndim else buffer
 
 
 def lower(graph: Graph, name: str) -> tuple[Function, list[Buffer]]:
@@ -69,5 +75,5 @@ def lower(graph: Graph, name: str) -> tuple[Function, list[Buffer]]:
         [type.tensor for type in graph.input_types],
         lambda inner, *arguments: inner.graph(graph, arguments),
     )
-    table = [np.ascontiguousarray(without_repeats(held)) for _, held in build.constants.values()]
+    table = [np.asanyarray(_distinct(held), order="C") for _, held in build.constants.values()]
     return Function(name, body), table

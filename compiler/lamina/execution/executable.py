@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from lamina.execution.failures import Site, raise_failure
-from lamina.execution.lapack import routines
+from lamina.execution.lapack import routine_address
 from lamina.execution.native.plans import Kind, Leaf, Output, Pattern, Program, Signature, Table
 from lamina.execution.tapes import ALLOCATOR, Owner, as_native, from_native, native_signature
 from lamina_dialects.table import RegionType
 from lamina_dialects.types import TensorType, is_tape
-from lamina_runtime.convention import Context
+from lamina_runtime.convention import CALL_BACK, Context
 
 if TYPE_CHECKING:
-    from lamina.execution.backend import MachineCode
+    from lamina.execution.machine_code import MachineCode
 
 NumPyArray: TypeAlias = np.ndarray[Any, Any]
 
@@ -95,7 +95,16 @@ class ExecutableWithTapes(Executable):
 
 def host_context(code: MachineCode) -> Context:
     """A context with all that the host offers to a program, wherever its arrays are."""
-    return Context(threads=1, functions=ctypes.addressof(routines(code.functions)), **ALLOCATOR)
+    return Context(threads=1, functions=ctypes.addressof(_addresses(code.functions)), **ALLOCATOR)
+
+
+@functools.cache
+def _addresses(functions: tuple[str, ...]) -> ctypes.Array[ctypes.c_void_p]:
+    """A table that lasts as long as the process."""
+    from lamina.execution.native.loader import call_back_address
+
+    table = [call_back_address() if f == CALL_BACK else routine_address(f) for f in functions]
+    return (ctypes.c_void_p * len(table))(*table)
 
 
 def list_pattern(leaves: Iterable[Leaf]) -> Pattern:

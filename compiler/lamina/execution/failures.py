@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
@@ -29,6 +30,8 @@ class Site(NamedTuple):
 
 
 def raise_failure(sites: Sequence[Site], status: int, site: int, detail: int) -> NoReturn:
+    if status == Status.CALLBACK_RAISED:
+        raise _taken(detail)
     if status == Status.OUT_OF_MEMORY:
         amount = f"{detail:,} bytes" if detail else "memory"
         raise MemoryError(f"could not allocate {amount} for a compiled function")
@@ -39,3 +42,10 @@ def raise_failure(sites: Sequence[Site], status: int, site: int, detail: int) ->
         cause, newline, fix = message.partition("\n")
         message = f"{cause}\n  {quote(location)}{newline}{fix}"
     raise _CHECK_ERRORS[error](message)
+
+
+def _taken(reference: int) -> BaseException:
+    """The exception of which native code has handed over a reference."""
+    exception: BaseException = ctypes.cast(reference, ctypes.py_object).value
+    ctypes.pythonapi.Py_DecRef(ctypes.c_void_p(reference))
+    return exception

@@ -47,7 +47,7 @@ class Callee:
         self, statics: Mapping[int | str, Hashable], donated: Collection[int | str]
     ) -> Signature | None:
         """For the call as the user writes it, if all its trees are plain."""
-        leaves, outputs = map(_leaf, self.argument_types), self._outputs()
+        leaves, outputs = map(array_leaf, self.argument_types), self._outputs()
 
         def argument(place: int | str, tree: Structure) -> Pattern:
             if place in statics:
@@ -71,7 +71,7 @@ class Callee:
     def flat(self, key: Hashable) -> Signature:
         """For `(key, leaves)`, giving the structure and the leaves of the results."""
         outputs = self._outputs()
-        arguments = _constant(key), list_pattern(map(_leaf, self.argument_types))
+        arguments = _constant(key), list_pattern(map(array_leaf, self.argument_types))
         parts = (
             Pattern(Kind.CONSTANT, None, self.results),
             list_pattern(output.leaf for output in outputs),
@@ -81,7 +81,7 @@ class Callee:
     def _outputs(self) -> tuple[Output, ...]:
         return tuple(
             Output(leaf, True, [None, None] if leaf.nbytes <= LARGEST_SPARE_BYTES else [])
-            for leaf in map(_leaf, self.result_types)
+            for leaf in map(array_leaf, self.result_types)
         )
 
     def _signature(
@@ -114,7 +114,7 @@ def _constant(value: Hashable) -> Pattern:
     return Pattern(Kind.CONSTANT, type(value), value, hash=hash(value))
 
 
-def _leaf(type: ArrayType) -> Leaf:
+def array_leaf(type: ArrayType) -> Leaf:
     """The values to which `conversion.type_of` gives this type, and which need no conversion."""
     dtype = type.dtype
     scalars: dict[str, Any] = {}

@@ -6,11 +6,10 @@ The module's attributes tell the caller what the entry needs; see `lamina_runtim
 from __future__ import annotations
 
 from lamina.codegen.code import Code
-from lamina.codegen.cpu import control, lapack, sort, tapes, tiles  # noqa: F401  They register emitters.
+from lamina.codegen.cpu import callback, control, lapack, sort, tapes, tiles  # noqa: F401  They register emitters.
 from lamina.codegen.cpu.blocks import at_pointer, emit_block
 from lamina.codegen.cpu.frame import Arena, Frame, Needs, Site
 from lamina.codegen.cpu.storage import Memory, Registers
-from lamina.codegen.gpu.program import GpuProgram
 from lamina.codegen.kernels.work import block_work
 from lamina.codegen.memory import advance, load
 from lamina.codegen.register import POINTER, Reg
@@ -28,7 +27,11 @@ def emit(function: Function, target: Target) -> str:
     planned = function.annotations
     if "workspace_bytes" not in planned:
         raise InvalidIRError("emit needs a program that fuse and plan-buffers have run on")
-    gpu = GpuProgram(function.body, target) if isinstance(target, GpuTarget) else None
+    gpu = None
+    if isinstance(target, GpuTarget):
+        from lamina.codegen.gpu.program import GpuProgram
+
+        gpu = GpuProgram(function.body, target)
     code, body = Code(gpu.device.gpu.host if gpu else target), function.body
     shared, per_thread = (Arena(key, planned[key]) for key in ("workspace_bytes", "thread_bytes"))
     needs = Needs(shared, per_thread)

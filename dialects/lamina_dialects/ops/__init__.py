@@ -1,6 +1,7 @@
 """The op table. Importing this package fills `OPS`."""
 
 from lamina_dialects.ops import (
+    callbacks,
     control,
     elementwise,
     implicit,
@@ -16,6 +17,7 @@ from lamina_dialects.table import OPS
 
 __all__ = [
     "OPS",
+    "callbacks",
     "control",
     "elementwise",
     "implicit",

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, cast
 
 import llvmlite.binding
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from lamina.execution.disk_cache import cached_on_disk
+from lamina.execution import disk_cache
+from lamina.execution.native.callbacks import call_back
 from lamina.execution.native.cpython import NUMPY_FUNCTIONS
 from lamina.execution.native.interrupts import Watch, run_on_device
 from lamina.execution.native.plans import Table
 from lamina.execution.native.trampoline import Threads, trampoline
 from lamina.targets.cpu import architecture, this_machine
 from lamina.targets.machine_code import Library, object_code
-from lamina_runtime import convention
 from lamina_runtime.threads import thread_count
 
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
+
+# Every callback asks this, and `signal.getsignal` spends microseconds on looking for an enum.
+_current_handler = functools.partial(_signal.getsignal, _signal.SIGINT)
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -52,6 +54,10 @@ def device_entrance() -> Callable[[int, int, bytes, int | None], int]:
     return ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4)(address)
 
 
+def call_back_address() -> int:
+    return cast(int, _load().library.address(call_back.__name__))
+
+
 @functools.cache
 def native_library(*exports: Callable[..., object]) -> Library:
     """Native functions that few programs need, linked apart from the rest."""
@@ -68,10 +74,14 @@ def native_callable(table: Table) -> Callable[..., Any]:
 
 @functools.cache
 def _load() -> _MethodDefinition:
-    exports = [item.__name__ for item in (trampoline, run_on_device, Threads, Watch)]
-    library = Library(_object_code([trampoline, run_on_device]), exports, _numpy_functions())
+    functions: list[Callable[..., object]] = [trampoline, run_on_device, call_back]
+    exports = [item.__name__ for item in (*functions, Threads, Watch)]
+    library = Library(_object_code(functions), exports, _numpy_functions())
     threads = Threads.from_address(library.address(Threads.__name__))
     watch = Watch.from_address(library.address(Watch.__name__))
+    watch.current_handler = id(_current_handler)
+    watch.default_handler = id(_signal.default_int_handler)
+    watch.keyboard_interrupt = id(KeyboardInterrupt)
 
     def start_process() -> None:
         # After a fork the workers are gone, and the thread that forked is the main one.
@@ -91,22 +101,16 @@ def _load() -> _MethodDefinition:
 
 
 def _object_code(exports: Sequence[Callable[..., object]]) -> bytes:
-    def compile() -> bytes:
+    machine = this_machine()
+    key = repr((machine, [function.__name__ for function in exports])).encode()
+    if (code := disk_cache.load("support", key)) is None:
         from lamina.execution.native.translator import translate
 
-        machine = this_machine()
         llvmlite.binding.initialize_native_asmparser()
         llvm_ir = translate(exports, architecture(machine.triple))
-        return object_code(llvm_ir, machine, promote_locals=True)
-
-    return cached_on_disk(exports[0].__name__, _sources(), compile)
-
-
-def _sources() -> bytes:
-    """Everything that the object code depends on."""
-    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(convention.__file__)]
-    versions = repr((this_machine(), sys.version, llvmlite.__version__))
-    return b"".join([versions.encode(), *map(Path.read_bytes, files)])
+        code = object_code(llvm_ir, machine, promote_locals=True)
+        disk_cache.store("support", key, code)
+    return code
 
 
 def _numpy_functions() -> dict[str, int]:

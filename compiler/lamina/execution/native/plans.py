@@ -79,6 +79,14 @@ class Signature(NamedTuple):
     program: Program
 
 
+class Handler(NamedTuple):
+    """A Python function that a program calls."""
+
+    function: object  # From a tuple of wrappers to a list of dense ndarrays.
+    operands: tuple[Leaf, ...]
+    result_bytes: tuple[int, ...]
+
+
 class Condition(NamedTuple):
     """An attribute that must be this very object."""
 

@@ -21,7 +21,7 @@ from lamina_dialects.verifier import InvalidIRError
 _PARTWISE = frozenset(
     {"neg", "add", "sub", "select", "reduce", "cumulative", "copy", "opaque"}
     | {"broadcast", "reshape", "transpose", "reverse", "slice", "pad", "concatenate"}
-    | {"dynamic_slice", "dynamic_update_slice", "gather", "scatter"}
+    | {"windows", "dynamic_slice", "dynamic_update_slice", "gather", "scatter"}
 )
 
 
@@ -84,12 +84,22 @@ class _Splitter:
                     op.results, build.op(op.name, *operands, regions=regions, **op.attributes)
                 )
                 continue
+            if op.name == "callback":
+                self._callback(build, op)
+                continue
             parts = _lower_op(build, op, [self.parts[value] for value in op.operands])
             shape = op.result.shape
             self.parts[op.result] = [
                 part if part.shape == shape else build("broadcast", part, shape=shape, axes=())
                 for part in parts
             ]
+
+    def _callback(self, build: Builder, op: Op) -> None:
+        types = [_interleaved(v.type) if v.dtype in COMPLEXES else v.type for v in op.results]
+        operands = [_pack(build, self.parts[value]) for value in op.operands]
+        results = build.op(op.name, *operands, results=tuple(types))
+        for old, new in zip(op.results, results, strict=True):
+            self.parts[old] = _unpack(build, new) if old.dtype in COMPLEXES else [new]
 
     def _region(self, block: Block) -> Block:
         arguments = [

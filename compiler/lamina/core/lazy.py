@@ -1,0 +1,93 @@
+"""Packages that import each of their names on its first use, so that start-up stays short.
+
+    if TYPE_CHECKING:
+        from lamina.lax.shapes import *
+        from lamina.transforms.derivatives import stop_gradient as stop_gradient
+    else:
+        export_lazily(__name__)
+
+The block that type checkers read is the one list of exports: this module reads it too.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import gc
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+_PUBLIC_NAMES = re.compile(rb"^__all__ = \[(.*?)\]", re.MULTILINE | re.DOTALL)
+
+
+def export_lazily(package: str) -> None:
+    """Give a package the names in its `if TYPE_CHECKING` block, and its submodules."""
+    namespace = vars(sys.modules[package])
+    homes = functools.cache(lambda: dict(_homes(package)))
+
+    def names() -> list[str]:
+        return sorted({*namespace, *homes()} - {"TYPE_CHECKING", export_lazily.__name__})
+
+    def find(name: str) -> Any:
+        if name == "__all__":
+            return [name for name in names() if not name.startswith("_")]
+        # The import system itself asks for special names, before any is needed.
+        home, original = (package, name) if name[:2] == "__" else homes().get(name, (package, name))
+        if (home, original) != (package, name):
+            with collector_paused():
+                namespace[name] = getattr(importlib.import_module(home), original)
+            return namespace[name]
+        if name.isidentifier() and importlib.util.find_spec(f"{package}.{name}"):
+            return importlib.import_module(f"{package}.{name}")
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    namespace.update(__getattr__=find, __dir__=names)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """An import makes many objects and no garbage, so collecting meanwhile only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def folder_of(package: str) -> str:
+    """Where a top-level package is installed. It is not imported."""
+    spec = importlib.util.find_spec(package)
+    if spec is None or not spec.submodule_search_locations:
+        raise ModuleNotFoundError(f"No module named {package!r}", name=package)
+    return next(iter(spec.submodule_search_locations))
+
+
+def _homes(package: str) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Each exported name, with its module and its name there."""
+    statements = ast.parse(_source(package)).body
+    block = next(statement for statement in statements if isinstance(statement, ast.If))
+    for statement in block.body:
+        match statement:
+            case ast.ImportFrom(str(module), [ast.alias("*")]):
+                (listed,) = _PUBLIC_NAMES.findall(_source(module))
+                for name in re.findall(r'"(\w+)"', listed.decode()):
+                    yield name, (module, name)
+            case ast.ImportFrom(str(module), aliases):
+                for alias in aliases:
+                    yield alias.asname or alias.name, (module, alias.name)
+            case ast.Assign([ast.Name(name)], ast.Name(original)):
+                yield name, (package, original)
+
+
+def _source(module: str) -> bytes:
+    spec = importlib.util.find_spec(module)
+    assert spec is not None and spec.origin is not None
+    with open(spec.origin, "rb") as file:
+        return file.read()
