@@ -71,14 +71,16 @@ def newton(
     default `rtol` is the square root of the dtype's precision, which leaves a simple root exact.
     """
     packing = Packing.of(x0, "x0", eval_shape(f, x0))
-    relative = math.sqrt(jnp.finfo(packing.dtype).eps) if rtol is None else rtol
+    eps = float(jnp.finfo(packing.dtype).eps)
+    relative = math.sqrt(eps) if rtol is None else rtol
 
     def iterate(f: Map, start: Array) -> tuple[Array, State]:
         def step(state: State) -> State:
-            x, value, _, _, steps = state
+            x, value, last_length, _, _, steps = state
             change = _solve_densely(lambda v: jvp(f, (x,), (v,))[1], value)
             change = jnp.where(value.any(), change, 0)
-            is_short = _size(change) <= atol + relative * _size(x)
+            length, allowed = _size(change), atol + relative * _size(x)
+            is_short = (length <= allowed) & (change.any() | ~value.any())
 
             def is_too_long(trial: State) -> Array:
                 fraction, reached = trial
@@ -91,15 +93,21 @@ def newton(
             fraction, reached = lax.while_loop(is_too_long, halve, whole)
             is_stuck = fraction <= SHORTEST_STEP
             # Rounding in `f` hides a root at zero, to which no step can be relatively short.
-            is_hidden = is_stuck & (_size(change) + _size(x) <= relative**2 * 16 * _size(start))
+            is_hidden = is_stuck & (length + _size(x) <= 16 * eps * _size(start))
             x = jnp.where(is_stuck, x, x - fraction * change)
-            converged = (is_short | is_hidden) & jnp.isfinite(_size(x))
-            return x, reached, converged, is_stuck | is_short, steps + 1
+            # A steep slope gives short steps far from any root, but those grow, and gain little.
+            is_settled = (length <= last_length) & (last_length <= allowed)
+            is_done = is_short & (is_settled | (_size(reached) <= _size(value) / 4))
+            converged = (is_done | is_hidden) & jnp.isfinite(_size(x) + _size(value))
+            return x, reached, length, converged, is_stuck | is_done, steps + 1
 
-        state = (start, f(start), jnp.asarray(False), jnp.asarray(False), jnp.int32(0))
-        x, _, converged, _, steps = lax.while_loop(
-            lambda s: ~s[3] & (s[4] < max_steps), step, state
-        )
+        def is_unfinished(state: State) -> Array:
+            *_, has_ended, steps = state
+            return ~has_ended & (steps < max_steps)
+
+        no, unknown = jnp.asarray(False), jnp.full_like(_size(start), math.inf)
+        state = (start, f(start), unknown, no, no, jnp.int32(0))
+        x, _, _, converged, _, steps = lax.while_loop(is_unfinished, step, state)
         return x, (converged, steps)
 
     function, guess = packing.on_arrays(f, "f"), packing.pack(x0, "x0")

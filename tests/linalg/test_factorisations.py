@@ -81,8 +81,14 @@ def test_lu_has_the_pivots_of_lapack(shape, dtype):
 
 @pytest.mark.parametrize(
     ("size", "columns", "dtype"),
-    [(3, 2, "complex64"), (2, 50, "float32"), (9, 3, "float64"), (40, 1, "complex128"), (40, 5, "complex64")],
-)  # fmt: skip
+    [
+        (3, 2, "complex64"),
+        (2, 50, "float32"),
+        (9, 3, "float64"),
+        (40, 1, "complex128"),
+        (40, 5, "complex64"),
+    ],
+)
 def test_triangular_solve_in_every_orientation(size, columns, dtype):
     a, b = definite(size, size, dtype=dtype) / 2, general(size, columns, dtype=dtype)
     cases = [("N", True, False), ("N", False, True), ("T", True, True), ("C", False, False)]

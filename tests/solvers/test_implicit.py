@@ -188,6 +188,30 @@ def test_a_linear_solve_of_trees_by_iteration():
     check_grads(lambda p, b: solve(p, b)[0], (3.0, b), order=2)
 
 
+def test_a_linear_matvec_may_be_the_derivative_of_a_loop():
+    def f(x):
+        return jnp.exp(1 + lax.fori_loop(0, 3, lambda _, y: jnp.sin(y), x))
+
+    def newton_step(x):
+        matvec = lambda v: lamina.jvp(jit(f), (x,), (v,))[1]  # noqa: E731
+        return lax.custom_linear_solve(matvec, f(x), divide, divide)
+
+    assert_close(jit(grad(newton_step))(0.5), grad(lambda x: f(x) / grad(f)(x))(0.5))
+
+
+def test_solvers_inside_batched_loops():
+    def repeat(power, x):
+        grown = lax.while_loop(lambda y: y < 8, lambda y: jnp.linalg.inv(A / power(y))[0, 0] * 4, x)
+        return lax.scan(lambda y, _: (lamina.checkpoint(power)(y / 4), None), grown, length=2)[0]
+
+    x = np.array([2.0, 3.0, 9.0])
+    found, expected = (
+        jit(vmap(grad(functools.partial(repeat, power))))(x)
+        for power in (three_halves, lambda y: y**1.5)
+    )
+    np.testing.assert_allclose(found, expected)
+
+
 def test_forward_mode_needs_no_transposed_solver():
     def solve(b):
         return lax.custom_linear_solve(lambda x: definite(2, 2) @ x, b, by_jacobian)
@@ -207,7 +231,7 @@ def same(_, x):
         (jnp.sin, same, "`matvec` is not linear"),
         (lambda x: x * x, same, "`matvec` is not linear"),
         (jit(lambda x: jnp.where(x > 0, x, 0)), same, "`matvec` is not linear"),
-        (lambda x: A @ x - 1, same, "It adds a constant"),
+        (lambda x: A @ x - 1, same, "not linear.*adds a constant"),
         (lambda x: [x], same, r"matvec\(\) output pytree structure must match b"),
         (lambda x: x[:1], same, r"matvec\(\) output shapes must match"),
         (lambda x: x, lambda _, b: (b, 0), r"solve\(\) output pytree structure must match b"),

@@ -9,7 +9,7 @@ import lamina.numpy as jnp
 from lamina import grad, jit, vmap
 from lamina.scipy.sparse.linalg import bicgstab, cg, gmres
 from lamina.test_util import check_grads
-from linalg.matrices import definite, eager_and_compiled, general
+from linalg.matrices import assert_close, definite, eager_and_compiled, general
 
 A = np.array([[4.0, 1.0], [1.0, 3.0]])
 
@@ -43,6 +43,14 @@ def test_any_scale_of_either_operand(solve):
         x, info, gradient = compiled(*map(float, scales))
         assert info == 0
         np.testing.assert_allclose([x, gradient], scales[1] / scales[0], rtol=1e-5)
+
+
+@every_solver
+def test_a_tolerance_out_of_reach_still_gives_the_best_answer(solve):
+    a = np.array([definite(9, 9), np.eye(9), np.diag([1, 2, 3] * 3)], "float32")
+    b = general(9, dtype="float32")
+    x, _ = jit(vmap(lambda a: solve(a, b, tol=0)))(a)
+    assert_close(x, np.linalg.solve(a, b))
 
 
 def test_running_out_of_iterations_is_reported():

@@ -12,6 +12,8 @@ from lamina.solve import bisect, fixed_point, newton
 from lamina.test_util import check_grads
 from linalg.matrices import eager_and_compiled, general
 
+ROOT = Path(__file__).parents[2]
+
 SQUARE_ROOTS = {
     "newton": lambda p, start: newton(lambda x: x * x - p, start),
     "bisect": lambda p, start: bisect(lambda x: x * x - p, 0, start),
@@ -69,6 +71,12 @@ def test_newton_reports_a_flat_start_and_a_lack_of_steps():
     assert newton(lambda x: x * x, 0.0)[:2] == (0, True)
 
 
+def test_newton_does_not_take_a_steep_slope_for_a_root():
+    assert not newton(lambda x: jnp.sqrt(x - 1) - 1, 1.0).converged
+    assert not newton(lambda x: 1 / (x - 1), 1 + 1e-12).converged
+    np.testing.assert_allclose(newton(lambda x: jnp.cbrt(x - 1) - 1, 1 + 1e-15).value, 2)
+
+
 def test_bisect_takes_either_order_and_refuses_a_pole():
     tangent = jit(lambda low, high: bisect(jnp.tan, low, high))
     assert tangent(4.0, 3.0)[:2] == (np.pi, True)
@@ -92,9 +100,13 @@ def test_a_fixed_point_at_zero_and_one_that_repels():
     assert not fixed_point(lambda x: 2 * x + 1, 1.0).converged
 
 
+def test_the_page_prints_what_it_says(capsys):
+    program = (ROOT / "docs/solvers.md").read_text().split("```")[1].removeprefix("python")
+    exec(program, {})
+    assert program.endswith(f"# {capsys.readouterr().out}")
+
+
 def test_the_example(capsys):
-    runpy.run_path(
-        str(Path(__file__).parents[2] / "examples/newton_gradient.py"), run_name="__main__"
-    )
+    runpy.run_path(str(ROOT / "examples/newton_gradient.py"), run_name="__main__")
     fitted = capsys.readouterr().out.splitlines()[-1]
     assert fitted == "fitted: saturation 2.0000e-09 A, resistance 12.000 ohm"

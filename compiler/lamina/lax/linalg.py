@@ -76,7 +76,7 @@ def _phases(vectors: Array) -> Array:
 
 
 def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
-    """The lower triangular `L` with `x = L Lᴴ`. Unless `x` is symmetrized, its upper half is unread."""
+    """The lower triangular `L` with `x = L Lᴴ`. Unsymmetrized, `x` is its lower half."""
     a = as_matrices(x, "cholesky", square=True)
     return Cholesky()(_symmetrized(a) if symmetrize_input else a)[0]
 

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
-from lamina.core.array import Array, ConcreteArray
+from lamina.core.array import Array
 from lamina.core.dtypes import promote
 from lamina.core.errors import explain
-from lamina.core.graph import Atom, Graph, Variable, without_dead_nodes
+from lamina.core.graph import Graph, Variable, without_dead_nodes
 from lamina.core.staging import trace, trace_closed
 from lamina.core.trees import Structure, flatten_arrays, leaf_names
 from lamina.core.types import ArrayType
@@ -121,25 +121,8 @@ def _transposed_or_refused(graph: Graph, parameter_count: int, cause: str, fix: 
     try:
         return transposed(graph, parameter_count)
     except TypeError as error:
-        raise TypeError(explain(cause, fix)) from error
-
-
-def _adds_a_constant(graph: Graph, parameter_count: int) -> bool:
-    """Whether it is plainly affine. Transposition would drop the constant without a word."""
-    varying: set[Atom] = set(graph.inputs[parameter_count:])
-    nonzero: set[Atom] = set()
-
-    def is_nonzero(atom: Atom) -> bool:
-        return bool(atom.buffer.any()) if isinstance(atom, ConcreteArray) else atom in nonzero
-
-    for operation, operands, results, _ in graph.nodes:
-        if any(isinstance(atom, Variable) and atom in varying for atom in operands):
-            if operation.name in ("add", "sub") and any(map(is_nonzero, operands)):
-                return True
-            varying.update(results)
-        elif operation.name in ("broadcast", "convert") and is_nonzero(operands[0]):
-            nonzero.update(results)
-    return False
+        reason = str(error).partition("\n")[0]
+        raise TypeError(explain(f"{cause} In detail, {reason}", fix)) from error
 
 
 def custom_root(
@@ -241,8 +224,6 @@ def linear_solve(
         "for other equations, use `custom_root`.",
     )
     transpose = _transposed_or_refused(product, len(closure), cause, fix)
-    if _adds_a_constant(product, len(closure)):
-        raise TypeError(explain(f"{cause} It adds a constant.", "subtract that from `b` instead."))
 
     def vecmat(x: Any) -> Any:
         leaves = problem.read(x, "the argument of vecmat", types)

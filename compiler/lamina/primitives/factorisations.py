@@ -43,9 +43,7 @@ class Factorisation(Operation):
         types = self.result_types(ArrayType(a.shape, a.dtype))
         results = [np.empty(type.shape, type.dtype) for type in types]
         if a.size == 0:  # All that can be left is a full basis.
-            return [
-                np.broadcast_to(np.eye(*x.shape[-2:]), x.shape) if x.size else x for x in results
-            ]
+            return [np.broadcast_to(np.eye(x.shape[-1]), x.shape) if x.size else x for x in results]
         for index in np.ndindex(a.shape[:-2]):
             factors: Sequence[Any]
             try:

@@ -224,7 +224,7 @@ _PADE = {F32: (7, 3.9), F64: (13, 5.3)}
 
 
 def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
-    """The matrix exponential, as `exp(A / 2ⁿ)` squared `n` times. NaN if `n` would exceed its limit."""
+    """The matrix exponential, as `exp(A / 2ⁿ)` squared `n` times. NaN if `n` is too large."""
     a = matrix_argument(A, "expm", square=True)
     a = jnp.triu(a) if upper_triangular else a
     degree, reach = _PADE[real_dtype(a.dtype)]

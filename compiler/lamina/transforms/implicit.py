@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from lamina.core.array import Array, Buffer
-from lamina.core.graph import Graph, cached_on_graph, without_dead_nodes
+from lamina.core.array import Array, Buffer, ConcreteArray
+from lamina.core.graph import Graph, Node, cached_on_graph, without_dead_nodes
 from lamina.core.lowering import Lowering
 from lamina.core.primitive import Mask, Operand, Operation, Tangent
 from lamina.core.staging import trace_closed
@@ -49,6 +49,11 @@ class LinearMap(NamedTuple):
         )
 
 
+def _adds_a_constant(node: Node) -> bool:
+    constants = (atom for atom in node.operands if isinstance(atom, ConcreteArray))
+    return node.operation.name in ("add", "sub") and any(atom.buffer.any() for atom in constants)
+
+
 @cached_on_graph
 def transposed(graph: Graph, parameter_count: int) -> Graph:
     """The transpose of a graph that is linear in its vector."""
@@ -61,6 +66,8 @@ def transposed(graph: Graph, parameter_count: int) -> Graph:
         with Splitter("a linear function is being transposed") as splitter:
             results = graph(*arguments[:parameter_count], *map(splitter.new_input, types))
         linear, residuals = splitter.finish(results)
+        if any(map(_adds_a_constant, linear.nodes)):  # Its transpose would just drop the constant.
+            raise TypeError("it adds a constant.")
         cotangents = pull_back(linear, [*residuals, *types], arguments[parameter_count:])
         return list(map(instantiate, cotangents[len(residuals) :], types))
 

@@ -7,8 +7,13 @@ from collections.abc import Sequence
 from lamina.codegen.cpu.blocks import Places, all_opened, emitter, put, with_temporaries
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.storage import Storage
+from lamina.codegen.kernels.work import work
+from lamina.codegen.memory import store
 from lamina_dialects.ir import Op
 from lamina_dialects.ops.linalg import CHARACTER
+from lamina_dialects.types import I32, I64
+
+WORTH_THREADS = 300**3
 
 
 @emitter("lapack")
@@ -20,7 +25,21 @@ def _lapack(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
         if position in written and (operand.op is None or operand.op.name != "empty"):
             put(frame, frame.held[operand], written[position], operand.type)
         pointers.append((written.get(position) or frame.memory(operand)).pointer)
+    _set_threads(frame, op)
     # Fortran takes the length of each string after all the other arguments.
     lengths = [frame.code.index(1) for operand in op.operands if operand.dtype == CHARACTER]
     frame.code.call(frame.function(op.attributes["routine"]), [*pointers, *lengths])
     return all_opened(frame, op, results)
+
+
+def _set_threads(frame: Frame, op: Op) -> None:
+    """OpenBLAS would wake its threads for too little, and even while all of ours are calling it.
+
+    The setting is shared by the whole process, so another caller may change a call's speed.
+    """
+    threads, argument = frame.code.constant(1, I32), frame.code.stack(I32.itemsize)
+    if frame.arena is frame.needs.shared and work(op) >= WORTH_THREADS:
+        frame.needs.threaded = True
+        threads = frame.read("threads", I64).resize(I32)
+    store(threads, argument)
+    frame.code.call(frame.function("openblas_set_num_threads"), [argument])

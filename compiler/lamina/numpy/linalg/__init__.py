@@ -1,4 +1,4 @@
-"""`numpy.linalg`, with derivatives and batches. Where NumPy raises `LinAlgError`, this gives NaN."""
+"""`numpy.linalg`, with derivatives and batches. A failure gives NaN, not `LinAlgError`."""
 
 from numpy.linalg import LinAlgError as LinAlgError
 

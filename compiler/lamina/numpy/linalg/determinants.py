@@ -56,8 +56,8 @@ def _eliminated(a: Array) -> Array:
 @_eliminated.defjvp
 def _eliminated_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     # With U and V held fixed, det A = det U det Vᴴ det B for B = Uᴴ A V, which is diagonal here.
-    # Its smallest entries are in the last block, so det B = det B₁₁ det(B₂₂ - B₂₁ B₁₁⁻¹ B₁₂) divides
-    # by none of them. If B₁₁ is singular too, the first three derivatives are all zero.
+    # Its smallest entries are in the last block, so det B = det B₁₁ det(B₂₂ - B₂₁ B₁₁⁻¹ B₁₂)
+    # divides by none of them. If B₁₁ is singular too, the first three derivatives are zero.
     (a,), split = primals, primals[0].shape[-1] - LARGEST_EXPANDED
     here = stop_gradient(a)
     values, u, vh = Svd(vectors=True, full=False)(here)

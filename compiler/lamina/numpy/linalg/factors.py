@@ -33,7 +33,7 @@ class SVDResult(NamedTuple):
 
 
 def matrix_argument(a: ArrayLike, name: str, *, square: bool = False) -> Array:
-    return linalg.as_matrices(*promoted(a, to=inexact), name, square=square)
+    return linalg.as_matrices(promoted(a, to=inexact)[0], name, square=square)
 
 
 def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
@@ -75,16 +75,12 @@ def svd(
 ) -> Any:
     x = matrix_argument(a, "svd")
     result = linalg.svd(
-        _symmetric_part(x) if hermitian else x,
+        linalg.hermitian_input(x, "svd", lower=True, symmetrize=True) if hermitian else x,
         full_matrices=full_matrices,
         compute_uv=compute_uv,
         subset_by_index=subset_by_index,
     )
     return SVDResult(*result) if compute_uv else result
-
-
-def _symmetric_part(x: Array) -> Array:
-    return linalg.hermitian_input(x, "svd", lower=True, symmetrize=True)
 
 
 def svdvals(x: ArrayLike, /) -> Array:

@@ -61,7 +61,7 @@ def gmres(
 ) -> tuple[Any, Array]:
     """GMRES, for any `A`. An iteration is a cycle of at most `restart` products.
 
-    JAX's two values of `solve_method` reach the same minimum, so both end a cycle as soon as it can.
+    JAX's two values of `solve_method` reach the same minimum. Here both end a cycle early.
     """
     require_choice("solve_method", solve_method, ("batched", "incremental"))
     if static_int(restart, "`restart`") < 1:

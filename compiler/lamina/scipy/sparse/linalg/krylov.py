@@ -20,11 +20,16 @@ class System(NamedTuple):
     goal: Array  # For the square of the residual.
     most_steps: ArrayLike
 
+    @property
+    def eps(self) -> float:
+        return float(jnp.finfo(self.b.dtype).eps)
+
     def iterate(self, step: Callable[..., State], *state: Array) -> Outcome:
         """Run `step` on `(x, residual, ...)` from a zero `x`. NaN ends it too."""
+        floor = self.eps**4  # Much further, and underflow would end in 0 / 0.
 
         def is_unfinished(now: State) -> Array:
-            return (now[1] > self.goal) & (now[0] < self.most_steps)
+            return (now[1] > jnp.maximum(self.goal, floor)) & (now[0] < self.most_steps)
 
         def advance(now: State) -> State:
             x, residual, *rest = step(*now[2:])
@@ -68,15 +73,13 @@ def stabilised_biconjugate_gradients(system: System) -> Outcome:
         second = system.precondition(halfway)
         second_image = system.matvec(second)
         weight = jnp.vdot(second_image, halfway) / square(second_image)
-        weight = jnp.where(square(halfway) <= system.goal, 0, weight)
+        weight = jnp.where(square(halfway) <= jnp.maximum(system.goal, system.eps**4), 0, weight)
         residual = halfway - weight * second_image
         next_overlap = jnp.vdot(shadow, residual)
         turn = next_overlap / overlap * (length / weight)
         direction = residual + turn * (direction - weight * first_image)
         # Once the residual is orthogonal to its shadow, the recurrence has to begin afresh.
-        is_lost = abs(next_overlap) <= jnp.finfo(x.dtype).eps * jnp.sqrt(
-            square(shadow) * square(residual)
-        )
+        is_lost = abs(next_overlap) <= system.eps * jnp.sqrt(square(shadow) * square(residual))
         direction, shadow = (jnp.where(is_lost, residual, v) for v in (direction, shadow))
         next_overlap = jnp.where(is_lost, square(residual), next_overlap)
         return x + length * first + weight * second, residual, direction, shadow, next_overlap
@@ -114,7 +117,9 @@ def restarted_gmres(system: System, restart: int) -> Outcome:
 
         def is_unfinished(state: State) -> Array:
             k, _, rotation, _ = state
-            return (k < most) & (square(length * _row(rotation, k)[0]) > system.goal)
+            # Below the rounding of this cycle's residual, new vectors would be only noise.
+            left = abs(_row(rotation, k)[0])
+            return (k < most) & (square(length * left) > system.goal) & (left > system.eps)
 
         basis = jnp.pad(residual.reshape(1, -1) / length, ((0, most), (0, 0)))
         start = (jnp.asarray(0), basis, jnp.eye(most + 1, dtype=dtype), jnp.eye(most, dtype=dtype))
