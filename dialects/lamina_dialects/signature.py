@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lamina_dialects.ops import OPS
+from lamina_dialects.table import TypeRule
 from lamina_dialects.types import ELEMENT_NAMES, TensorType, is_tape
 
 NAMESPACE = "lamina"
@@ -86,10 +88,18 @@ def _kind_of(annotation: Any) -> AttributeKind:
 
 
 @functools.cache
+def _declaration(rule: TypeRule) -> tuple[inspect.FullArgSpec, dict[str, Any]]:
+    """Many ops share a rule, and the annotations of operands need not be evaluated."""
+    declared = inspect.getfullargspec(rule)
+    names = vars(sys.modules[rule.__module__])
+    keys = (*declared.kwonlyargs, "return")
+    return declared, {key: eval(declared.annotations[key], names) for key in keys}
+
+
+@functools.cache
 def signature(name: str) -> Signature:
     row = OPS[name]
-    declared = inspect.getfullargspec(row.rule)
-    hints = typing.get_type_hints(row.rule)
+    declared, hints = _declaration(row.rule)
     attributes = {key: _kind_of(hints[key]) for key in declared.kwonlyargs if key != "regions"}
     return Signature(
         name,

@@ -99,8 +99,9 @@ def test_the_support_code_is_cached_and_a_damaged_copy_is_replaced(tmp_path):
     assert program("", [], [])() == []
     print("lamina.execution.native.translator" in sys.modules)
     """
-    assert run_script(script, LAMINA_CACHE_DIR=str(tmp_path)) == "True\n"
-    assert run_script(script, LAMINA_CACHE_DIR=str(tmp_path)) == "False\n"
-    (file,) = tmp_path.iterdir()
+    cache = {"LAMINA_CACHE_DIR": str(tmp_path), "LAMINA_CACHE_MB": "10"}
+    assert run_script(script, **cache) == "True\n"
+    assert run_script(script, **cache) == "False\n"
+    (file,) = tmp_path.glob("*/support-*")
     file.write_bytes(file.read_bytes()[:-100])
-    assert run_script(script, LAMINA_CACHE_DIR=str(tmp_path)) == "True\n"
+    assert run_script(script, **cache) == "True\n"

@@ -127,7 +127,7 @@ def test_argument_spellings(spelling, meaning):
         ("opt wide.mlir", "not UTF-8"),
         ("opt model.py", "model.py:1: "),
         ("opt bad.mlir", "bad.mlir:2: not(float32[4]): it is not defined for float32"),
-        ("opt negate.mlir --pass simplfy", "unknown pass 'simplfy': choose from simplify"),
+        ("opt negate.mlir --pass simplfy", "unknown pass 'simplfy': choose from lower-implicit"),
         ("opt negate.mlir --pass emit --pass simplify", "no pass can follow emit"),
     ],
 )

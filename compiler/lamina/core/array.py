@@ -154,6 +154,9 @@ class Array:
     ravel, repeat, reshape, round, sort = _Method(), _Method(), _Method(), _Method(), _Method()
     squeeze, std, sum, swapaxes, take = _Method(), _Method(), _Method(), _Method(), _Method()
     trace, transpose, var, view = _Method(), _Method(), _Method(), _Method()
+    choose, nonzero, searchsorted = _Method(), FromNumpy[Any](), _Method()
+    argpartition, compress, to_device = _Method(), _Method(), _Method()
+    __contains__, __array_namespace__ = FromNumpy[Any](), FromNumpy[Any]()
 
 
 ArrayLike: TypeAlias = Array | Buffer | np.generic | bool | int | float | complex

@@ -37,7 +37,8 @@ def export_lazily(package: str) -> None:
         if name == "__all__":
             return [name for name in names() if not name.startswith("_")]
         # The import system itself asks for special names, before any is needed.
-        home, original = (package, name) if name[:2] == "__" else homes().get(name, (package, name))
+        is_special = name.startswith("__") and not name.startswith("__array_")
+        home, original = (package, name) if is_special else homes().get(name, (package, name))
         if (home, original) != (package, name):
             with collector_paused():
                 namespace[name] = getattr(importlib.import_module(home), original)
@@ -51,7 +52,7 @@ def export_lazily(package: str) -> None:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """An import makes many objects and no garbage, so collecting meanwhile only costs time."""
+    """An import or a compile keeps most objects that it makes, so collecting only costs time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

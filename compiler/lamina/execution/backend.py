@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from mlir import ir
 
-from lamina.execution.device_code import DeviceCode
+from lamina.core.lazy import collector_paused
 from lamina.execution.failures import CompilerError, Site
+from lamina.execution.machine_code import MachineCode, Requirements
 from lamina.passes.pipeline import run_passes
 from lamina.targets.conversion import to_llvm_ir
 from lamina.targets.machine_code import Library, object_code
@@ -25,29 +27,17 @@ _BUILDS_PER_CONTEXT = 256
 _build_numbers = itertools.count(1)
 
 
-@dataclass(frozen=True)
-class MachineCode:
-    """A loaded entry point, and what `emit` says that it needs."""
-
-    library: Library
-    workspace_bytes: int
-    thread_bytes: int
-    work: int
-    threaded: bool
-    sites: tuple[Site, ...]
-    functions: tuple[str, ...]  # What the context's table must hold.
-    kernels: DeviceCode | None = None  # Of a program for a GPU.
-
-    @property
-    def entry(self) -> int:
-        return self.library.address(ENTRY)
-
-
 def build(function: Function, target: Target) -> MachineCode:
     if next(_build_numbers) % _BUILDS_PER_CONTEXT == 0:
         shared_context.cache_clear()
-    try:
+    with reporting_faults(function), collector_paused():
         return load_module(run_passes(function, target), target)
+
+
+@contextlib.contextmanager
+def reporting_faults(function: Function) -> Iterator[None]:
+    try:
+        yield
     except BaseException as fault:
         shared_context.cache_clear()  # A pass that raises leaves its context unfit for use.
         is_ours = isinstance(fault, Exception)
@@ -65,6 +55,14 @@ def build(function: Function, target: Target) -> MachineCode:
 
 def load_module(module: ir.Module, target: Target) -> MachineCode:
     """Compile and link a module of the form that `emit` produces."""
+    needs = read_requirements(module, target)
+    host = target.host if isinstance(target, GpuTarget) else target
+    library = Library(object_code(to_llvm_ir(module), host), [ENTRY])
+    return MachineCode(**vars(needs), library=library)
+
+
+def read_requirements(module: ir.Module, target: Target) -> Requirements:
+    """The kernels of a GPU program leave the module, which then holds the host's code alone."""
     attributes = module.operation.attributes
     needs = {
         name: attributes[f"lamina.{name}"].value
@@ -80,8 +78,9 @@ def load_module(module: ir.Module, target: Target) -> MachineCode:
     )
     kernels = None
     if isinstance(target, GpuTarget):
-        kernels, target = DeviceCode(module, target), target.host
-    listed = attributes["lamina.functions"] if "lamina.functions" in attributes else ()
+        from lamina.execution.device_code import DeviceCode
+
+        kernels = DeviceCode(module, target)
+    listed = attributes.get("lamina.functions", ())
     functions = tuple(name.value for name in listed)
-    library = Library(object_code(to_llvm_ir(module), target), [ENTRY])
-    return MachineCode(library, sites=sites, functions=functions, kernels=kernels, **needs)
+    return Requirements(sites=sites, functions=functions, kernels=kernels, **needs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+import pickle
 import threading
 import time
 from collections import OrderedDict
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lamina.execution.executable import Executable, ExecutableWithTapes, NumPyArray
 from lamina.execution.failures import Site
+from lamina.execution.startup import import_back_end
 from lamina.targets.target import Target
 from lamina_dialects.ir import Block, Function, Location, Value
 from lamina_dialects.ops import OPS
@@ -21,7 +23,7 @@ from lamina_dialects.table import Effect
 from lamina_dialects.types import is_tape
 
 if TYPE_CHECKING:
-    from lamina.execution.backend import MachineCode
+    from lamina.execution.machine_code import MachineCode
 
 CAPACITY = 512
 
@@ -55,19 +57,12 @@ def code_for(
     """The code, by default for this machine's CPU, and its checks at this function's lines."""
     digest, locations = fingerprint(function)
     with _lock:
-        from lamina.execution.backend import build
         from lamina.targets.cpu import host_target
 
         target = target or host_target()
         key = (digest, target)
         if key not in _entries:
-            start = time.perf_counter()
-            _entries[key] = _Entry(build(function, target), locations)
-            milliseconds = 1e3 * (time.perf_counter() - start)
-            arguments = ", ".join(map(str, function.body.type.arguments))
-            _logger.debug(
-                "compiled %s(%s) in %.0f ms: %s", function.name, arguments, milliseconds, reason
-            )
+            _entries[key] = _load_or_build(function, locations, key, reason)
         _entries.move_to_end(key)
         code, compiled_locations = _entries[key]
         if len(_entries) > CAPACITY:
@@ -76,6 +71,27 @@ def code_for(
         return code, [
             site._replace(location=moved.get(site.location) or site.location) for site in code.sites
         ]
+
+
+def _load_or_build(
+    function: Function, locations: list[Location | None], key: tuple[bytes, Target], reason: str
+) -> _Entry:
+    from lamina.execution import disk_cache
+
+    start, name = time.perf_counter(), repr(key).encode()
+    if stored := disk_cache.load("program", name):
+        entry: _Entry = pickle.loads(stored)
+        message = "loaded %s(%s) from the disk cache in %.0f ms: %s"
+    else:
+        import_back_end()
+        from lamina.execution.backend import build
+
+        entry = _Entry(build(function, key[1]), locations)
+        disk_cache.store("program", name, pickle.dumps(entry))
+        message = "compiled %s(%s) in %.0f ms: %s"
+    arguments = ", ".join(map(str, function.body.type.arguments))
+    _logger.debug(message, function.name, arguments, 1e3 * (time.perf_counter() - start), reason)
+    return entry
 
 
 def fingerprint(function: Function) -> tuple[bytes, list[Location | None]]:

@@ -13,44 +13,29 @@ from lamina.core.array import Array
 from lamina.core.conversion import PYTHON_SCALARS
 from lamina.core.dtypes import canonical_dtype
 from lamina.core.errors import explain
-from lamina.lax.arguments import DTypeLike, ShapeError
-from lamina.numpy.indexing import Indexer, getitem
+from lamina.lax.arguments import DTypeLike, ShapeError, refuse
 from lamina_dialects.types import BOOL, real_dtype
 
 # Containers are here so that they get an error, where `[0] * x` would repeat the list.
 _OPERANDS = (Array, *PYTHON_SCALARS, np.ndarray, np.generic, list, tuple, set, dict)
 
 _COMPARISONS = {
-    "eq": jnp.equal,
-    "ne": jnp.not_equal,
-    "lt": jnp.less,
-    "le": jnp.less_equal,
-    "gt": jnp.greater,
-    "ge": jnp.greater_equal,
-}
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "add": jnp.add,
-    "sub": jnp.subtract,
-    "mul": jnp.multiply,
-    "matmul": jnp.matmul,
-    "truediv": jnp.divide,
-    "floordiv": jnp.floor_divide,
-    "mod": jnp.remainder,
-    "divmod": jnp.divmod,
-    "pow": jnp.power,
-    "lshift": jnp.left_shift,
-    "rshift": jnp.right_shift,
-    "and": jnp.bitwise_and,
-    "or": jnp.bitwise_or,
-    "xor": jnp.bitwise_xor,
-}
-# Methods that are the function of the same name. Those that do not exist yet are left out.
-_PLAIN = [
-    "all", "any", "argmax", "argmin", "argsort", "astype", "choose", "clip", "conj", "conjugate",
-    "copy", "cumprod", "cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "ptp",
-    "ravel", "repeat", "round", "searchsorted", "sort", "squeeze", "std", "sum", "swapaxes", "take",
-    "trace", "var",
-]  # fmt: skip
+    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater",
+    "ge": "greater_equal",
+}  # fmt: skip
+_ARITHMETIC = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "matmul": "matmul", "truediv": "divide",
+    "floordiv": "floor_divide", "mod": "remainder", "divmod": "divmod", "pow": "power",
+    "lshift": "left_shift", "rshift": "right_shift", "and": "bitwise_and", "or": "bitwise_or",
+    "xor": "bitwise_xor",
+}  # fmt: skip
+_OPERATORS = {f"__{key}__": name for key, name in (_COMPARISONS | _ARITHMETIC).items()}
+_REFLECTED = {f"__r{key}__": name for key, name in _ARITHMETIC.items()}
+_RENAMED = {
+    "__pos__": "positive", "__abs__": "absolute", "__invert__": "invert",
+    "flatten": "ravel",
+}  # fmt: skip
+_PROPERTIES = {"T": "transpose", "mT": "matrix_transpose", "real": "real", "imag": "imag"}
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
@@ -98,23 +83,50 @@ def _view(self: Array, dtype: DTypeLike) -> Array:
     return x.reshape(shape).astype(wanted)
 
 
-METHODS: dict[str, Any] = {
-    **{f"__{name}__": _operator(f) for name, f in (_COMPARISONS | _ARITHMETIC).items()},
-    **{f"__r{name}__": _operator(f, reflected=True) for name, f in _ARITHMETIC.items()},
-    **{name: getattr(jnp, name) for name in _PLAIN if hasattr(jnp, name)},
-    "__neg__": jnp.negative,
-    "__pos__": jnp.positive,
-    "__abs__": jnp.absolute,
-    "__invert__": jnp.invert,
+def _compress(self: Array, condition: Any, *args: Any, **options: Any) -> Array:
+    return jnp.compress(condition, self, *args, **options)
+
+
+def _contains(self: Array, value: Any) -> bool:
+    return bool((self == value).any())
+
+
+def _namespace(self: Array, /, *, api_version: str | None = None) -> Any:
+    latest = jnp.__array_api_version__
+    if api_version not in (None, "2021.12", "2022.12", "2023.12", latest):
+        raise ValueError(explain(f"the Array API is known up to {latest}, not {api_version!r}."))
+    return jnp
+
+
+def _to_device(self: Array, device: Any, /, *, stream: None = None) -> Array:
+    refuse(stream=stream)
+    return jnp.asarray(self, device=device)
+
+
+_OWN = {
+    "__array_namespace__": _namespace,
+    "__contains__": _contains,
+    "compress": _compress,
+    "to_device": _to_device,
     "__round__": _round,
-    "__getitem__": getitem,
-    "flatten": jnp.ravel,
     "reshape": _reshape,
     "transpose": _transpose,
     "view": _view,
-    "at": property(Indexer),
-    "T": property(jnp.transpose),
-    "mT": property(jnp.matrix_transpose),
-    "real": property(jnp.real),
-    "imag": property(jnp.imag),
 }
+
+
+def attribute(name: str) -> Any:
+    """One that is not listed here is the function of the same name."""
+    if name in _OPERATORS:
+        return _operator(getattr(jnp, _OPERATORS[name]))
+    if name in _REFLECTED:
+        return _operator(getattr(jnp, _REFLECTED[name]), reflected=True)
+    if name in _PROPERTIES:
+        return property(getattr(jnp, _PROPERTIES[name]))
+    if name in ("at", "__getitem__"):
+        from lamina.numpy.indexing import Indexer, getitem
+
+        return property(Indexer) if name == "at" else getitem
+    if name == "__neg__":  # A ufunc is an object, which would not bind as a method.
+        return lambda self: jnp.negative(self)
+    return _OWN.get(name) or getattr(jnp, _RENAMED.get(name, name))

@@ -104,13 +104,25 @@ class _Run:
     def _write_back(self, text: str) -> None:
         parsed = ir.Module.parse(text)
         body = self.module.body
-        for op in list(body.operations):
+        for op in _top_level(self.module):
             op.erase()
-        for op in list(parsed.body.operations):
+        for op in _top_level(parsed):
             body.append(op)
         attributes = parsed.operation.attributes
         for name in attributes:
             self.module.operation.attributes[name] = attributes[name]
+
+
+def _top_level(module: ir.Module) -> list[ir.Operation]:
+    """Iterating over a block would import each op's Python dialect: 20 ms for `llvm`."""
+    ops: list[ir.Operation] = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        ops.append(op)
+        return ir.WalkResult.SKIP if len(ops) > 1 else ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return ops[1:]
 
 
 def _as_mlir_pass(name: str, step: Callable[[], None]) -> Callable[[ir.Operation, object], None]:

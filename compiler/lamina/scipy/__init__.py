@@ -1,4 +1,13 @@
 """SciPy's functions for Lamina's arrays, with JAX's signatures."""
 
-from lamina.scipy import linalg as linalg
-from lamina.scipy import sparse as sparse
+from typing import TYPE_CHECKING
+
+from lamina.core.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from lamina.scipy import linalg as linalg
+    from lamina.scipy import sparse as sparse
+    from lamina.scipy import special as special
+    from lamina.scipy import stats as stats
+else:
+    export_lazily(__name__)

@@ -45,6 +45,7 @@ class Library:
     def __init__(
         self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None
     ) -> None:
+        self._made_from = code, (exports := tuple(exports)), imports
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         if needs_half_precision(code):
             builder.add_object_img(_half_precision_code())
@@ -55,6 +56,9 @@ class Library:
         number = next(_library_numbers)
         self._linker = _linker(number // _LIBRARIES_PER_LINKER)
         self._tracker = builder.link(self._linker, f"lamina{number}")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Library, self._made_from
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])

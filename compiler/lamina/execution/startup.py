@@ -1,0 +1,38 @@
+"""Import the back end quickly: that is most of the time of a process's first compile."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import os
+import threading
+
+from lamina.core.lazy import collector_paused, folder_of
+
+_WITHOUT_MLIR = ("emit", "fuse", "simplify", "plan_buffers", "lower_complex", "lower_linalg")
+
+
+def mlir_libraries() -> list[os.DirEntry[str]]:
+    """The bindings' native files, found without importing them."""
+    with os.scandir(os.path.join(folder_of("mlir"), "_mlir_libs")) as found:
+        return sorted((file for file in found if file.is_file()), key=lambda file: file.name)
+
+
+@functools.cache
+def import_back_end() -> None:
+    """Another core maps MLIR's libraries while this one imports the passes.
+
+    `import` would hold the GIL meanwhile, and a call through ctypes does not.
+    """
+    paths = [file.path for file in mlir_libraries() if file.name.startswith("_mlir.")]
+    dlopen = ctypes.CDLL(None).dlopen
+    mapping = threading.Thread(target=lambda: [dlopen(os.fsencode(p), os.RTLD_NOW) for p in paths])
+    mapping.start()
+    try:
+        with collector_paused():
+            for name in _WITHOUT_MLIR:
+                importlib.import_module(f"lamina.passes.{name}")
+            importlib.import_module("lamina.execution.backend")
+    finally:
+        mapping.join()
