@@ -25,7 +25,7 @@ def shrink_the_card(monkeypatch, seed):
         footprints: {"SHORTEST_SPLIT_SUM": 16},
         layout: {"STEPS_WORTH_A_SPLIT": 1, "RESIDENT_THREADS": (64, 2048)[seed // 3 % 2]},
         grids: {"MOST_IN_ORDER": 8},
-        blas: {"LARGE_PRODUCT": 1 if seed % 4 else 1 << 40},
+        blas: {"LARGE_PRODUCT": 1 if seed % 4 else 1 << 40, "SHALLOW_PRODUCT": 0},
         launches: {"MOST_SHARED_BYTES": 0, "MOST_STACK_BYTES": 0} if seed % 5 == 0 else {},
     }.items():
         for name, size in sizes.items():

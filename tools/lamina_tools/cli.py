@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 
 TargetOption = Annotated[
-    str, typer.Option(metavar="CPU", help="cpu for this machine, or a name such as x86-64-v3.")
+    str, typer.Option(metavar="NAME", help="cpu for this machine, or x86-64-v3, sm_90, gfx942, ...")
 ]
 
 

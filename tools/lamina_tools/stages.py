@@ -13,8 +13,9 @@ from mlir import ir
 from lamina.passes.pipeline import EMIT, STAGES, run_stages
 from lamina.targets.conversion import to_llvm_ir
 from lamina.targets.cpu import host_target, target_named
+from lamina.targets.gpu import detach_kernels, device_assembly, device_llvm_ir, gpu_target
 from lamina.targets.machine_code import assembly
-from lamina.targets.target import Target
+from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.ir import Function
 from lamina_dialects.reader import read_text
 from lamina_dialects.syntax import parse_attribute
@@ -76,6 +77,8 @@ def _require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> Non
 
 def _target(cpu: str) -> Target:
     try:
+        if cpu.startswith(("sm_", "gfx")):
+            return gpu_target(cpu)
         return host_target() if cpu in ("cpu", "native") else target_named(cpu)
     except ValueError as error:
         raise UsageError(error) from None
@@ -84,6 +87,9 @@ def _target(cpu: str) -> Target:
 def _stage_text(function: Function, stage: str, target: Target) -> str:
     count = _ALL_STAGES.index(stage if stage not in ("llvm", "asm") else EMIT)
     module = run_stages([function], STAGES[:count], target)
+    if stage in ("llvm", "asm") and isinstance(target, GpuTarget):
+        llvm_ir = device_llvm_ir(detach_kernels(module), target)
+        return (llvm_ir if stage == "llvm" else device_assembly(llvm_ir, target)).rstrip()
     if stage == "llvm":
         return to_llvm_ir(module).rstrip()
     if stage == "asm":

@@ -1,8 +1,9 @@
 """The `lower-sorts` pass: `sort`, `argsort` and `top_k` become what the target can run.
 
 An `argsort` is a sort of int64 words, each a key above its position. On a CPU what remains is the
-`sort` of one row inside `lanes`, and `top_k` of a small k, both of 32 or 64 bits. On a GPU nothing
-remains: a sort is a bitonic network in `for` loops, and a small top-k takes the maximum k times.
+`sort` of one row inside `lanes`, and `top_k` of a small k, both of 32 or 64 bits. On a GPU it is
+the `sort` of many integers. A small sort is a bitonic network in `for` loops there, and a small
+top-k takes the maximum k times.
 
 Before:
     %sorted = "lamina.sort"(%x) : (tensor<8x100xf32>) -> tensor<8x100xf32>
@@ -27,6 +28,8 @@ from lamina_dialects.types import F32, FLOATS, I32, I64, U32, TensorType
 
 LARGEST_SHORTLIST = 256  # The time to prune a list grows as k squared.
 LONGEST_SORTED = 64  # Up to this length, sorting a row is faster than shortlisting it.
+FEWEST_FOR_A_GRID = 1 << 13  # Elements. One block of a GPU sorts fewer, in a loop or a lane too.
+SHORTEST_GROUP = 16
 
 
 def lower_sorts(function: Function, target: Target) -> bool:
@@ -119,6 +122,8 @@ class _OnGpu(_Sorter):
         build = self.build
         if x.dtype in FLOATS:  # A network is not stable, which shows in zeros and NaNs.
             return _take(build, x, self.argsort(x))
+        if x.type.size >= FEWEST_FOR_A_GRID:
+            return build("sort", x)
 
         def merge(build: Builder, level: Value, x: Value) -> Sequence[Value]:
             """Sorted runs of 2**level become twice as long: see `codegen.cpu.networks`."""
@@ -135,9 +140,35 @@ class _OnGpu(_Sorter):
         return _repeat(build, build.constant((x.shape[-1] - 1).bit_length(), I64), merge, x)[0]
 
     def top_k(self, x: Value, k: int) -> Sequence[Value]:
-        build, last, shape = self.build, x.type.rank - 1, x.shape[:-1]
-        if 4 * k > x.shape[-1].bit_length() ** 2:
+        build, (*shape, length) = self.build, x.shape
+        if 4 * k > length.bit_length() ** 2:
             return super().top_k(x, k)
+        group = _group_size(length, k)
+        if group < SHORTEST_GROUP:
+            best = self._select(lambda b: (b("ordinal", x), _positions(b, x)), x, k)
+            return _take(build, x, best), best
+        # The best k are in the k groups with the best maxima, so one pass rules out the rest.
+        keys, groups = build("ordinal", x), -(-length // group)
+        least = build.constant(np.iinfo(keys.dtype).min, keys.dtype)
+        none = (0,) * len(shape)
+        keys = build("pad", keys, least, low=(*none, 0), high=(*none, -length % group))
+        keys = build("reshape", keys, shape=(*shape, groups, group))
+        maxima = build("reduce", keys, combine="max", axes=(x.type.rank,))
+        chosen = self._select(lambda b: (maxima, _positions(b, maxima)), maxima, k)
+        starts = build("mul", chosen, build.constant(group, I64))
+        starts = build(
+            "broadcast", starts, shape=(*shape, k, group), axes=tuple(range(x.type.rank))
+        )
+        places = build("add", starts, _positions(build, starts))
+        places = build("reshape", places, shape=(*shape, k * group))
+        is_real = build("lt", places, build.constant(length, I64))
+        keys = build("select", is_real, build("ordinal", _take(build, x, places)), least)
+        best = self._select(lambda _: (keys, places), keys, k)
+        return _take(build, x, best), best
+
+    def _select(self, entries: Callable[[Builder], tuple[Value, Value]], x: Value, k: int) -> Value:
+        """The positions of the k greatest keys. `entries` gives both, shaped and sized like `x`."""
+        build, last, shape = self.build, x.type.rank - 1, x.shape[:-1]
         limits = np.iinfo(f"i{x.dtype.itemsize}")
 
         def next_best(
@@ -150,21 +181,27 @@ class _OnGpu(_Sorter):
                 values = build("select", counts, values, build.constant(otherwise, values.dtype))
                 return build("reduce", values, combine=combine, axes=(last,))
 
-            keys, positions = build("ordinal", x), _positions(build, x)
+            keys, positions = entries(build)
             is_later = build("gt", positions, along_rows(bar_position))
             is_left = build("and", build("eq", keys, along_rows(bar)), is_later)
             is_left = build("or", build("lt", keys, along_rows(bar)), is_left)
             bar = extreme("max", is_left, keys, limits.min)
             is_best = build("and", is_left, build("eq", keys, along_rows(bar)))
-            bar_position = extreme("min", is_best, positions, x.shape[-1])
+            bar_position = extreme("min", is_best, positions, np.iinfo(I64).max)
             column = build("reshape", bar_position, shape=(*shape, 1))
             starts = [*[build.constant(0, I64)] * last, step]
             return build("dynamic_update_slice", found, column, *starts), bar, bar_position
 
         found = build.full((*shape, k), 0, I64)
         bar = build.full(shape, limits.max, limits.dtype), build.full(shape, -1, I64)
-        best = _repeat(build, build.constant(k, I64), next_best, found, *bar)[0]
-        return _take(build, x, best), best
+        return _repeat(build, build.constant(k, I64), next_best, found, *bar)[0]
+
+
+def _group_size(length: int, k: int) -> int:
+    """About as many groups as elements in k of them. Whole vectors and no padding are best."""
+    ideal = math.isqrt(length // k)
+    sizes = range(ideal, 2 * ideal + 1)
+    return min(sizes, key=lambda size: (length % size != 0, size % 4 != 0))
 
 
 def _repeat(

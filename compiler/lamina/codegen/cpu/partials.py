@@ -59,6 +59,9 @@ class Partials:
             store_points(points[0].reader.memory(own), self.index, zip(points, parts, strict=True))
 
     def finish(self, frame: Frame) -> None:
+        run_kernel(self.merging_kernel(), frame)
+
+    def merging_kernel(self) -> Kernel:
         """One more reduction, along the tasks, and then the kernel's own epilogue."""
         number, last = len(self.kernel.axes), self.tasks - 1
         task = Axis(I64, 1 << number, number, self.tasks, bounds=(0, last))
@@ -71,6 +74,4 @@ class Partials:
             for one, arrays in self.accumulators.split(self.all)
         ]
         axes = [task, *self.kernel.parallel]
-        run_kernel(
-            Kernel(axes, [task], reductions=reductions, epilogue=self.kernel.epilogue), frame
-        )
+        return Kernel(axes, [task], reductions=reductions, epilogue=self.kernel.epilogue)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from lamina.codegen.cpu.accumulators import State
 from lamina.codegen.cpu.contraction import Contraction
-from lamina.codegen.cpu.loops import Finish, run_epilogue
 from lamina.codegen.cpu.nest import Loop
 from lamina.codegen.cpu.point import Coordinate, Point, Reader
 from lamina.codegen.cpu.schedule import access
 from lamina.codegen.cpu.storage import Registers
 from lamina.codegen.gpu.host import Host
-from lamina.codegen.gpu.products import depth_of, keeping_zeros
+from lamina.codegen.gpu.products import Launch, finish_plain_sums, mending_loads
 from lamina.codegen.kernels.algebra import Algebra
 from lamina.codegen.kernels.elements import dense_strides
 from lamina.codegen.kernels.kernel import Kernel, Reduction
@@ -24,9 +24,10 @@ from lamina.codegen.kernels.terms import Apply, Load, Term, reachable
 from lamina.codegen.memory import advance
 from lamina.codegen.register import Reg
 from lamina_dialects.ir import Value
-from lamina_dialects.types import BF16, F16, F32, F64, I32, TensorType
+from lamina_dialects.types import BF16, BOOL, F16, F32, F64, I32, TensorType
 
 LARGE_PRODUCT = 1 << 20  # Multiplications for each multiprocessor: several launches' worth of time.
+SHALLOW_PRODUCT = 32  # Its time is that of writing the result, which a fused epilogue does once.
 
 # cuBLAS's numbers.
 DATA_TYPES = {F32: 0, F64: 1, F16: 2, BF16: 14}
@@ -56,6 +57,7 @@ def find_gemm(host: Host, kernel: Kernel, product: Contraction) -> Gemm | None:
     if (
         not gpu.has_blas
         or kernel.size < LARGE_PRODUCT * gpu.multiprocessors
+        or product.depth.steps <= SHALLOW_PRODUCT
         or product.outer_depth
         or len(product.batch) > 1
         or dtype not in DATA_TYPES
@@ -93,13 +95,7 @@ def _matrix(
     return None
 
 
-def run_gemm(
-    host: Host,
-    kernel: Kernel,
-    product: Contraction,
-    gemm: Gemm,
-    launch: Callable[[Kernel, Finish, list[Value]], None],
-) -> None:
+def run_gemm(host: Host, kernel: Kernel, product: Contraction, gemm: Gemm, launch: Launch) -> None:
     (reduction,), first = kernel.reductions, kernel.epilogue[0]
     keeps_zeros = reduction.combine == "dot_keeping_zeros"
     match first.term:
@@ -112,17 +108,10 @@ def run_gemm(
     sums = Value(TensorType(shape, first.array.dtype if is_plain else reduction.total.dtype))
 
     def finish(points: list[Point], states: list[State]) -> None:
-        depth = depth_of(product)
         for point, (total,) in zip(points, states, strict=True):
-
-            def store(point: Point = point, total: Reg = total) -> None:
-                whole = keeping_zeros(kernel, depth, point, total, 0, depth.count)
-                run_epilogue(kernel, [point], [[whole]])
-
-            if is_plain:
-                total.code.when(total.ne(total).any(), store)
-            else:
-                store()
+            # Sums that are in place already are stored again only if they have to be mended.
+            is_wanted = total.ne(total).any() if is_plain else total.code.constant(True, BOOL)
+            total.code.when(is_wanted, partial(finish_plain_sums, kernel, [point], [[total]]))
 
     with contextlib.nullcontext() if is_plain else host.scratch_array(sums):
         if is_plain:
@@ -134,7 +123,7 @@ def run_gemm(
                 "add", (Algebra().load(sums, kernel.parallel_index),), reduction.total
             )
             following = Kernel(kernel.parallel, reductions=[taken], epilogue=kernel.epilogue)
-            launch(following, finish, kernel.arrays)
+            launch(following, finish, mending_loads(kernel))
 
 
 def _call(host: Host, kernel: Kernel, product: Contraction, gemm: Gemm, sums: Value) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from lamina.codegen.cpu.contraction import find_contraction
 from lamina.codegen.cpu.loops import Finish
@@ -16,13 +16,13 @@ from lamina.codegen.gpu.blas import find_gemm, run_gemm
 from lamina.codegen.gpu.host import Host
 from lamina.codegen.gpu.layout import Layout, choose_layout
 from lamina.codegen.gpu.products import run_product
-from lamina.codegen.gpu.scatter import colliding_axes, electing_kernels, for_scatter
+from lamina.codegen.gpu.scatter import electing_kernels, for_scatter
 from lamina.codegen.gpu.sweeps import Sweep
 from lamina.codegen.gpu.team import Team
 from lamina.codegen.gpu.teamwork import run_share
-from lamina.codegen.kernels.kernel import Kernel
+from lamina.codegen.kernels.kernel import Kernel, colliding_axes
+from lamina.codegen.kernels.terms import Load
 from lamina.codegen.register import Reg
-from lamina_dialects.ir import Value
 
 MOST_IN_ORDER = 32  # Colliding updates that one thread can go through in about two launches' time.
 
@@ -35,25 +35,25 @@ def _launch_kernel(host: Host, kernel: Kernel, spans: Spans, finish: Finish) -> 
     elif gemm := find_gemm(host, kernel, product):
         run_gemm(host, kernel, product, gemm, functools.partial(_launch, host))
     else:
-        run_product(host, kernel, product, finish)
+        run_product(host, kernel, product, functools.partial(_launch, host))
 
 
-def _launch(host: Host, kernel: Kernel, finish: Finish, also: Iterable[Value] = ()) -> None:
-    if kernel.scatter == "set":
-        if math.prod(axis.extent for axis in colliding_axes(kernel)) > MOST_IN_ORDER:
-            _launch_election(host, kernel)
-            return
+def _launch(host: Host, kernel: Kernel, finish: Finish, also: Sequence[Load] = ()) -> None:
+    colliding = colliding_axes(kernel) if kernel.scatter == "set" else ()
+    if math.prod(axis.extent for axis in colliding) > MOST_IN_ORDER:
+        _launch_election(host, kernel)
+        return
     spans = {axis: Span.whole(host.code, axis.extent) for axis in kernel.axes}
-    layout = choose_layout(kernel, host, spans, host.device.gpu)
+    layout = choose_layout(kernel, host, spans, host.device.gpu, also=also)
     layout = for_scatter(kernel, layout) if kernel.scatter else layout
     if layout.splits > 1:
-        _launch_in_splits(host, kernel, layout)
+        _launch_in_splits(host, kernel, layout, finish, also)
         return
     host.launch(
         _name(kernel),
         layout.shares(kernel),
         layout.threads,
-        [*kernel.arrays, *also],
+        [*kernel.arrays, *(term.array for term in also)],
         lambda team, block: run_share(kernel, layout, team, block, finish),
     )
 
@@ -71,7 +71,9 @@ def _launch_election(host: Host, kernel: Kernel) -> None:
             run_kernel(step, host)
 
 
-def _launch_in_splits(host: Host, kernel: Kernel, layout: Layout) -> None:
+def _launch_in_splits(
+    host: Host, kernel: Kernel, layout: Layout, finish: Finish, also: Sequence[Load]
+) -> None:
     """Each block keeps its own total. A second launch merges them, in a fixed order."""
 
     def reduce(team: Team, block: Reg) -> None:
@@ -89,4 +91,4 @@ def _launch_in_splits(host: Host, kernel: Kernel, layout: Layout) -> None:
         if kernel.running:
             host.launch("cumulative", *grid, accumulate)
         else:
-            partials.finish(host)
+            _launch(host, partials.merging_kernel(), finish, also)

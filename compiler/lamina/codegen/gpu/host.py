@@ -38,7 +38,7 @@ class Demands:
 
 @dataclass(frozen=True, kw_only=True)
 class Host(Frame):
-    """Every array that it holds is in device memory, tiny ones too, except counters and constants."""
+    """All that it holds is in device memory, tiny arrays too, except counters and constants."""
 
     device: DeviceCode
     demands: Demands

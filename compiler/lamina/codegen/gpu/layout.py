@@ -7,6 +7,7 @@ along those that are reduced. Everything depends on shapes and the target alone.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from lamina.codegen.cpu.schedule import Access, access, accesses, merged_loops
 from lamina.codegen.gpu.box import Box
 from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.kernels.sizes import SHORT_AXIS
-from lamina.codegen.kernels.terms import Choose, axes_of, flatten
+from lamina.codegen.kernels.terms import Choose, Load, axes_of, flatten
 from lamina.codegen.register import Reg
 from lamina.targets.target import GpuTarget
 
@@ -91,22 +92,30 @@ class _Touch(NamedTuple):
 
 
 def choose_layout(
-    kernel: Kernel, frame: Frame, spans: Spans, target: GpuTarget, team: int | None = None
+    kernel: Kernel,
+    frame: Frame,
+    spans: Spans,
+    target: GpuTarget,
+    team: int | None = None,
+    also: Sequence[Load] = (),
 ) -> Layout:
-    """For a team of the size given, or else for as many blocks as the kernel can use."""
-    return _Chooser(kernel, frame, spans, target, team).choose()
+    """For a team of the size given, or else for as many blocks as the kernel can use.
+
+    The loads in `also` are too rare to count, but must be possible at each point.
+    """
+    reads = accesses(kernel, frame) + [access(frame, term.array, term.index) for term in also]
+    return _Chooser(kernel, frame, merged_loops(kernel, spans, reads), target, team).choose()
 
 
 class _Chooser:
     def __init__(
-        self, kernel: Kernel, frame: Frame, spans: Spans, target: GpuTarget, team: int | None
+        self, kernel: Kernel, frame: Frame, loops: list[Loop], target: GpuTarget, team: int | None
     ) -> None:
-        self.kernel, self.target, self.team = kernel, target, team
-        self.loops = merged_loops(kernel, spans, accesses(kernel, frame))
+        self.kernel, self.loops, self.target, self.team = kernel, loops, target, team
         self.available = team or target.multiprocessors * RESIDENT_THREADS
         reduced, depth = axes_of(kernel.reduced), math.prod(a.extent for a in kernel.reduced)
         self.touches = []
-        for site in (*kernel.loads, *kernel.stores, *kernel.epilogue):
+        for site in kernel.sites:
             found = access(frame, site.array, site.index)
             offset = flatten(site.index, frame.strides(site.array)).constant
             # Writing part of a sector is dearer than reading it.
@@ -115,6 +124,9 @@ class _Chooser:
 
     def is_reduced(self, loop: Loop) -> bool:
         return loop.axis in self.kernel.reduced
+
+    def is_running(self, loop: Loop) -> bool:
+        return self.kernel.running and self.is_reduced(loop)
 
     def choose(self) -> Layout:
         loops = self.unrolled()
@@ -140,9 +152,10 @@ class _Chooser:
         loops, copies = list(self.loops), 1
         for number, loop in reversed(list(enumerate(loops))):
             length = loop.span.length.constant
-            if length is not None and length <= SHORT_AXIS and self.fits(copies * length):
-                if not (self.kernel.running and self.is_reduced(loop)):
-                    loops[number], copies = replace(loop, copies=length), copies * length
+            if length is None or length > SHORT_AXIS or self.is_running(loop):
+                continue
+            if self.fits(copies * length):
+                loops[number], copies = replace(loop, copies=length), copies * length
         return loops
 
     def fits(self, points: int) -> bool:
@@ -162,7 +175,7 @@ class _Chooser:
             for touch in self.touches
             if touch.stride(loop) == 1 and touch.stride(minor) >= SECTOR_BYTES and touch.weight >= 1
         ]
-        if not sizes or loop.copies > 1 or (self.kernel.running and self.is_reduced(loop)):
+        if not sizes or loop.copies > 1 or self.is_running(loop):
             return loop
         run = math.gcd(SECTOR_BYTES // max(*sizes, 4), loop.span.multiple, loop.span.longest)
         return replace(loop, copies=run) if self.fits(run) else loop
@@ -218,18 +231,21 @@ class _Chooser:
         threads = self.team or BLOCK
         spare = self.available // count
         reducers = min(power_above(depth // STEPS_WORTH_A_THREAD), power_below(spare))
+        sizes = [touch.itemsize for touch in self.touches if touch.weight >= 1]
+        step_bytes, owners = parallel.width * reducing.width * min(sizes, default=4), 1
         if adjoin:
-            step_bytes = reducing.width * min(touch.itemsize for touch in self.touches)
             coalesced = min(LINE_BYTES // step_bytes, warp, power_above(depth // 2))
             reducers = max(reducers, coalesced, power_below(depth // STEPS_WORTH_A_SPLIT))
             reducers = min(reducers, warp if self.kernel.running else threads)
         else:
-            reducers = min(reducers, threads // min(power_above(count), warp))
-            reducers = 1 if self.kernel.running else reducers
+            # Where that saves a second launch, a sector's worth of owners is enough.
+            sector = max(SECTOR_BYTES // step_bytes, 1)
+            is_short = depth * sector <= 2 * STEPS_WORTH_A_SPLIT * threads
+            is_few = count < warp * self.target.multiprocessors and not self.team
+            owners = min(power_above(count), sector if is_short and is_few else warp)
+            reducers = 1 if self.kernel.running else min(reducers, threads // owners)
         if not self.team:
-            threads = max(self.block_for(count * reducers), reducers)
-            if not adjoin:
-                threads = max(threads, reducers * min(power_above(count), warp))
+            threads = max(self.block_for(count * reducers), reducers * owners)
             threads = max(min(threads, power_above(count) * reducers), warp)
         points = parallel.width * parallel.copies * reducing.width * reducing.copies
         batch = self.batch(points, power_above(-(-depth // reducers)))

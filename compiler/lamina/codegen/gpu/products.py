@@ -11,17 +11,20 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from lamina.codegen.code import Carries
 from lamina.codegen.conversions import convert
-from lamina.codegen.cpu.accumulators import Accumulator, multiply_add
+from lamina.codegen.cpu.accumulators import State, multiply_add
 from lamina.codegen.cpu.contraction import Contraction
-from lamina.codegen.cpu.loops import Finish
-from lamina.codegen.cpu.nest import Loop
+from lamina.codegen.cpu.loops import Finish, run_epilogue
+from lamina.codegen.cpu.nest import Loop, Span
 from lamina.codegen.cpu.partials import Partials
 from lamina.codegen.cpu.point import Point, Reader
 from lamina.codegen.cpu.schedule import access
+from lamina.codegen.cpu.zero_factors import plain_first
 from lamina.codegen.gpu.box import Box
 from lamina.codegen.gpu.host import Host
 from lamina.codegen.gpu.layout import divide
@@ -36,26 +39,26 @@ SLAB = 16
 RUN = 4  # Neighbouring rows or columns that a thread reads from shared memory at once.
 SLABS_WORTH_A_SPLIT = 8
 
+Launch: TypeAlias = Callable[[Kernel, Finish, list[Load]], None]
+"""Launches a kernel whose `finish` may make some more loads."""
 
-def depth_of(product: Contraction) -> Box:
+
+def finish_plain_sums(kernel: Kernel, points: list[Point], states: list[State]) -> None:
+    """The epilogue of a product that was taken with no care for zero factors."""
+    finish: Finish = functools.partial(run_epilogue, kernel)
+    if kernel.reductions[0].combine == "dot_keeping_zeros":
+        code = points[0].reader.frame.code
+        spans = {axis: Span.whole(code, axis.extent) for axis in kernel.reduced}
+        _, finish = plain_first(kernel, spans, finish)
+    finish(points, states)
+
+
+def mending_loads(kernel: Kernel) -> list[Load]:
+    return kernel.loads if kernel.reductions[0].combine == "dot_keeping_zeros" else []
+
+
+def _depth(product: Contraction) -> Box:
     return Box([*product.outer_depth, product.depth])
-
-
-def keeping_zeros(
-    kernel: Kernel, depth: Box, point: Point, total: Reg, first: Reg | int, last: Reg | int
-) -> Reg:
-    """A plain product's sum, taken again if that could matter: only a NaN can come of a zero."""
-    (reduction,), code = kernel.reductions, total.code
-    if reduction.combine != "dot_keeping_zeros":
-        return total
-
-    def step(number: Reg, state: Carries) -> Carries:
-        (here,), _ = depth.item([point], number, depth.count)
-        return Accumulator(reduction).step(state, [here.value(term) for term in reduction.terms])
-
-    zero = code.constant(0, total.dtype, total.width)
-    again = functools.partial(code.loop, first, last, 1, step, [zero])
-    return code.branch(total.ne(total).any(), again, lambda: [total])[0]
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ class _Side:
         return [thread * self.run + start for start in range(0, self.tile, SIDE * self.run)]
 
 
-def run_product(host: Host, kernel: Kernel, product: Contraction, finish: Finish) -> None:
+def run_product(host: Host, kernel: Kernel, product: Contraction, launch: Launch) -> None:
+    finish = functools.partial(finish_plain_sums, kernel)
     multiprocessors, batch = host.device.gpu.multiprocessors, Box(product.batch).count
     itemsize = kernel.reductions[0].total.dtype.itemsize
     for most in (8, 4, 2)[itemsize > 4 :]:
@@ -98,7 +102,7 @@ def run_product(host: Host, kernel: Kernel, product: Contraction, finish: Finish
         )
         if (tiles := batch * rows.tiles * columns.tiles) >= multiprocessors * (1 + (most > 4)):
             break
-    longest = depth_of(product).count // (SLAB * SLABS_WORTH_A_SPLIT)
+    longest = _depth(product).count // (SLAB * SLABS_WORTH_A_SPLIT)
     splits = max(min(4 * multiprocessors // tiles, longest), 1)
     with contextlib.ExitStack() as scratch:
         partials = Partials(kernel, host, splits, scratch) if splits > 1 else None
@@ -112,7 +116,7 @@ def run_product(host: Host, kernel: Kernel, product: Contraction, finish: Finish
         values = [*kernel.arrays, *(partials.all if partials else ())]
         host.launch("product", tiles * splits, SIDE * SIDE, values, multiply)
         if partials:
-            partials.finish(host)
+            launch(partials.merging_kernel(), finish, mending_loads(kernel))
 
 
 class _Tile:
@@ -125,8 +129,8 @@ class _Tile:
         splits: int,
         block: Reg,
     ) -> None:
-        self.team, self.code, self.kernel, self.sides = team, team.code, kernel, sides
-        self.dtype, self.depth = kernel.reductions[0].total.dtype, depth_of(product)
+        self.team, self.code, self.sides = team, team.code, sides
+        self.dtype, self.depth = kernel.reductions[0].total.dtype, _depth(product)
         batch, (rows, columns) = Box(product.batch), sides
         blocks = splits * batch.count * rows.tiles * columns.tiles
         block, column = divide(block, columns.tiles, blocks + 1)
@@ -227,7 +231,6 @@ class _Tile:
 
             def store_sum() -> None:
                 total = load(advance(spilled, number * width, self.dtype), self.dtype, width)
-                total = keeping_zeros(self.kernel, self.depth, point, total, self.first, self.last)
                 finish([point], [[total]])
 
             code.when(has_row & has_column, store_sum)

@@ -1,4 +1,4 @@
-"""Emits a program for a GPU: the host's entry, which launches the kernels and runs what has none."""
+"""Emits a program for a GPU: the host launches the kernels, and runs the ops that have none."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from lamina.codegen.gpu import grids  # noqa: F401  It registers how the host ru
 from lamina.codegen.gpu.device_code import DeviceCode
 from lamina.codegen.gpu.host import STEPS_BETWEEN_WAITS, Demands, Host
 from lamina.codegen.gpu.launches import launch_block, launch_lanes, launch_tiles
+from lamina.codegen.gpu.sort import launch_sort
 from lamina.codegen.gpu.team import Watch
 from lamina.codegen.kernels.kernel import describe, describe_op
 from lamina.codegen.kernels.places import INPUT, ON_CPU
@@ -81,7 +82,7 @@ def _emit_op(host: Host, op: Op, places: Places) -> Sequence[Storage]:
         # Each kernel that reads it has its own copy, so only its strides matter here.
         return [Memory.dense(host.context, op.result.dtype, op.result.shape)]
     host.held.update(zip(op.results, memories, strict=False))
-    if ON_CPU in op.annotations:
+    if ON_CPU in op.annotations or op.name in ("open_tapes", "release_tapes"):
         _run_on_cpu(host, op, memories)
     elif op.name == "kernel":
         host.held.update(zip(op.regions[0].results, memories, strict=True))
@@ -91,6 +92,8 @@ def _emit_op(host: Host, op: Op, places: Places) -> Sequence[Storage]:
             run_kernel(describe_op(op), host)
     elif op.name == "launch":
         launch_block(host, op)
+    elif op.name == "sort":
+        launch_sort(host, op)
     elif op.name == "tiles":
         launch_tiles(host, op, memories)
     elif op.name == "lanes" and "threads" in op.annotations:

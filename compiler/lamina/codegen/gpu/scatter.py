@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from lamina.codegen.cpu import scatter as in_order
 from lamina.codegen.cpu.accumulators import combine
-from lamina.codegen.cpu.nest import Loop, visit
+from lamina.codegen.cpu.nest import Loop, Span, visit
 from lamina.codegen.cpu.point import Point
 from lamina.codegen.gpu.atomics import combine_atomically
 from lamina.codegen.gpu.box import Box, Item
@@ -16,26 +16,14 @@ from lamina.codegen.gpu.layout import Layout
 from lamina.codegen.gpu.team import Team
 from lamina.codegen.kernels.algebra import Algebra
 from lamina.codegen.kernels.elements import dense_strides
-from lamina.codegen.kernels.kernel import Kernel, Store
-from lamina.codegen.kernels.terms import Affine, Axis, axes_of, flatten
+from lamina.codegen.kernels.kernel import Kernel, Store, colliding_axes
+from lamina.codegen.kernels.terms import Affine, axes_of, flatten
 from lamina.codegen.memory import advance
 from lamina.codegen.register import Reg
 from lamina_dialects.ir import Value
 from lamina_dialects.types import BOOL, I32, I64, TensorType
 
 ANY = "any"  # A kind of scatter that sets, and for which it does not matter who comes last.
-
-
-def _direct_axis(position: Affine) -> Axis | None:
-    """The one axis that a position moves with, if it does so by a constant step."""
-    moving = [term for term, _ in position.parts if term.axes]
-    return moving[0] if len(moving) == 1 and isinstance(moving[0], Axis) else None
-
-
-def colliding_axes(kernel: Kernel) -> list[Axis]:
-    """Two updates can land on one element only if they differ along these alone."""
-    direct = set(map(_direct_axis, kernel.stores[0].index))
-    return [axis for axis in kernel.axes if axis not in direct and kernel.scatter != ANY]
 
 
 def for_scatter(kernel: Kernel, layout: Layout) -> Layout:
@@ -58,8 +46,11 @@ def run_scatter(kernel: Kernel, layout: Layout, team: Team, items: Sequence[Item
             in_order.scatter(how, update, point)
 
     if how == "set" or not colliding:
+        ordered = [
+            Loop(one.axis, Span.whole(team.code, one.steps)) for one in layout.reducing.loops
+        ]
         for points, is_real in items:
-            team.code.when(is_real, functools.partial(visit, layout.reducing.loops, points, land))
+            team.code.when(is_real, functools.partial(visit, ordered, points, land))
         return
     updates = [
         (*_place(update, point, is_real), point.value(update.term))
@@ -82,7 +73,7 @@ def _place(update: Store, point: Point, is_real: Reg) -> tuple[Reg, Reg]:
 
 
 def _merge_runs(team: Team, how: str, place: Reg, value: Reg) -> tuple[Reg, Reg]:
-    """Sorted indices repeat, and atomics on one element queue: let the last of a run land it all."""
+    """Sorted indices repeat, and atomics on one element queue: the last of a run lands it all."""
     code, warp = team.code, team.code.gpu.warp
     lane = (team.thread % warp).resize(I32)
     is_first = lane.eq(0) | code.shuffle(place, "idx", (lane - 1).max(0)).ne(place)
@@ -101,9 +92,9 @@ def electing_kernels(kernel: Kernel) -> tuple[Value, list[Kernel]]:
     They clear the places that are touched, take the highest number there, and let that one land.
     """
     (update,), colliding, terms = kernel.stores, colliding_axes(kernel), Algebra()
-    involved = axes_of(colliding)
+    involved, apart = axes_of(colliding), set(map(Affine.of, kernel.axes))
     for position in update.index:
-        involved |= 0 if _direct_axis(position) else position.axes
+        involved |= 0 if position in apart else position.axes
     pairs = zip(update.index, update.array.shape, strict=True)
     index, shape = zip(*(pair for pair in pairs if not pair[0].axes & ~involved), strict=True)
     extents = tuple(axis.extent for axis in colliding)

@@ -26,13 +26,21 @@ from lamina.codegen.math.floats import (
 )
 from lamina.codegen.math.polynomial import polynomial
 from lamina.codegen.math.precision import cancel, exact_product, exact_sum, pieces
-from lamina.codegen.register import Reg
+from lamina.codegen.register import Reg, pack
 from lamina_dialects.types import BOOL, F32, F64
 
 
 def _has_estimate(x: Reg) -> bool:
     """Whether one Newton step from the hardware's estimate can replace a root and a division."""
-    return x.dtype == F32 and avx512.is_available(x)
+    return x.dtype == F32 and (avx512.is_available(x) or x.code.target.triple.startswith("nvptx"))
+
+
+def _estimate_rsqrt(x: Reg) -> Reg:
+    if avx512.is_available(x):
+        return avx512.estimate_rsqrt(x)
+    call = 'llvm.call_intrinsic "llvm.nvvm.rsqrt.approx.f"({}) : (f32) -> f32'
+    lanes = [x.lane(number) for number in range(x.width)]
+    return pack([x.code.pure(call.format(lane), (lane,), F32, 1) for lane in lanes])
 
 
 def _corrected(estimate: Reg, residual: Reg, slope: float) -> Reg:
@@ -43,14 +51,14 @@ def _corrected(estimate: Reg, residual: Reg, slope: float) -> Reg:
 def rsqrt(x: Reg) -> Reg:
     if not _has_estimate(x):
         return 1 / sqrt(x)
-    estimate = avx512.estimate_rsqrt(x)
+    estimate = _estimate_rsqrt(x)
     return _corrected(estimate, (-(x * estimate)).fma(estimate, 1), 0.5)
 
 
 def _rsqrt_cubed(x: Reg) -> Reg:
     if not _has_estimate(x):
         return rsqrt(x) / x
-    estimate = avx512.estimate_rsqrt(x)
+    estimate = _estimate_rsqrt(x)
     square = estimate * estimate
     return estimate * _corrected(square, (-x).fma(square, 1), 1.5)
 

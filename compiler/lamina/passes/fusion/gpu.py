@@ -11,9 +11,9 @@ import math
 
 from lamina.codegen.gpu.layout import power_above
 from lamina.codegen.kernels.elements import RULES
-from lamina.codegen.kernels.places import ON_CPU
+from lamina.codegen.kernels.places import ON_CPU, is_driven_by_host
 from lamina.codegen.kernels.sizes import is_all_tiny, is_tiny
-from lamina.codegen.kernels.work import block_work, element_cost, kernel_shape, work
+from lamina.codegen.kernels.work import element_cost, kernel_shape, work
 from lamina.passes.fusion.gpu_tiles import form_gpu_tiles
 from lamina.passes.fusion.groups import Group, Grouping, overwritten
 from lamina.passes.fusion.kernels import form_kernels
@@ -27,6 +27,7 @@ BLOCK_WORK = 1 << 15
 BLOCK_WORK_IN_LOOPS = 1 << 18
 LARGEST_BLOCK = 512  # A larger one would leave each thread too few registers.
 THREAD_POINTS = 256  # The most in a kernel, for one thread to be given a whole lane.
+RECOMPUTE_BUDGET = 32  # Instructions. Memory is further from a GPU's arithmetic than from a CPU's.
 MOST_ARGUMENTS = 1000
 SMALL_ARRAY = 4096  # Elements, that a block copies in no time.
 RECOMPUTED_COST = 32  # Of a scalar that each thread works out for itself, to save a launch.
@@ -45,7 +46,7 @@ def _form_all_kernels(block: Block) -> None:
             op.annotations["width"] = 1
         for region in op.regions if op.name != "kernel" else ():
             _form_all_kernels(region)
-    form_kernels(block)
+    form_kernels(block, RECOMPUTE_BUDGET)
 
 
 def _inside(op: Op) -> list[Op]:
@@ -56,30 +57,36 @@ def _inside(op: Op) -> list[Op]:
 
 def _has_device_code(op: Op) -> bool:
     return all(
-        inner.name in (*MASKABLE, "kernel") or OPS[inner.name].elementwise for inner in _inside(op)
+        inner.name in (*MASKABLE, "kernel", "sort") or OPS[inner.name].elementwise
+        for inner in _inside(op)
     )
+
+
+def _needs_a_grid(op: Op) -> bool:
+    return any(inner.name == "sort" for inner in _inside(op))
 
 
 def _most_points(op: Op) -> int:
     """In any one kernel inside an op, or lanes of one `lanes` op. Tiny kernels count as one."""
     shapes = [kernel_shape(inner) for inner in _inside(op) if inner.name == "kernel"]
+    shapes += [inner.result.shape for inner in _inside(op) if inner.name in ("copy", "reshape")]
     counts = [inner.attributes["count"] for inner in _inside(op)[1:] if inner.name == "lanes"]
     return max([1, *counts, *(math.prod(shape) for shape in shapes if not is_tiny(shape))])
 
 
 def _is_lane_a_thread(lanes: Op) -> bool:
-    points = _most_points(lanes)
-    return points <= min(THREAD_POINTS, max(lanes.attributes["count"], 1))
+    count: int = lanes.attributes["count"]
+    return _most_points(lanes) <= min(THREAD_POINTS, max(count, 1))
 
 
 def _is_small(op: Op, limit: int) -> bool:
     """Whether one block would do about as well as a grid."""
-    if op.name == "kernel":
-        return work(op) <= limit
+    if op.name in ("kernel", "sort"):
+        return op.name == "kernel" and work(op) <= limit
     if op.name == "lanes" and op.attributes["count"] > (
         LARGEST_BLOCK if _is_lane_a_thread(op) else 1
     ):
-        return op.attributes["count"] * block_work(op.regions[0]) <= limit
+        return work(op) <= limit
     if op.name in ("for", "while"):
         limit = BLOCK_WORK_IN_LOOPS
     return all(_is_small(inner, limit) for region in op.regions for inner in region.ops)
@@ -101,21 +108,26 @@ def _place(block: Block, target: GpuTarget, limit: int) -> None:
     """Decide for each op of a block that the host runs."""
     small: set[Op] = set()
     for op in block.ops:
-        if not _has_device_code(op):
-            if op.name not in CONTROL or _is_small(op, BLOCK_WORK_IN_LOOPS) or op.name == "lanes":
-                op.annotations[ON_CPU] = True
-                continue
-        elif _suits_a_block(op, limit):
-            small.add(op)
-            continue
-        if op.name == "lanes" and _share_out_lanes(op, target):
-            continue
-        for region in op.regions if op.name in CONTROL else ():
-            _place(region, target, limit)
+        if _has_device_code(op):
+            if _suits_a_block(op, limit):
+                small.add(op)
+            elif op.name == "lanes" and not _needs_a_grid(op):
+                _share_out_lanes(op, target)
+        elif _suits_the_cpu(op):
+            op.annotations[ON_CPU] = True
+        if op.name in CONTROL and op not in small and is_driven_by_host(op):
+            for region in op.regions:
+                _place(region, target, limit)
     form_gpu_tiles(block, target, limit)
     _recompute_scalars(block, small)
     _store_constants(block, small)
     _form_launches(block, small, target)
+
+
+def _suits_the_cpu(op: Op) -> bool:
+    """A loop with no large kernels goes there whole, so that its arrays are copied only once."""
+    is_whole = op.name not in CONTROL or op.name == "lanes" or _is_small(op, BLOCK_WORK_IN_LOOPS)
+    return is_whole and not _needs_a_grid(op)
 
 
 def _suits_a_block(op: Op, limit: int) -> bool:
@@ -128,7 +140,7 @@ def _suits_a_block(op: Op, limit: int) -> bool:
     return _is_small(op, limit) and len(op.inputs() + op.results) <= MOST_ARGUMENTS
 
 
-def _share_out_lanes(op: Op, target: GpuTarget) -> bool:
+def _share_out_lanes(op: Op, target: GpuTarget) -> None:
     """Give each lane a thread or a block, unless a few large ones are better taken in turn."""
     (body,), count = op.regions, op.attributes["count"]
     if _is_lane_a_thread(op):
@@ -140,7 +152,6 @@ def _share_out_lanes(op: Op, target: GpuTarget) -> bool:
         op.annotations["threads"] = max(
             size // (4 if count > 4 * target.multiprocessors else 1), target.warp
         )
-    return "threads" in op.annotations
 
 
 def _recompute_scalars(block: Block, small: set[Op]) -> None:
@@ -187,7 +198,7 @@ def _store_constants(block: Block, small: set[Op]) -> None:
         return ops[-1].result
 
     for op in block.ops:
-        if op not in small and op.annotations.keys().isdisjoint({ON_CPU, "threads"}):
+        if op not in small and is_driven_by_host(op):
             bounds = {"for": 2, "switch": 1}.get(op.name, 0)
             op.operands[bounds:] = map(stored, op.operands[bounds:])
         ops.append(op)

@@ -13,6 +13,7 @@ from lamina_dialects.ir import Block, Value
 
 TILE_POINTS = 4096
 POINTS_OF_A_THREAD = 32
+OCCUPANCY = 0.5  # The share of the most threads that registers and shared memory usually allow.
 RUN = 32  # Neighbouring elements, that a warp reads together.
 MOST_CACHED_BYTES = 128 << 10  # Of a tile that shared memory cannot hold. The L2 cache holds all.
 
@@ -23,7 +24,7 @@ def form_gpu_tiles(block: Block, target: GpuTarget, block_work: int) -> None:
         tasks = _count(cuts)
         if any(group.is_reduced(cut.axis) for cut in cuts):  # Each task keeps a partial result.
             resident = target.multiprocessors * RESIDENT_THREADS // _threads(group, cuts, target)
-            tasks = -(-tasks // -(-2 * tasks // resident))
+            tasks = -(-tasks // math.ceil(tasks / (OCCUPANCY * resident)))
         return cuts, tasks
 
     def is_worthwhile(_one: Tileable, _other: Tileable, merged: Tileable) -> bool:
@@ -63,7 +64,9 @@ def _cuts(group: Tileable, target: GpuTarget) -> list[Cut]:
         return (
             _points(group, cuts) > TILE_POINTS
             or _passed_bytes(group, cuts) > MOST_SHARED_BYTES // 2
-            or _count(cuts) < 4 * target.multiprocessors
+            or (
+                _count(cuts) < 4 * target.multiprocessors and 4 * _points(group, cuts) > TILE_POINTS
+            )
         )
 
     cuts: list[Cut] = []

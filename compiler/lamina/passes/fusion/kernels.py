@@ -8,7 +8,7 @@ from lamina.codegen.kernels.kernel import domain, updates_in_place
 from lamina.codegen.kernels.sizes import is_tiny, needs_reduction_loop, squeezed
 from lamina.codegen.kernels.work import element_cost
 from lamina.passes.fusion.groups import Group, Grouping
-from lamina.passes.fusion.roots import Root, find_roots
+from lamina.passes.fusion.roots import RECOMPUTE_BUDGET, Root, find_roots
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.types import Shape
 
@@ -34,8 +34,8 @@ class Loops:
         return tuple(n for n, gone in zip(self.shape, self.reduced, strict=True) if not gone)
 
 
-def form_kernels(block: Block) -> None:
-    remaining, roots = find_roots(block)
+def form_kernels(block: Block, recompute_budget: int = RECOMPUTE_BUDGET) -> None:
+    remaining, roots = find_roots(block, recompute_budget)
     if not roots:
         block.ops = remaining
         return

@@ -56,14 +56,14 @@ def is_fusible(op: Op) -> bool:
     return OPS[op.name].elementwise or op.name in RULES or op.name in ("scatter", "check")
 
 
-def find_roots(block: Block) -> tuple[list[Op], dict[Op, Root]]:
+def find_roots(block: Block, recompute_budget: int) -> tuple[list[Op], dict[Op, Root]]:
     """The ops that remain in the block, and the kernel of each that needs one."""
-    return _Finder(block).run()
+    return _Finder(block, recompute_budget).run()
 
 
 class _Finder:
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    def __init__(self, block: Block, budget: int) -> None:
+        self.block, self.budget = block, budget
         self.position = {op: number for number, op in enumerate(block.ops)}
         self.fusible = {op for op in block.ops if is_fusible(op)}
         self.stored = set(block.results)
@@ -116,7 +116,7 @@ class _Finder:
             cost = element_cost(op)
             for value in dict.fromkeys(op.operands):
                 own = self.costs.get(value, 1 if value.shape else 0)
-                cost += own if users[value] == 1 or own <= RECOMPUTE_BUDGET else 1
+                cost += own if users[value] == 1 or own <= self.budget else 1
             self.costs[op.result] = cost * (reduced_size(op) if op.name in REDUCTIONS else 1)
             depths[op.result] = depth
 
@@ -139,7 +139,7 @@ class _Finder:
             )
         if repeats > SHORT_AXIS and (repeats >= ALWAYS or cost > BROADCAST_BUDGET):
             return True
-        return cost * (len(uses) - 1) > RECOMPUTE_BUDGET
+        return cost * (len(uses) - 1) > self.budget
 
     def outlives_operand(self, op: Op) -> bool:
         """Whether reading an operand later, in a user's kernel, would stop its update in place."""

@@ -80,6 +80,8 @@ def _try_merge(
     members = one.members | other.members
     if len(members) > MOST_MEMBERS or any(map(overwritten, members)):
         return second
+    if not _passed_bytes(one, other) + _passed_bytes(other, one):
+        return second  # An operand that is never read ties no axes together.
     pairs = itertools.product(one.axes, other.axes)
     merged = Tileable(members, [axis for a, b in pairs if _is_shared(members, axis := a | b)])
     if not merged.axes or not is_worthwhile(one, other, merged):

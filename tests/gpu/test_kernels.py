@@ -1,0 +1,173 @@
+"""Each kind of kernel, at sizes that take it through grids, splits and ragged edges."""
+
+import numpy as np
+import pytest
+
+import lamina
+import lamina.numpy as jnp
+from lamina import lax
+
+
+def whole_numbers(*shape, dtype=np.float32, high=4):
+    """Their sums are exact in any order."""
+    return np.random.default_rng(shape).integers(-3, high, shape).astype(dtype)
+
+
+def agrees(device, function, *arguments):
+    """The CPU's results are the reference, and the GPU's must be the same."""
+    compiled = lamina.jit(function)
+    results = lamina.tree.leaves(compiled(*lamina.device_put(arguments, device)))
+    for result, wanted in zip(results, lamina.tree.leaves(compiled(*arguments)), strict=True):
+        assert result.device is device
+        # NumPy's comparison knows NaN only in its own types.
+        pair = [np.asarray(x) for x in (result, wanted)]
+        pair = [x.astype(np.float32) if x.dtype == jnp.bfloat16 else x for x in pair]
+        np.testing.assert_array_equal(*pair, strict=True)
+
+
+SHAPES = [((100_003,), 0), ((3, 40_000), 1), ((20_001, 6), 0), ((301, 260), 0), ((1001, 52), 1)]
+
+
+@pytest.mark.parametrize(("shape", "axis"), SHAPES)
+def test_reductions(any_gpu, shape, axis):
+    x = whole_numbers(*shape)
+    x.flat[[77, 60_001 % x.size]] = np.nan, 9
+    agrees(any_gpu, lambda x: (x.sum(axis), x.max(axis), x.argmin(axis), (x > 8).any(axis)), x)
+
+
+@pytest.mark.parametrize(("shape", "axis"), SHAPES)
+def test_running_totals(any_gpu, shape, axis):
+    x = whole_numbers(*shape)
+    agrees(any_gpu, lambda x: (lax.cumsum(x, axis), lax.cummax(x, axis, reverse=True)), x)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1 << 21,), 0), ((1 << 18, 8), 0)])
+def test_long_float32_sums_stay_accurate(gpu, shape, axis):
+    x = lamina.device_put(np.full(shape, 0.1, np.float32), gpu)
+    exact = float(np.float32(0.1)) * shape[axis]
+    np.testing.assert_allclose(x.sum(axis), exact, rtol=1e-6)  # A running sum is off by 1e-2.
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "uint32"])
+def test_narrow_types_and_transposes(any_gpu, dtype):
+    x = whole_numbers(200, 328, dtype=dtype)
+    agrees(any_gpu, lambda x: (x.T, x[::-1, ::-1], x.max(0), x.min(1)), x)
+
+
+@pytest.mark.parametrize(
+    ("how", "dtype"),
+    [
+        *[(how, "float32") for how in ("set", "add", "max")],
+        *[("min", "uint32"), ("multiply", "int32"), ("add", "int8"), ("add", "float16")],
+        ("max", "bool"),
+    ],
+)
+def test_scatters_with_collisions(any_gpu, how, dtype):
+    scattered = whole_numbers(10_000, dtype=np.int32, high=520)  # Some are out of range.
+    places, values = np.r_[scattered, np.sort(scattered)], whole_numbers(20_000, 2, dtype=dtype)
+
+    def scatter(x, places, values):
+        rows = getattr(x.at[places], how)(values, mode="drop")
+        return rows, getattr(x[:, 0].at[places], how)(values[:, 1], mode="drop")
+
+    agrees(any_gpu, scatter, whole_numbers(500, 2, dtype=dtype), places, values)
+
+
+@pytest.mark.parametrize(
+    ("batch", "rows", "depth", "columns", "dtype"),
+    [
+        (1, 300, 24, 520, "float32"),
+        (3, 70, 50, 33, "int32"),
+        (1, 20, 3000, 12, "float32"),
+        (2, 600, 300, 520, "float32"),
+        (1, 130, 200, 150, "bfloat16"),
+    ],
+)
+def test_products(any_gpu, batch, rows, depth, columns, dtype):
+    a, b = (
+        whole_numbers(batch, rows, depth, dtype=dtype),
+        whole_numbers(columns, depth, dtype=dtype),
+    )
+    agrees(any_gpu, lambda a, b: (a @ b.T, jnp.maximum(b @ a.mT, 2) + b[:, :1]), a, b)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(20, 12, 3000), (600, 500, 520)])
+def test_a_zero_cotangent_hides_an_infinite_factor(any_gpu, rows, depth, columns):
+    w, cotangent = whole_numbers(depth, columns), whole_numbers(rows, columns)
+    w[3, 5], cotangent[:, 5] = np.inf, 0
+
+    def pull_back(w, cotangent):
+        return lamina.vjp(lambda x: x @ w, jnp.ones((rows, depth), w.dtype))[1](cotangent)
+
+    assert np.isfinite(lamina.jit(pull_back)(w, cotangent)[0]).all()
+    agrees(any_gpu, pull_back, w, cotangent)
+
+
+@pytest.mark.parametrize("shape", [(701, 100), (70, 12_000), (80, 200, 32)])
+def test_tiles(any_gpu, shape):
+    def normalise(x):
+        centred = (x - x.max(1, keepdims=True)) % 5
+        y = centred * (centred.sum(1, keepdims=True) % 3)
+        return y, y.sum(0), y.max()
+
+    agrees(any_gpu, normalise, whole_numbers(*shape))
+
+
+@pytest.mark.parametrize("shape", [(70_001,), (3, 5000), (900, 11), (4100, 2), (2, 8192)])
+def test_sorts(any_gpu, shape):
+    x = whole_numbers(*shape, high=1000)
+    agrees(any_gpu, lambda x: (jnp.argsort(x), jnp.sort(x.astype(jnp.int32))), x)
+
+
+@pytest.mark.parametrize("length", [4000, 4001])
+def test_top_k_takes_the_first_of_equals(any_gpu, length):
+    x = whole_numbers(9, length, dtype=np.int32, high=2000)
+    x[0], x[1, -1] = np.iinfo(np.int32).min, 5000
+    agrees(any_gpu, lambda x: lax.top_k(x, 5), x)
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (300,), (300_000,)])
+def test_loops_in_a_thread_a_block_and_the_host(any_gpu, shape):
+    def run(x):
+        def step(state):
+            count, x = state
+            x = lax.cond(count % 2 == 0, lambda: jnp.flip(x) + 1, lambda: x * 3 - x.max())
+            return count + 1 + (x.sum() % 2), x % 11
+
+        return lax.while_loop(lambda state: state[0] < 6, step, (0, x))
+
+    agrees(any_gpu, run, whole_numbers(*shape, dtype=np.int32))
+
+
+@pytest.mark.parametrize("shape", [(3001,), (700, 20), (9, 500), (2, 200_001)])
+def test_lanes_in_threads_in_blocks_and_in_turn(any_gpu, shape):
+    def run(x):
+        return lax.while_loop(lambda x: x.min() < 4, lambda x: jnp.flip(x) + 1 + x.max() % 2, x)
+
+    agrees(any_gpu, lamina.vmap(run), whole_numbers(*shape, dtype=np.int32))
+
+
+@pytest.mark.parametrize("size", [3, 300, 300_000])
+def test_a_failed_check_ends_an_endless_loop(gpu, size):
+    def run(x):
+        def step(state):
+            count, x = state
+            return count + 1, x + x[jnp.arange(size) + count // 5]
+
+        return lax.while_loop(lambda state: state[1][0] == 0, step, (0, x))
+
+    with pytest.raises(IndexError, match=f"axis 0 with size {size}"):
+        lamina.jit(run)(lamina.device_put(np.zeros(size, np.int32), gpu))
+
+
+def test_an_op_with_no_kernel_runs_on_the_host_inside_a_loop(gpu):
+    def run(a, x):
+        def step(_, state):
+            a, x = state
+            return a + jnp.round(jnp.linalg.cholesky(a)[0, 0]) * jnp.eye(20, dtype=a.dtype), x + a[
+                0, 0
+            ]
+
+        return lax.fori_loop(0, 3, step, (a, x))
+
+    agrees(gpu, run, 4 * np.eye(20, dtype=np.float32), whole_numbers(300_000))
