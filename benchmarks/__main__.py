@@ -7,15 +7,14 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
 from benchmarks import report
 from benchmarks.numba_programs import PROGRAMS as NUMBA_PROGRAMS
-from benchmarks.workloads import programs
+from benchmarks.suites import SUITES
 
-NAMES = list(programs(SimpleNamespace(lax=None), None))
+NAMES = [name for names in SUITES.values() for name in names]
 SIZES = ["small", "large"]
 STARTUP_REPEATS = 3
 # An installed package has its bytecode cached, so Lamina's checkout must be allowed that too.
@@ -68,13 +67,15 @@ def measure_overheads():
 
 def parse_options():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    choices = [*NAMES, "overheads"]
+    choices = [*SUITES, *NAMES, "overheads"]
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(choices)}")
     parser.add_argument("--size", choices=SIZES, help="one size instead of both")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in choices]:
         parser.error(f"no workload is called {unknown[0]}; choose from {', '.join(choices)}")
-    return options.names or choices, [options.size] if options.size else SIZES
+    chosen = options.names or ["workloads", "overheads"]
+    names = [name for each in chosen for name in SUITES.get(each, [each])]
+    return names, [options.size] if options.size else SIZES
 
 
 def main():
@@ -94,10 +95,13 @@ def main():
             rows.append(row)
 
     print(f"Measured on {len(os.sched_getaffinity(0))} cores. A ratio above 1 favours Lamina.")
-    report.print_workloads(rows)
+    for suite, members in SUITES.items():
+        if measured := [row for row in rows if row.name in members]:
+            print(f"\n## {suite.capitalize()}")
+            report.print_workloads(measured)
     if "overheads" in names:
         report.print_overheads(measure_overheads())
-    report.print_problems("Cannot run yet, so left out of every figure", cannot_run)
+    report.print_problems("Could not run, so left out of every figure", cannot_run)
     report.print_problems("Results that disagree with JAX's, so left out of every figure", wrong)
     return 1 if wrong else 0
 

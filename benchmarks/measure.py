@@ -80,7 +80,7 @@ def measure_callbacks(api, x):
 def measure_workload(system, name, size):
     import numpy as np
 
-    from benchmarks.workloads import programs
+    from benchmarks.suites import programs
 
     large = size == "large"
     api = importlib.import_module("jax" if system == "numba" else system)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from benchmarks.workloads import FLOOR
+from benchmarks.suites import FLOOR
 
 
 @dataclass(frozen=True)

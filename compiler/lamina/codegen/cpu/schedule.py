@@ -33,6 +33,7 @@ from lamina_dialects.types import FLOATS
 # Costs are in simple instructions.
 UNROLL_BUDGET = 320  # For all the copies of a body.
 CHEAP_BODY = 8  # Below this, a loop's own overhead and its accumulator's latency show.
+LONG_CHAIN = 16  # For each access, in a body that mostly waits for its own results.
 LOOP_OVERHEAD = 3
 SHUFFLED_ACCESS = 4  # A vector's share of loading whole runs and transposing them.
 TRANSPOSE_BLOCK = 8
@@ -129,6 +130,10 @@ class _Scheduler:
         self.loops = merged_loops(kernel, spans, self.accesses)
         # Inside vector lanes the vector axis is taken.
         self.widest = vector_width(kernel, self.target) if frame.width == 1 else 1
+        is_long_chain = kernel.body_cost >= LONG_CHAIN * max(len(self.accesses), 4)
+        has_room = frame.width == 1 and self.target.vector_registers >= 32
+        if is_long_chain and has_room and kernel.size >= LARGE_KERNEL:
+            self.widest *= 2  # Two registers to a value hide each other's latency.
         self.reduced_axes = axes_of(kernel.reduced)
         self.reduced_size = math.prod(spans[axis].longest for axis in kernel.reduced)
 

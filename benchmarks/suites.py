@@ -1,0 +1,16 @@
+"""The sets of benchmark programs. Each is reported apart from the others."""
+
+from types import SimpleNamespace
+
+from benchmarks import field_programs, library_programs, workloads
+
+MODULES = {"workloads": workloads, "library": library_programs, "field": field_programs}
+FLOOR = workloads.FLOOR | field_programs.FLOOR
+SUITES = {
+    suite: list(module.programs(SimpleNamespace(lax=None), None))
+    for suite, module in MODULES.items()
+}
+
+
+def programs(api, numpy):
+    return {name: build for m in MODULES.values() for name, build in m.programs(api, numpy).items()}
