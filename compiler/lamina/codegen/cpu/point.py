@@ -58,6 +58,7 @@ class Reader:
     frame: Frame
     start: Reg = field(init=False)  # The kernel's inputs do not change after this.
     _spilled: dict[Value, Memory] = field(default_factory=dict)
+    _runs: dict[tuple[Reg, int, int, int], list[Reg]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.start = self.frame.code.fresh(I64)
@@ -67,6 +68,13 @@ class Reader:
             with self.frame.code.back_at(self.start):
                 self._spilled[array] = self.frame.memory(array)
         return self._spilled[array]
+
+    def runs(self, first: Reg, dtype: DType, width: int, stride: int, count: int) -> list[Reg]:
+        """Each point of an unrolled body asks for the same runs, which take many shuffles."""
+        key = (first, width, stride, count)
+        if key not in self._runs or not all(run.scope.is_open for run in self._runs[key]):
+            self._runs[key] = load_runs(first, dtype, width, stride, count, self.start)
+        return self._runs[key]
 
     def origin(self) -> Point:
         return Point(self, {}, {}, None, self.frame.width, self.frame.mask)
@@ -225,7 +233,7 @@ class Point:
             copy, copies = self._run(term, memory)
             if copies > 1:
                 first = advance(base, offset - copy, dtype)
-                return load_runs(first, dtype, self.width, stride, copies, since)[copy]
+                return self.reader.runs(first, dtype, self.width, stride, copies)[copy]
         return load_strided(pointer, dtype, self.width, stride, mask, since)
 
     def _looping(self) -> int:
