@@ -21,6 +21,11 @@ SEED = int(os.environ.get("LAMINA_TEST_SEED", 0))
 CPUS = [""] + ["x86-64-v3"] * this_machine().has("avx512f")
 
 
+@lamina.disable_jit()  # Or its loops would be compiled.
+def by_numpy(function, arguments):
+    return function(*lamina.device_put(arguments))
+
+
 def tolerances(program, expected):
     """How far each result may be from its eager value.
 
@@ -32,7 +37,7 @@ def tolerances(program, expected):
     reruns = []
     for noise_seed in range(3):
         function, arguments = program.load(noise_seed)
-        reruns.append(function(*lamina.device_put(arguments)))
+        reruns.append(by_numpy(function, arguments))
     return [
         8 * max(largest_finite(widened(other) - widened(result)) for other in others)
         + 16 * program.epsilon * largest_finite(widened(result))
@@ -51,7 +56,7 @@ def largest_finite(array):
 @np.errstate(all="ignore")
 def check(program, device=None):
     function, arguments = program.load()
-    expected = function(*lamina.device_put(arguments))
+    expected = by_numpy(function, arguments)
     if program.differentiated:
         assume(all(np.isfinite(widened(result)).all() for result in expected))
     compiled = lamina.jit(function, device=device)(*arguments)

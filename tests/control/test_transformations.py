@@ -196,3 +196,19 @@ def test_a_zero_cotangent_stays_zero_in_a_long_loop_on_scalars():
     assert len(ops_named(compiled_ir(grad(f), inputs(2)), "switch")) == 1  # It guesses first.
     for x in (jnp.array([0.5, 0.5]), jnp.array([0.5, 3.0])):  # The second overflows.
         assert_array_equal(jit(grad(f))(x), [0, 0])
+
+
+def test_derivatives_of_a_loop_run_its_effects_once():
+    log = []
+
+    def double_past_five(x):
+        def step(u):
+            lamina.debug.callback(lambda value: log.append(float(value)), u)
+            return u * x[0]
+
+        return lax.while_loop(lambda u: u < 5, step, 1.0)
+
+    for derivative in (grad, lamina.jacfwd, lamina.hessian, lambda f: grad(lamina.remat(f))):
+        log.clear()
+        assert jit(derivative(double_past_five))(jnp.array([2.0, 1.0])).max() == 12
+        assert log == [1, 2, 4]

@@ -93,7 +93,8 @@ class Builder:
 
         arrays = {value.name: jnp.asarray(value.array) for value in self.operands(source)}
         self.require_size(lamina.eval_shape(run, arrays).shape)
-        return np.asarray(run(arrays))
+        with lamina.disable_jit():
+            return np.asarray(run(arrays))
 
     def operands(self, source):
         names = re.findall(r"\b[xv]\d+\b", source)

@@ -137,6 +137,28 @@ define("shapes", "jnp.diff({x}, axis={axis})", kinds="ifc", rank=1, rounds=True)
 define("shapes", "{x} + jnp.arange({x}.shape[-1]) % 5", kinds="if", rank=1, rounds=True)
 
 
+def sliding(builder, x):
+    axis = builder.axis(x)
+    size = builder.integer(1, 9)
+    sizes, strides = (
+        tuple(n if each == axis else 1 for each in range(x.ndim))
+        for n in (size, builder.integer(1, 3))
+    )
+    return f"lax.reduce_window({x}, 0.0, lax.add, {sizes}, {strides}, 'SAME')"
+
+
+def convolved(builder, x):
+    shape = (builder.integer(1, 9), x.shape[1], *(builder.integer(1, 3) for _ in x.shape[2:]))
+    strides = tuple(builder.integer(1, 2) for _ in x.shape[2:])
+    return f"lax.conv({x}, {builder.value(shape, x.dtype)}, {strides}, 'SAME')"
+
+
+define("shapes", "lax.optimization_barrier({x})")
+define("windows", sliding, kinds="f", rank=1, rounds=True, nonempty=True)
+define("windows", convolved, kinds="f", rank=2, rounds=True, nonempty=True)
+define("windows", "jnp.fft.ifft({x}, axis={axis})", kinds="c", rank=1, rounds=True, nonempty=True)
+
+
 # Reductions and products
 
 
@@ -205,6 +227,23 @@ define("products", contracted, multiplied, kinds="ifc", rank=1, rounds=True)
 define("products", "{x} @ {x}.mT", kinds="ifc", rank=2, rounds=True)
 
 
+# Linear algebra
+
+
+def factored(builder, x):
+    """A function of matrices cut from `x`, shifted so that their eigenvalues are far apart."""
+    size = min(*x.shape[-2:], builder.choose([2, 3, 4, 9, 20]))
+    block = f"{x}[..., :{size}, :{size}].astype(jnp.promote_types({x}.dtype, 'float32'))"
+    bounded = f"jnp.where(abs({block}) < 7.7, {block}, 0)"  # How NaN spreads is not fixed.
+    matrix = f"{bounded} / {4 * size} + jnp.diag(4 * jnp.arange(1, {size + 1}))"
+    functions = ["cholesky({})", "inv({})", "slogdet({})[1]", "qr({})[1]", "eigh({})[0]"]
+    functions += ["svd({})[1]", f"solve({{}}, {bounded})"]
+    return "jnp.linalg." + builder.choose(functions).format(matrix)
+
+
+define("linear algebra", factored, kinds="fc", rank=2, nonempty=True, rounds=True)
+
+
 # Sorting and random numbers
 
 ORDERED = {"kinds": "bif", "rank": 1, "nonempty": True}
@@ -215,6 +254,53 @@ define(
     "steps",
     "{x} ^ lamina.random.randint(lamina.random.key(1), {x}.shape, 0, 9, {x}.dtype)",
     kinds="i",
+)
+
+
+# Loops and branches. Their counts and conditions come from inputs, so rounding cannot change them.
+
+
+def controlled(*templates):
+    def write(builder, x):
+        count, other = builder.new_input((), "int32"), builder.value(x.shape, x.dtype)
+        return builder.choose(templates).format(x=x, n=count, like=other)
+
+    return write
+
+
+define(
+    "control",
+    controlled(
+        "lax.fori_loop(0, {n}, lambda i, s: (s[1], s[0]), ({x}, {like}))[0]",
+        "lax.cond({n} > 0, lambda u: u, lambda u: jnp.flip({like}), {x})",
+    ),
+)
+define(
+    "control",
+    controlled(
+        "lax.fori_loop(0, 3, lambda i, u: jnp.sin(u) * {like} + {x}, {x})",
+        "lax.fori_loop(-1, {n} % 4, lambda i, u: jnp.flip(u) / 2 + i * {like}, {x})",
+        "lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 4, jnp.sin(s[1])), ({n}, {x}))[1]",
+        "lax.switch({n} % 3, [jnp.tanh, lambda u: u * {like}, lambda u: {like}], {x})",
+        "lamina.checkpoint(lambda u: jnp.sin(u * {like}))({x})",
+    ),
+    kinds="f",
+    rounds=True,
+)
+define(
+    "control",
+    "lax.scan(lambda c, r: (r, c), {x}[0], {x}[:20], reverse=True)[1]",
+    "lax.fori_loop(1, min(len({x}), 20), lambda i, u: u.at[i - 1].set(u[i]), {x})",
+    rank=1,
+    nonempty=True,
+)
+define(
+    "control",
+    "lax.scan(lambda c, r: (c / 2 + r,) * 2, {x}[:1].sum(0), {x}[:21], unroll=2)[1]",
+    "lax.map(jnp.square, {x}[:22], batch_size=4)",
+    kinds="fc",
+    rank=1,
+    rounds=True,
 )
 
 

@@ -22,6 +22,7 @@ from lamina.primitives import reductions, shapes
 from lamina.primitives.tangents import add_tangents
 from lamina.transforms.eager import graph_of
 from lamina.transforms.forward_mode import nonzero, present, with_zeros
+from lamina.transforms.partial_evaluation import split_graph
 from lamina.transforms.transposition import known_operands, linear_mask, transpose_graph
 from lamina_dialects.ir import Value
 from lamina_dialects.table import Effect
@@ -71,26 +72,32 @@ def in_lanes(
     """Batch an operation by running it for each lane. By default all its results `differ`."""
     types = [x.type.with_shape(x.shape[flag:]) for x, flag in zip(operands, batched, strict=True)]
     graph = graph_of(operation, types)
-    differ = differ or (True,) * len(graph.outputs)
-    inputs = Variable(STEP), *chosen(graph.inputs, batched, False), *chosen(graph.inputs, batched)
-    arranged = [*chosen(operands, batched, False), *chosen(operands, batched)]
-
-    def run(outputs: Mask) -> Sequence[Array]:
-        whole = Graph(inputs, graph.nodes, graph.outputs)
-        body = prune(whole, outputs, (True,) * len(inputs))[0]
-        return Lanes(body, batched.count(False), 0, size).bind(arranged)
-
-    if all(differ):
-        return run(differ), differ
-    if operation.effect is Effect.ORDERED and size:
-        results = run((True,) * len(differ))
-        pairs = zip(results, differ, strict=True)
-        return [x if flag else _first_lane(x) for x, flag in pairs], differ
+    if differ is None or all(differ):
+        return _for_each_lane(graph, operands, batched, size), (True,) * len(graph.outputs)
+    if operation.effect is Effect.ORDERED:
+        # What the lanes share must happen once, so it runs first and leaves residuals for them.
+        parts = split_graph(graph, batched)
+        known, count = chosen(operands, batched, False), parts.known_output_count
+        now = parts.known(*known)
+        residuals = [*(known[place] for place in parts.forwarded), *now[count:]]
+        mapped = (False,) * len(residuals) + (True,) * sum(batched)
+        later = _for_each_lane(parts.unknown, residuals + chosen(operands, batched), mapped, size)
+        return merged(parts.unknown_outputs, later, now[:count]), parts.unknown_outputs
     # What the lanes agree on is computed apart. Only checks can still read a lane's operands there,
-    # and the lanes make those.
+    # and the lanes make those too.
     shared, needed = prune(graph, negated(differ))
     stand_ins = [_first_lane(x) if flag else x for x, flag in zip(operands, batched, strict=True)]
-    return merged(differ, run(differ), shared(*chosen(stand_ins, needed))), differ
+    own = prune(graph, differ, (True,) * len(operands))[0]
+    results = _for_each_lane(own, operands, batched, size)
+    return merged(differ, results, shared(*chosen(stand_ins, needed))), differ
+
+
+def _for_each_lane(
+    graph: Graph, operands: Sequence[Array], batched: Mask, size: int
+) -> Sequence[Array]:
+    inputs = Variable(STEP), *chosen(graph.inputs, batched, False), *chosen(graph.inputs, batched)
+    lanes = Lanes(Graph(inputs, graph.nodes, graph.outputs), batched.count(False), 0, size)
+    return lanes.bind([*chosen(operands, batched, False), *chosen(operands, batched)])
 
 
 def _first_lane(x: Array) -> Array:
@@ -101,11 +108,8 @@ def _first_lane(x: Array) -> Array:
 
 def are_better(loop: Loop, batched_body: Graph, size: int) -> bool:
     """Whether a loop that takes the same steps in every lane should still run as lanes."""
-    inner = [node for node in batched_body.nodes if isinstance(node.operation, Lanes)]
-    if loop.effect is Effect.ORDERED:  # Lanes would repeat an effect that they all share.
-        return isinstance(loop, Lanes) and any(n.operation.effect is Effect.ORDERED for n in inner)
     if isinstance(loop, Lanes):
-        return size > loop.length
+        return size > loop.length or loop.effect is Effect.ORDERED
     if loop.effect is Effect.ORDERED:
         return False  # The order of its effects must not depend on the sizes of its arrays.
     work = [leaf for node in loop.body.nodes for leaf in leaf_nodes(node)]
@@ -113,6 +117,7 @@ def are_better(loop: Loop, batched_body: Graph, size: int) -> bool:
     if all(map(_is_tiny, work)) and all(is_tiny(type.shape) for type in carries):
         return True  # Then it runs in registers, a problem in each lane of a vector.
     # Lanes inside would copy their arrays at every step. Only large products are worth that.
+    inner = [node for node in batched_body.nodes if isinstance(node.operation, Lanes)]
     products = [node for node in work if node.operation.name == "dot_general"]
     return bool(inner) and all(map(_is_tiny, products))
 
