@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from lamina.codegen.cpu.blocks import emit_block, opened
+from lamina.codegen.cpu.blocks import emit_block, opened, put
 from lamina.codegen.cpu.frame import aligned
 from lamina.codegen.cpu.storage import Memory, Registers
 from lamina.codegen.cpu.tiles import Tiles
@@ -87,6 +87,18 @@ def launch_lanes(host: Host, op: Op) -> None:
     _launch_teams(host, op, op.attributes["count"], run)
 
 
+@contextlib.contextmanager
+def _in_shared_memory(team: Team, array: Value) -> Iterator[None]:
+    """Build an array in shared memory if there is room, and only then copy it to its place."""
+    home = team.memory(array)
+    if team.arena.used + array.type.nbytes > MOST_SHARED_BYTES:
+        yield
+        return
+    with team.scratch_array(array):
+        yield
+        put(team, team.held[array], home, array.type)
+
+
 def launch_tiles(host: Host, op: Op, memories: Sequence[Memory]) -> None:
     with contextlib.ExitStack() as scratch:
         tiles = Tiles(host, op, memories, scratch)
@@ -97,13 +109,13 @@ def launch_tiles(host: Host, op: Op, memories: Sequence[Memory]) -> None:
             take_turns(number, teams, tiles.tasks, lambda task: run_task(team, task))
 
         def run_task(team: Team, task: Reg) -> None:
-            for partials in tiles.partials.values():
-                partials.enter(team, task)
-                partials.clear(team)
-            if tiles.tasks == count:
-                tiles.tile(team, task)
-            else:
-                team.code.each(task, count, tiles.tasks, lambda tile: tiles.tile(team, tile))
+            with contextlib.ExitStack() as ending:
+                for partials in tiles.partials.values():
+                    partials.enter(team, task)
+                    for own in partials.own:
+                        ending.enter_context(_in_shared_memory(team, own))
+                    partials.clear(team)
+                take_turns(task, tiles.tasks, count, lambda tile: tiles.tile(team, tile))
 
         sums = [array for partials in tiles.partials.values() for array in partials.all]
         _launch_teams(host, op, tiles.tasks, run, sums)

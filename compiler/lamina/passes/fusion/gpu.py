@@ -8,6 +8,7 @@ large ops, and an op that has no kernel runs on the CPU.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from lamina.codegen.gpu.layout import power_above
 from lamina.codegen.kernels.elements import RULES
@@ -25,6 +26,7 @@ from lamina_dialects.ops import OPS
 # Scalar operations that one block does in about the time of a launch. A loop's data is in cache.
 BLOCK_WORK = 1 << 15
 BLOCK_WORK_IN_LOOPS = 1 << 18
+SERIAL_WORK = 1 << 11  # The same, for one thread.
 LARGEST_BLOCK = 512  # A larger one would leave each thread too few registers.
 THREAD_POINTS = 256  # The most in a kernel, for one thread to be given a whole lane.
 RECOMPUTE_BUDGET = 32  # Instructions. Memory is further from a GPU's arithmetic than from a CPU's.
@@ -206,18 +208,32 @@ def _store_constants(block: Block, small: set[Op]) -> None:
     block.ops = ops
 
 
+class _Launch(NamedTuple):
+    arguments: int
+    has_team: bool
+    is_serial: bool  # It has a loop for one thread, which a team would only repeat, and slow.
+
+    def merged(self, other: _Launch) -> _Launch | None:
+        has_team, is_serial = self.has_team or other.has_team, self.is_serial or other.is_serial
+        arguments = self.arguments + other.arguments
+        fits = arguments <= MOST_ARGUMENTS and not (has_team and is_serial)
+        return _Launch(arguments, has_team, is_serial) if fits else None
+
+
 def _form_launches(block: Block, small: set[Op], target: GpuTarget) -> None:
-    grouping: Grouping[int] = Grouping()
-    open_groups: list[Group[int]] = []
+    grouping: Grouping[_Launch] = Grouping()
+    open_groups: list[Group[_Launch]] = []
     for op in block.ops:
         inputs = op.inputs()
-        arguments = len(inputs) + len(op.results)
-        group = grouping.add(op, inputs, arguments if op in small else None)
         if op not in small:
+            grouping.add(op, inputs, None)
             continue
+        has_team = _team_size([op], target) > 1
+        alone = _Launch(len(inputs + op.results), has_team, not has_team and work(op) > SERIAL_WORK)
+        group = grouping.add(op, inputs, alone)
         for other in reversed(open_groups[-8:]):
-            together = (other.facts or 0) + arguments
-            if together <= MOST_ARGUMENTS and grouping.can_merge(other, group):
+            together = other.facts and alone.merged(other.facts)
+            if together and grouping.can_merge(other, group):
                 grouping.merge(other, group, together)
                 break
         else:

@@ -13,7 +13,8 @@ from lamina_dialects.ir import Block, Value
 
 TILE_POINTS = 4096
 POINTS_OF_A_THREAD = 32
-OCCUPANCY = 0.5  # The share of the most threads that registers and shared memory usually allow.
+OCCUPANCY = 0.5  # The share of the most threads that a multiprocessor has registers for.
+SHARED_BYTES = 192 << 10  # Of a multiprocessor.
 RUN = 32  # Neighbouring elements, that a warp reads together.
 MOST_CACHED_BYTES = 128 << 10  # Of a tile that shared memory cannot hold. The L2 cache holds all.
 
@@ -22,9 +23,11 @@ def form_gpu_tiles(block: Block, target: GpuTarget, block_work: int) -> None:
     def choose(group: Tileable) -> tuple[list[Cut], int]:
         cuts = _cuts(group, target) if len(group.members) > 1 else []
         tasks = _count(cuts)
-        if any(group.is_reduced(cut.axis) for cut in cuts):  # Each task keeps a partial result.
-            resident = target.multiprocessors * RESIDENT_THREADS // _threads(group, cuts, target)
-            tasks = -(-tasks // math.ceil(tasks / (OCCUPANCY * resident)))
+        if partials := _partials(group, cuts):  # Each task keeps them, so have no more than run.
+            by_threads = OCCUPANCY * RESIDENT_THREADS / _threads(group, cuts, target)
+            by_memory = SHARED_BYTES / (_passed_bytes(group, cuts) + 8 * partials)
+            resident = target.multiprocessors * max(int(min(by_threads, by_memory)), 1)
+            tasks = -(-tasks // -(-tasks // resident))
         return cuts, tasks
 
     def is_worthwhile(_one: Tileable, _other: Tileable, merged: Tileable) -> bool:
@@ -81,13 +84,16 @@ def _cuts(group: Tileable, target: GpuTarget) -> list[Cut]:
             break
     fills_the_card = 2 * _count(cuts) >= target.multiprocessors
     fits = _passed_bytes(group, cuts) <= MOST_CACHED_BYTES
-    return cuts if fills_the_card and fits and _partials_are_small(group, cuts) else []
+    # A reduction across tiles adds to its whole partial result for each one.
+    is_cheap = _partials(group, cuts) <= min(_points(group, cuts), TILE_POINTS)
+    return cuts if fills_the_card and fits and is_cheap else []
 
 
-def _partials_are_small(group: Tileable, cuts: list[Cut]) -> bool:
-    """A reduction across tiles adds to its whole partial result for each one."""
-    return all(
-        sum(value.type.size for value in op.results) <= min(_points(group, cuts), TILE_POINTS)
+def _partials(group: Tileable, cuts: list[Cut]) -> int:
+    """The elements of the results that are reduced across tiles."""
+    return sum(
+        value.type.size
         for op, member in group.members.items()
-        if any(cut.axis[op] in member.reduced for cut in cuts)
+        for value, following in member.writes.items()
+        if any(cut.axis[op] not in following for cut in cuts)
     )
