@@ -16,10 +16,12 @@ import numpy as np
 
 import lamina
 from benchmarks import report
-from benchmarks.__main__ import NAMES, disagreements
+from benchmarks.__main__ import disagreements
 from benchmarks.measure import fastest_call, measure_calls
+from benchmarks.suites import SUITES
 from benchmarks.workloads import FLOOR, HUGE, LARGE, SMALL, programs
 
+NAMES = SUITES["workloads"]
 SIZES = {"small": SMALL, "large": LARGE, "huge": HUGE}
 BANDWIDTH_BOUND = ("axpy", "softmax", "layernorm_gelu_grad")  # One pass over memory is enough.
 COPIED_BYTES = 1 << 30

@@ -6,13 +6,14 @@ import subprocess
 import pytest
 
 import lamina
-from benchmarks.__main__ import NAMES
+from benchmarks.suites import SUITES
 from benchmarks.workloads import LARGE, programs
 from lamina.core.lowering import lower
 from lamina.execution.cache import code_for
 from lamina.targets import amdgpu
 from lamina.targets.gpu import gpu_target
 
+NAMES = SUITES["workloads"]
 CHIPS = list(amdgpu.CHIPS)
 
 

@@ -73,6 +73,8 @@ def test_jit_can_be_told_where_to_run(gpu):
         lamina.grad(lambda x: (jnp.tanh(x @ WEIGHTS) ** 2).mean()),
         lamina.grad(lambda x: lamina.jit(lamina.nn.relu)(x).sum()),
         lamina.vmap(lambda row: row @ row),
+        lambda x: jnp.linalg.inv(x.T @ x + jnp.eye(20)),
+        lamina.jit(lambda x: 2 * lamina.pure_callback(np.sin, X, x + 1)),
         lambda x: lamina.hessian(lambda row: jnp.sin(row).prod())(x[0]),
         lambda x: lax.fori_loop(0, 5, lambda i, y: y * 0.5 + x, jnp.zeros_like(X)),
         lambda x: lax.scan(lambda carry, row: (carry + row, carry), jnp.zeros(20), x)[1],

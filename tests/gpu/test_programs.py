@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import lamina
 from benchmarks.__main__ import NAMES, TOLERANCES
+from benchmarks.suites import programs as workloads
 from benchmarks.workloads import SMALL
-from benchmarks.workloads import programs as workloads
 from random_programs.program import programs
 from test_random_programs import PROGRAM_COUNT, SEED, check
 
@@ -28,12 +28,14 @@ def test_random_programs(any_gpu, transforms, draws):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_small_workloads(any_gpu, name):
+def test_small_workloads(name):
+    devices = lamina.devices("gpu")
+    gpu = devices[NAMES.index(name) % len(devices)]
     function, arguments = workloads(lamina, lamina.numpy)[name](SMALL)
     compiled = lamina.jit(function)
     expected = lamina.tree.leaves(compiled(*arguments))
-    results = lamina.tree.leaves(compiled(*lamina.device_put(arguments, any_gpu)))
+    results = lamina.tree.leaves(compiled(*lamina.device_put(arguments, gpu)))
     for result, wanted in zip(results, expected, strict=True):
-        assert result.device is any_gpu
-        tolerance = TOLERANCES[wanted.dtype] * np.abs(np.asarray(wanted)).max()
+        assert result.device is gpu
+        tolerance = TOLERANCES.get(wanted.real.dtype, 0) * np.abs(np.asarray(wanted)).max()
         np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance, strict=True)
