@@ -353,3 +353,9 @@ define("indexing", updated(["set"], windows), "{x}.at[1:].set({x}[:-1])", rank=1
 define("indexing", updated(["add"], windows), kinds="ifc", rank=1, rounds=True)
 define("indexing", updated(["add"], subscript), kinds="ifc", rounds=True, **INDEXED)
 define("indexing", updated(["min", "max"], subscript), kinds="if", continuity=KINKED, **INDEXED)
+
+# A callback has no derivative, so only the other side of the `where` carries one.
+define(
+    "callback",
+    "jnp.where({mask}, {x}, lamina.pure_callback(jnp.copy, {x}, lax.stop_gradient({x})))",
+)
