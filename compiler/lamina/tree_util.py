@@ -71,8 +71,11 @@ def _key(step: optree.PyTreeEntry) -> Any:
     return SequenceKey(step.entry) if is_sequence else FlattenedIndexKey(step.entry)
 
 
-def keystr(keys: KeyPath) -> str:
-    return "".join(map(str, keys))
+def keystr(keys: KeyPath, *, simple: bool = False, separator: str = "") -> str:
+    """With `simple`, each key is only its name or index, with no brackets or dot."""
+    known = SequenceKey | DictKey | GetAttrKey | FlattenedIndexKey
+    bare = (next(iter(vars(key).values())) if isinstance(key, known) else key for key in keys)
+    return separator.join(map(str, bare if simple else keys))
 
 
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
@@ -104,6 +107,37 @@ def tree_reduce(
 ) -> Any:
     first = [] if initializer is ... else [initializer]
     return functools.reduce(function, first + tree_leaves(tree, is_leaf))
+
+
+def tree_reduce_associative(
+    operation: Callable[[Any, Any], Any], tree: Any, *, identity: Any = ..., is_leaf: IsLeaf = None
+) -> Any:
+    """Combine the leaves in pairs, level by level."""
+    level = tree_leaves(tree, is_leaf) or [identity]
+    if level[0] is ...:
+        raise TypeError(explain("a tree with no leaves needs an `identity`."))
+    while len(level) > 1:
+        level = [*map(operation, level[::2], level[1::2]), *level[len(level) // 2 * 2 :]]
+    return level[0]
+
+
+def tree_broadcast(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> Any:
+    """`full_tree`, with each leaf replaced by the one of `prefix_tree` that it lies under."""
+
+    def spread(leaf: Any, subtree: Any) -> Any:
+        return tree_map(lambda _: leaf, subtree)
+
+    return tree_map(spread, prefix_tree, full_tree, is_leaf=is_leaf)
+
+
+def all_leaves(iterable: Iterable[Any], is_leaf: IsLeaf = None) -> bool:
+    return all(tree_structure(item, is_leaf).is_leaf() for item in iterable)
+
+
+def static(**options: Any) -> Any:
+    """A field of a dataclass that `register_dataclass` does not take as a leaf."""
+    metadata = {**options.pop("metadata", {}), "static": True}
+    return dataclasses.field(metadata=metadata, **options)
 
 
 def tree_all(tree: Any, *, is_leaf: IsLeaf = None) -> bool:
@@ -152,9 +186,13 @@ def register_pytree_node(
     nodetype: type,
     flatten_func: Callable[[Any], tuple[Iterable[Any], Hashable]],
     unflatten_func: Callable[[Any, Any], Any],
+    flatten_with_keys_func: Callable[[Any], Any] | None = None,
 ) -> None:
     """Make a class a container, by `node -> (children, data)` and `(data, children) -> node`."""
-    register_node(nodetype, flatten_func, unflatten_func, path_entry_type=optree.FlattenedEntry)
+    if flatten_with_keys_func is not None:
+        register_pytree_with_keys(nodetype, flatten_with_keys_func, unflatten_func)
+    else:
+        register_node(nodetype, flatten_func, unflatten_func, path_entry_type=optree.FlattenedEntry)
 
 
 def register_pytree_node_class(cls: Class) -> Class:
@@ -168,8 +206,12 @@ def register_pytree_with_keys(
     nodetype: type,
     flatten_with_keys: Callable[[Any], tuple[Iterable[tuple[Any, Any]], Hashable]],
     unflatten_func: Callable[[Any, Any], Any],
+    flatten_func: Callable[[Any], Any] | None = None,
 ) -> None:
-    """Like `register_pytree_node`, with each child given as `(key, child)`."""
+    """Like `register_pytree_node`, with each child given as `(key, child)`.
+
+    `flatten_func` can only be a shortcut to the same children, so it is not needed.
+    """
 
     def flatten_node(node: Any) -> tuple[list[Any], Hashable, list[Any]]:
         keyed, data = flatten_with_keys(node)
@@ -189,18 +231,19 @@ def register_dataclass(
     nodetype: Class,
     data_fields: Sequence[str] | None = None,
     meta_fields: Sequence[str] | None = None,
+    drop_fields: Sequence[str] = (),
 ) -> Class:
     """Register a dataclass. By default, fields with `metadata={"static": True}` are not leaves."""
     if data_fields is None or meta_fields is None:
         if data_fields is not None or meta_fields is not None:
             raise TypeError(explain("give both `data_fields` and `meta_fields`, or neither."))
-        fields = [field for field in dataclasses.fields(nodetype) if field.init]
+        fields = [f for f in dataclasses.fields(nodetype) if f.init and f.name not in drop_fields]
         meta_fields = [field.name for field in fields if field.metadata.get("static")]
         data_fields = [field.name for field in fields if field.name not in meta_fields]
     data, meta = tuple(data_fields), tuple(meta_fields)
     if dataclasses.is_dataclass(nodetype):
         declared = [field.name for field in dataclasses.fields(nodetype) if field.init]
-        if sorted(declared) != sorted(data + meta):
+        if sorted(declared) != sorted([*data, *meta, *drop_fields]):
             raise ValueError(explain(f"the fields listed must be {declared}, once each."))
 
     def flatten_node(node: Any) -> tuple[list[tuple[GetAttrKey, Any]], Hashable]:

@@ -10,6 +10,7 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.dtypes import canonical_dtype, promote_types
 from lamina.core.errors import explain
+from lamina.core.primitive import Primitive
 from lamina.lax.arguments import DTypeLike, ShapeError, static_ints
 from lamina.primitives.contraction import DotGeneral
 from lamina.primitives.elementwise import convert
@@ -46,10 +47,13 @@ def dot_general(
         static_ints(axes, "an axis") for axes in (*batch, *contracted)
     )
     product = DotGeneral(lhs_batch, rhs_batch, lhs_summed, rhs_summed)
-    x, y = to_array(lhs), to_array(rhs)
-    if preferred_element_type is None:
+    return in_preferred_type(product, to_array(lhs), to_array(rhs), preferred_element_type)
+
+
+def in_preferred_type(product: Primitive, x: Array, y: Array, preferred: DTypeLike) -> Array:
+    if preferred is None:
         return product(x, y)
-    wanted = canonical_dtype(preferred_element_type)
+    wanted = canonical_dtype(preferred)
     working = promote_types(promote_types(x.dtype, y.dtype), wanted)
     return convert(product(convert(x, working), convert(y, working)), wanted)
 

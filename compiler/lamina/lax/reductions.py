@@ -6,15 +6,20 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from lamina.core import trees
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
+from lamina.core.graph import variables
+from lamina.core.staging import trace
 from lamina.lax.arguments import DTypeLike, normalize_axes, normalize_axis
 from lamina.lax.elementwise import convert_element_type
 from lamina.primitives import reductions, shapes
 from lamina.transforms.vmap import vmap
 from lamina_dialects.ops.reductions import Combiner
+from lamina_dialects.types import DType
 
 __all__ = [
     "argmax", "argmin", "cummax", "cummin", "cumprod", "cumsum", "reduce", "reduce_and",
@@ -63,6 +68,21 @@ def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     return _arg_reduce("min", to_array(operand), axis, index_dtype)
 
 
+def known_combiner(computation: Callable[..., Any], initial: Any, dtype: DType) -> Combiner | None:
+    """The primitive reduction that a function and its starting value amount to, if any."""
+    if not isinstance(initial, Array | np.ndarray | np.generic | int | float):
+        return None
+    start = convert_element_type(initial, dtype)
+    graph, _ = trace(lambda x, y: [to_array(computation(x, y))], [start.type] * 2)
+    if len(graph.nodes) != 1 or set(variables(graph.nodes[0].operands)) != set(graph.inputs):
+        return None
+    name: Any = graph.nodes[0].operation.name
+    is_neutral = name in reductions.UFUNCS and start.known_value() == reductions.identity(
+        name, dtype
+    )
+    return name if is_neutral and graph.outputs[0] is graph.nodes[0].results[0] else None
+
+
 def reduce(
     operands: Any,
     init_values: Any,
@@ -76,6 +96,8 @@ def reduce(
     leaves, structure = trees.flatten_arrays(operands, "operands")
     shape = leaves[0].shape
     axes = normalize_axes(dimensions, len(shape))
+    if combine := known_combiner(computation, init_values, leaves[0].dtype):
+        return reductions.Reduce(combine, tuple(sorted(axes)))(*leaves)
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     result_shape = tuple(shape[axis] for axis in kept)
     rows = (math.prod(shape[axis] for axis in axes), math.prod(result_shape))

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array, type_of
 from lamina.core.dtypes import canonical_dtype
 from lamina.core.errors import explain
+from lamina.core.trees import flatten_arrays
 from lamina.lax.arguments import (
     DTypeLike,
     ShapeError,
@@ -23,8 +25,8 @@ from lamina.primitives import elementwise, shapes
 
 __all__ = [
     "broadcast", "broadcast_in_dim", "broadcast_to_rank", "broadcasted_iota", "collapse",
-    "concatenate", "expand_dims", "full", "full_like", "iota", "pad", "reshape", "rev", "split",
-    "squeeze", "transpose", "zeros_like_array",
+    "concatenate", "expand_dims", "full", "full_like", "iota", "optimization_barrier", "pad",
+    "reshape", "rev", "split", "squeeze", "stack", "transpose", "unstack", "zeros_like_array",
 ]  # fmt: skip
 
 
@@ -145,3 +147,19 @@ def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array
         raise ShapeError(explain(f"the sizes {lengths} do not add up to {x.shape[axis]}."))
     edges = itertools.accumulate(lengths, initial=0)
     return [shapes.slice_axis(x, axis, *bounds) for bounds in itertools.pairwise(edges)]
+
+
+def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
+    return concatenate([expand_dims(operand, [axis]) for operand in operands], axis)
+
+
+def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
+    shape = type_of(x).shape
+    pieces = split(x, [1] * shape[normalize_axis(axis, len(shape))], axis)
+    return tuple(squeeze(piece, [axis]) for piece in pieces)
+
+
+def optimization_barrier(operand: Any, /) -> Any:
+    """The same tree. Compiled code stores each array, and does not fuse it into its users."""
+    leaves, structure = flatten_arrays(operand, "operand")
+    return structure.unflatten(map(shapes.Stored(), leaves))

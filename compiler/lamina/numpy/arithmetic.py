@@ -26,6 +26,7 @@ from lamina.numpy.promotion import (
     unary,
     widened,
 )
+from lamina.numpy.ufuncs import ufunc
 from lamina.primitives import elementwise, transcendental
 from lamina.primitives.elementwise import convert, div, eq, lt, mul, ne, neg, rem, select, sub
 from lamina.primitives.indexing import Check
@@ -68,16 +69,20 @@ def _heaviside(x: Array, at_zero: Array) -> Array:
     return select(eq(x, 0), at_zero, elementwise.maximum(elementwise.sign(x), 0))
 
 
-add, subtract = binary("add", _add), binary("subtract", sub)
-multiply, divide = binary("multiply", _multiply), binary("divide", div, inexact)
-negative, positive = unary("negative", neg), unary("positive", lambda x: x)
+add = ufunc(binary("add", _add), identity=0, reduction="sum", running="sum", update="add")
+multiply = ufunc(
+    binary("multiply", _multiply), identity=1, reduction="prod", running="prod", update="multiply"
+)
+subtract, divide = ufunc(binary("subtract", sub), update="subtract"), binary("divide", div, inexact)
+negative, positive = ufunc(unary("negative", neg), 1), unary("positive", lambda x: x)
 absolute, fabs = unary("absolute", _absolute), unary("fabs", _absolute, inexact)
 sign, copysign = unary("sign", elementwise.sign), binary("copysign", _copysign, inexact)
 square, reciprocal = (
     unary("square", lax.square, numeric),
     unary("reciprocal", lax.reciprocal, inexact),
 )
-maximum, minimum = binary("maximum", _maximum), binary("minimum", _minimum)
+maximum = ufunc(binary("maximum", _maximum), reduction="max", running="max", update="max")
+minimum = ufunc(binary("minimum", _minimum), reduction="min", running="min", update="min")
 fmax = binary("fmax", lambda x, y: select(greater(x, y) | isnan(y), x, y))
 fmin = binary("fmin", lambda x, y: select(less(x, y) | isnan(y), x, y))
 fmod = binary("fmod", rem, numeric)

@@ -1,12 +1,9 @@
-"""Differences, integrals, interpolation and polynomials of sampled values."""
+"""Differences, integrals and interpolation of sampled values."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
@@ -23,18 +20,14 @@ from lamina.lax.arguments import (
     with_extent,
 )
 from lamina.numpy.arithmetic import clip
-from lamina.numpy.creation import arange, asarray, zeros_like
 from lamina.numpy.joining import concatenate
-from lamina.numpy.promotion import inexact, named, promoted
+from lamina.numpy.promotion import inexact, promoted
 from lamina.numpy.searching import searchsorted
 from lamina.numpy.selection import where
 from lamina.numpy.shapes import broadcast_to, moveaxis, ndim, ravel
 from lamina_dialects.types import BOOL
 
-__all__ = [
-    "bartlett", "blackman", "diff", "ediff1d", "gradient", "hamming", "hanning", "interp", "kaiser",
-    "polyadd", "polyder", "polyint", "polysub", "polyval", "trapezoid", "unwrap",
-]  # fmt: skip
+__all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
 
 
 def diff(
@@ -109,10 +102,9 @@ def interp(
     fp: ArrayLike,
     left: ArrayLike | str | None = None,
     right: ArrayLike | str | None = None,
-    period: None = None,
+    period: ArrayLike | None = None,
 ) -> Array:
     """Linear interpolation. Beyond an end is its value, the one given, or "extrapolate"."""
-    refuse(period=period)
     places, knots = promoted(x, xp, to=inexact)
     (values,) = promoted(fp, to=inexact)
     if knots.ndim != 1 or knots.shape != values.shape or not knots.size:
@@ -120,6 +112,14 @@ def interp(
             f"`xp` and `fp` must be vectors of one length, not {knots.shape} and {values.shape}."
         )
         raise ShapeError(explain(cause))
+    if period is not None:
+        if not isinstance(period, Array) and period == 0:
+            raise ValueError(explain("`period` cannot be 0."))
+        cycle = abs(to_array(period))
+        order = (knots % cycle).argsort()
+        places, knots, values = places % cycle, (knots % cycle)[order], values[order]
+        knots = concatenate([knots[-1:] - cycle, knots, knots[:1] + cycle])
+        values = concatenate([values[-1:], values, values[:1]])
     upper = clip(searchsorted(knots, places, "right"), 1, len(knots) - 1)
     width, offset = knots[upper] - knots[upper - 1], places - knots[upper - 1]
     fraction = where(width == 0, offset >= 0, offset / width)
@@ -145,48 +145,3 @@ def unwrap(
     is_jump = abs(steps) >= (half if discont is None else discont)
     corrections: Array = where(is_jump, least - steps, 0)
     return phases + corrections.cumsum(axis)
-
-
-def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
-    """The polynomial with coefficients `p`, highest power first. It is always fully unrolled."""
-    coefficients, x = promoted(p, x, to=inexact)
-    value = zeros_like(x, shape=lax.broadcast_shapes(coefficients.shape[1:], x.shape))
-    for number, coefficient in enumerate(coefficients):
-        value = (value * x if number else value) + coefficient
-    return value
-
-
-def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
-    terms = promoted(a1, a2)
-    length = max(map(len, terms))
-    first, second = (lax.pad(x, 0, [(length - len(x), 0, 0)]) for x in terms)
-    return first + second
-
-
-def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
-    first, second = promoted(a1, a2)
-    return polyadd(first, -second)
-
-
-def polyder(p: ArrayLike, m: int = 1) -> Array:
-    (coefficients,) = promoted(p, to=inexact)
-    for _ in range(*as_shape(m)):
-        coefficients = coefficients[:-1] * arange(len(coefficients) - 1, 0, -1)
-    return coefficients
-
-
-def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
-    coefficients, constants = promoted(p, 0 if k is None else k, to=inexact)
-    for constant in broadcast_to(constants, as_shape(m)):
-        raised = coefficients / arange(len(coefficients), 0, -1)
-        coefficients = concatenate([raised, constant[None]])
-    return coefficients
-
-
-def _window(name: str) -> Callable[..., Array]:
-    """A window depends on static arguments alone, so NumPy computes it."""
-    return named(lambda M, *shape: asarray(getattr(np, name)(*as_shape(M), *shape)), name)
-
-
-bartlett, blackman, kaiser = _window("bartlett"), _window("blackman"), _window("kaiser")
-hamming, hanning = _window("hamming"), _window("hanning")

@@ -16,10 +16,12 @@ from lamina.numpy.promotion import (
     aligned,
     binary,
     inexact,
+    named,
     operands,
     require_real,
     unary,
 )
+from lamina.numpy.ufuncs import ufunc
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.elementwise import absolute, convert, eq, ge, gt, imag, le, lt, ne, real
 from lamina.primitives.reductions import Reduce
@@ -55,16 +57,16 @@ def logical_not(x: ArrayLike, /) -> Array:
     return elementwise.bitwise_not(*_truths(x))
 
 
-def logical_and(x: ArrayLike, y: ArrayLike, /) -> Array:
-    return elementwise.bitwise_and(*_truths(x, y))
+def _connective(name: str, identity: bool) -> ufunc:
+    def function(x: ArrayLike, y: ArrayLike, /) -> Array:
+        return combine(*_truths(x, y))
+
+    combine: Binary = getattr(elementwise, f"bitwise_{name}")
+    return ufunc(named(function, f"logical_{name}"), identity=identity, reduction=name)
 
 
-def logical_or(x: ArrayLike, y: ArrayLike, /) -> Array:
-    return elementwise.bitwise_or(*_truths(x, y))
-
-
-def logical_xor(x: ArrayLike, y: ArrayLike, /) -> Array:
-    return elementwise.bitwise_xor(*_truths(x, y))
+logical_and, logical_or = _connective("and", True), _connective("or", False)
+logical_xor = _connective("xor", False)
 
 
 def _everywhere(answer: bool, x: Array) -> Array:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lamina import lax
+from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
@@ -26,9 +29,9 @@ from lamina.primitives.indexing import Gather
 from lamina_dialects.types import BOOL
 
 __all__ = [
-    "diag", "diag_indices", "diag_indices_from", "diagflat", "diagonal", "fill_diagonal", "trace",
-    "tril", "tril_indices", "tril_indices_from", "triu", "triu_indices", "triu_indices_from",
-    "vander",
+    "diag", "diag_indices", "diag_indices_from", "diagflat", "diagonal", "fill_diagonal",
+    "mask_indices", "trace", "tril", "tril_indices", "tril_indices_from", "triu", "triu_indices",
+    "triu_indices_from", "vander",
 ]  # fmt: skip
 
 
@@ -100,6 +103,12 @@ def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
 def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
     rows, columns = np.shape(arr)
     return triu_indices(rows, k, columns)
+
+
+def mask_indices(
+    n: int, mask_func: Callable[[Array, int], ArrayLike], k: int = 0, *, size: int | None = None
+) -> tuple[Array, ...]:
+    return jnp.nonzero(mask_func(lax.full((n, n), 1), k), size=size)
 
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:

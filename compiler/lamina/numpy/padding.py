@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lamina import lax
+from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
@@ -83,7 +84,7 @@ def _statistic(method: str) -> Callable[[Array, int, int, int | None], Array]:
         if length is not None and length < 1:
             raise ValueError(explain("`stat_length` must be at least 1."))
         nearest = x if length is None else _part(x, axis, slice(-length, None))
-        value = getattr(nearest, method)(axis, keepdims=True)
+        value = getattr(jnp, method)(nearest, axis, keepdims=True)
         return _stretched(like(value if x.dtype in INEXACT else round(value), x), axis, width)
 
     return extension
@@ -100,6 +101,7 @@ _MODES: dict[str, tuple[Callable[..., Array], str | None, Any]] = {
     "linear_ramp": (_linear_ramp, "end_values", 0),
     "maximum": (_statistic("max"), "stat_length", None),
     "minimum": (_statistic("min"), "stat_length", None),
+    "median": (_statistic("median"), "stat_length", None),
     "mean": (_statistic("mean"), "stat_length", None),
 }
 

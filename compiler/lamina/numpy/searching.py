@@ -14,18 +14,18 @@ from lamina.core.conversion import to_array
 from lamina.core.dtypes import default_dtype
 from lamina.core.errors import explain
 from lamina.lax import bounds
-from lamina.lax.arguments import ShapeError, ShapeLike, as_shape, require_choice
+from lamina.lax.arguments import DTypeLike, ShapeError, ShapeLike, as_shape, require_choice
 from lamina.numpy.arithmetic import maximum
-from lamina.numpy.creation import arange, asarray, linspace, zeros
+from lamina.numpy.creation import arange, asarray, zeros
 from lamina.numpy.joining import stack
 from lamina.numpy.logic import isnan
-from lamina.numpy.promotion import inexact, like, operands, promoted
+from lamina.numpy.promotion import like, promoted
 from lamina.numpy.shapes import broadcast_arrays, ravel
 from lamina.primitives.elementwise import convert, select
 from lamina_dialects.types import BOOL
 
 __all__ = [
-    "argwhere", "bincount", "digitize", "flatnonzero", "histogram", "histogram_bin_edges", "isin",
+    "argwhere", "bincount", "digitize", "flatnonzero", "isin",
     "nonzero", "ravel_multi_index", "searchsorted", "unravel_index",
 ]  # fmt: skip
 
@@ -72,7 +72,12 @@ def unravel_index(indices: ArrayLike, shape: ShapeLike) -> tuple[Array, ...]:
 
 
 def ravel_multi_index(
-    multi_index: Sequence[ArrayLike], dims: Sequence[int], mode: str = "raise", order: str = "C"
+    multi_index: Sequence[ArrayLike],
+    dims: Sequence[int],
+    mode: str = "raise",
+    order: str = "C",
+    *,
+    dtype: DTypeLike = None,
 ) -> Array:
     require_choice("mode", mode, ("raise", "clip", "wrap"))
     require_choice("order", order, "CF")
@@ -83,7 +88,7 @@ def ravel_multi_index(
             index = convert(index, default_dtype(int)) % extent
         place = bounds.resolve(index, axis, extent, "raise" if mode == "raise" else "clip", False)
         flat = lax.add(lax.mul(flat, extent), place)
-    return convert(flat, default_dtype(int))
+    return flat.astype(int if dtype is None else dtype)
 
 
 def searchsorted(
@@ -158,34 +163,3 @@ def bincount(
     amounts = asarray(1, int) if weights is None else to_array(weights)
     counts: Array = zeros(length, amounts.dtype).at[maximum(values, 0)].add(amounts, mode="drop")
     return counts
-
-
-def histogram_bin_edges(
-    a: ArrayLike, bins: ArrayLike = 10, range: Any = None, weights: ArrayLike | None = None
-) -> Array:
-    (x,) = promoted(a, to=inexact)
-    if np.ndim(bins):
-        return promoted(bins, x)[0]
-    low, high = (like(to_array(end), x) for end in ((x.min(), x.max()) if range is None else range))
-    margin = 0.5 * (low == high)
-    edges: Array = linspace(low - margin, high + margin, as_shape(bins)[0] + 1, dtype=x.dtype)
-    return edges
-
-
-def histogram(
-    a: ArrayLike,
-    bins: ArrayLike = 10,
-    range: Any = None,
-    weights: ArrayLike | None = None,
-    density: bool | None = None,
-) -> tuple[Array, Array]:
-    x, amounts = operands(a, 1 if weights is None else weights, to=inexact)
-    edges = histogram_bin_edges(x, bins, range)
-    # The last bin includes its upper edge.
-    slots = select(x == edges[-1], len(edges) - 1, searchsorted(edges, x, "right")) - 1
-    counts = (
-        zeros(len(edges) - 1, x.dtype)
-        .at[slots]
-        .add(amounts, mode="drop", wrap_negative_indices=False)
-    )
-    return (counts / (edges[1:] - edges[:-1]) / counts.sum() if density else counts), edges

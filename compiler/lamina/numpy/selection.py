@@ -14,8 +14,10 @@ from lamina.core.errors import explain
 from lamina.core.settings import settings
 from lamina.lax import bounds
 from lamina.lax.arguments import (
+    Axis,
     ShapeError,
     as_shape,
+    normalize_axes,
     normalize_axis,
     refuse,
     require_choice,
@@ -155,10 +157,12 @@ def take_along_axis(
     axis: int | None = -1,
     mode: str | None = None,
     fill_value: Any = None,
+    *,
+    wrap_negative_indices: bool = True,
 ) -> Array:
     x, axis = _along(arr, axis)
     taken: Array = x.at[_paired_index(x, indices, axis)].get(
-        mode=_filling(mode), fill_value=fill_value
+        mode=_filling(mode), fill_value=fill_value, wrap_negative_indices=wrap_negative_indices
     )
     return taken
 
@@ -279,9 +283,11 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     return take(concatenate([x, new], axis), order, axis)
 
 
-def trim_zeros(filt: ArrayLike, trim: str = "fb") -> Array:
+def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Array:
     x = to_array(filt)
-    (kept,) = np.nonzero(x.required_value("`trim_zeros`"))
-    if not kept.size:
-        return x[:0]
-    return x[kept[0] if "f" in trim.lower() else 0 : kept[-1] + 1 if "b" in trim.lower() else None]
+    require_choice("trim", trim.lower(), ("fb", "bf", "f", "b"))
+    kept, box = np.nonzero(x.required_value("`trim_zeros`")), [slice(None)] * x.ndim
+    for each in normalize_axes(axis, x.ndim):
+        first = kept[each].min(initial=x.shape[each]) if "f" in trim.lower() else None
+        box[each] = slice(first, kept[each].max(initial=-1) + 1 if "b" in trim.lower() else None)
+    return x[tuple(box)]

@@ -20,7 +20,7 @@ from lamina.primitives.elementwise import convert
 from lamina.primitives.indexing import Gather
 from lamina.primitives.reductions import total
 
-__all__ = ["einsum"]
+__all__ = ["einsum", "einsum_path"]
 
 _TERM = re.compile(r"[^\W\d_]*(\.\.\.)?[^\W\d_]*")
 
@@ -61,6 +61,13 @@ def einsum(
         terms += chosen
     array, labels = _summed(terms[0], set(result))
     return convert(shapes.transpose(array, map(labels.index, result)), wanted, weak)
+
+
+def einsum_path(*operands: Any, optimize: Any = "auto") -> tuple[list[tuple[int, ...]], Any]:
+    """The order of contraction, which `einsum` takes as `optimize`, and opt_einsum's report."""
+    search = importlib.import_module("opt_einsum").contract_path
+    path, report = search(*operands, optimize=optimize)
+    return path, report
 
 
 def _parse(operands: Sequence[Any]) -> tuple[Sequence[Any], list[list[Any]], list[Any] | None]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.numpy.promotion import binary, inexact, like, promoted, require_real, unary, widened
+from lamina.numpy.ufuncs import ufunc
 from lamina.primitives import transcendental
 from lamina.primitives.elementwise import add, eq, mul, ne, neg, scale, select, sub
 from lamina.transforms.custom_derivatives import custom_jvp
@@ -92,5 +93,7 @@ def _log_add_exp2(x: Array, y: Array) -> Array:
     return mul(_log_add_exp(mul(x, math.log(2)), mul(y, math.log(2))), 1 / math.log(2))
 
 
-logaddexp = binary("logaddexp", _log_add_exp, inexact)
-logaddexp2 = binary("logaddexp2", _log_add_exp2, inexact)
+logaddexp = ufunc(
+    binary("logaddexp", _log_add_exp, inexact), identity=-math.inf, running="logsumexp"
+)
+logaddexp2 = ufunc(binary("logaddexp2", _log_add_exp2, inexact), identity=-math.inf)

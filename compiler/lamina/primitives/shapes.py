@@ -130,6 +130,22 @@ class Reverse(Linear):
 
 
 @dataclass(frozen=True)
+class Stored(Linear):
+    """The same array, which compiled code keeps in memory instead of recomputing it."""
+
+    name = "copy"
+
+    def evaluate(self, x: Buffer) -> Buffer:
+        return x
+
+    def transpose(self, cotangent: Array, x: ArrayType) -> Sequence[Tangent]:
+        return [self(cotangent)]
+
+    def batch(self, operands: Sequence[Array], batched: Mask, size: int) -> Array:
+        return self(*operands)
+
+
+@dataclass(frozen=True)
 class Slice(Linear):
     name = "slice"
 

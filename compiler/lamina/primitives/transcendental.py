@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lamina.core.array import Array, Buffer
-from lamina.core.graph import Graph
-from lamina.core.lowering import Lowering
-from lamina.core.staging import trace_closed
-from lamina.core.types import ArrayType
+from lamina.core.array import Array
 from lamina.primitives import pointwise
+from lamina.primitives.composite import Composite
 from lamina.primitives.elementwise import (
     Elementwise,
     Pointwise,
@@ -35,9 +31,7 @@ from lamina.primitives.elementwise import (
     stop_gradient,
     sub,
 )
-from lamina_dialects.ir import Value
-from lamina_dialects.table import Effect
-from lamina_dialects.types import COMPLEXES, DType, Shape
+from lamina_dialects.types import COMPLEXES
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _NEGLIGIBLE_ONE = {2: 2.0**6, 4: 2.0**13, 8: 2.0**27}  # By width: where x² + 1 rounds to x².
@@ -74,7 +68,7 @@ def _over_squared_length(x: Array, y: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class LogisticSlope(Pointwise):
+class LogisticSlope(Composite, Pointwise):
     """The derivative of `logistic`: e / (1 + e)², for e = exp(-|x|).
 
     The usual s (1 - s) is all rounding error once s nears 1. This is a primitive so that its own
@@ -82,29 +76,12 @@ class LogisticSlope(Pointwise):
     """
 
     name = "logistic_slope"
-    effect = Effect.PURE
     partials = (slope(lambda result, x: mul(result, tanh(mul(x, -0.5)))),)
 
-    def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
-        return operands
-
-    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
-        return build.graph(_logistic_slope_graph(*operands[0].type), operands)
-
-    def evaluate(self, x: Buffer) -> Buffer:
-        return _logistic_slope_graph(x.shape, x.dtype).evaluate(x)[0]
-
-
-@functools.lru_cache
-def _logistic_slope_graph(shape: Shape, dtype: DType) -> Graph:
-    def formula(x: Array) -> list[Array]:
-        is_complex = dtype in COMPLEXES
+    def formula(self, x: Array) -> Array:
+        is_complex = x.dtype in COMPLEXES
         small = exp(select(lt(real(x), 0), x, neg(x)) if is_complex else neg(absolute(x)))
-        return [div(small, _square(add(1, small)))]
-
-    graph = trace_closed(formula, [ArrayType(shape, dtype)])
-    # Its ops belong to whichever line uses it, not to the first that did.
-    return replace(graph, nodes=[node._replace(location=None) for node in graph.nodes])
+        return div(small, _square(add(1, small)))
 
 
 logistic_slope = LogisticSlope()

@@ -16,9 +16,9 @@ from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
 from lamina.lax.arguments import DTypeLike, ShapeError, ShapeLike
+from lamina.lax.polynomial import polynomial
 from lamina.numpy.promotion import inexact, promoted
 from lamina.random.keys import Key, split
-from lamina.random.polynomial import polynomial
 from lamina.random.sampling import (
     Parameter,
     SampleShape,
@@ -51,10 +51,10 @@ def _arrivals(key: Array, horizon: Array, gap: Callable[[Array], Array]) -> Arra
 def _log_poisson(k: Array, mean: Array, excess: Array) -> Array:
     """The log of the chance of `k`, by Stirling's series. `excess` is `k - mean`, unrounded."""
     ratio = excess / (k + mean)
-    odd_terms = polynomial(ratio * ratio, *(1 / power for power in range(3, 17, 2)))
+    odd_terms = polynomial(ratio * ratio, [1 / power for power in range(3, 17, 2)])
     near = excess * ratio + 2 * k * ratio**3 * odd_terms
     deviance = jnp.where(abs(ratio) < 0.1, near, k * jnp.log(k / mean) - excess)
-    correction = polynomial(1 / (k * k), 1 / 12, -1 / 360, 1 / 1260, -1 / 1680) / k
+    correction = polynomial(1 / (k * k), [1 / 12, -1 / 360, 1 / 1260, -1 / 1680]) / k
     for n in range(1, 5):
         exact = math.lgamma(n + 1) - (n + 0.5) * math.log(n) + n - math.log(2 * math.pi) / 2
         correction = jnp.where(k == n, exact, correction)

@@ -10,11 +10,11 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
 from lamina.lax.arguments import DTypeLike, ShapeError, ShapeLike, as_shape, static_int
+from lamina.lax.polynomial import polynomial
 from lamina.random.continuous import exponential
 from lamina.random.discrete import rademacher
 from lamina.random.gamma_slope import log_slope
 from lamina.random.keys import Key, split
-from lamina.random.polynomial import polynomial
 from lamina.random.sampling import (
     Parameter,
     SampleShape,
@@ -48,8 +48,10 @@ def _one_gamma(key: Array, a: Array) -> tuple[Array, Array]:
         key, for_normal, for_test = split(state[0], 3)
         _, w = lax.while_loop(lambda pair: pair[1] <= -1, propose, (for_normal, lowest))
         # The usual form of this bound cancels when a is large.
-        series = -(w**4) * polynomial(w, 1 / 4, -1 / 5, 1 / 6, -1 / 7)
-        tail = jnp.where(abs(w) < 0.03, series, jnp.log1p(w) - w * polynomial(w, 1, -1 / 2, 1 / 3))
+        series = -(w**4) * polynomial(w, [1 / 4, -1 / 5, 1 / 6, -1 / 7])
+        tail = jnp.where(
+            abs(w) < 0.03, series, jnp.log1p(w) - w * polynomial(w, [1, -1 / 2, 1 / 3])
+        )
         return key, w, jnp.log(unit(for_test, (), a.dtype)) >= 3 * d * tail
 
     key, for_boost = split(key)

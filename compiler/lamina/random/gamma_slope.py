@@ -15,7 +15,7 @@ import numpy as np
 from lamina import lax
 from lamina import numpy as jnp
 from lamina.core.array import Array
-from lamina.random.polynomial import polynomial
+from lamina.lax.polynomial import polynomial
 
 _STEPS = 32  # Terms of the series, and nodes of the quadrature.
 _SERIES_BELOW = 3.0
@@ -34,7 +34,7 @@ def log_slope(a: Array, x: Array, log_x: Array) -> Array:
 def _log_less_digamma(a: Array) -> Array:
     shifted = a + _SHIFT
     square = 1 / shifted / shifted
-    far = 0.5 / shifted + square * polynomial(square, *_DIGAMMA_SERIES)
+    far = 0.5 / shifted + square * polynomial(square, _DIGAMMA_SERIES)
     return far - jnp.log1p(_SHIFT / a) + sum(1 / (a + step) for step in range(_SHIFT))
 
 
@@ -65,7 +65,7 @@ def _by_quadrature(a: Array, x: Array) -> Array:
 
     def add_node(total: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
         s = end * node[0]
-        near_zero = s * s * polynomial(s, 1 / 2, 1 / 6, 1 / 24, 1 / 120, 1 / 720, 1 / 5040)
+        near_zero = s * s * polynomial(s, [1 / 2, 1 / 6, 1 / 24, 1 / 120, 1 / 720, 1 / 5040])
         curve = jnp.where(abs(s) < 0.03, near_zero, jnp.expm1(s) - s)
         return total + node[1] * (offset + s) * jnp.exp(gap * s - x * curve), None
 

@@ -85,6 +85,29 @@ def strided_slice(
     return TensorType(tuple(shape), x.dtype)
 
 
+@define("windows")
+def windows(x: TensorType, *, axis: int, size: int, stride: int, dilation: int) -> TensorType:
+    """Element `j` of window `i` is element `i * stride + j * dilation` along `axis`.
+
+    `i` takes the place of `axis`, and `j` is a new last axis.
+    """
+    require_axes((axis,), x.rank)
+    require(min(size, stride, dilation) > 0, "the size, stride and dilation must be positive")
+    count = len(range(0, x.shape[axis] - (size - 1) * dilation, stride))
+    return TensorType((*x.shape[:axis], count, *x.shape[axis + 1 :], size), x.dtype)
+
+
+def sliding_windows(x: np.ndarray[Any, Any], **attributes: int) -> np.ndarray[Any, Any]:
+    """What `windows` gives, as a view of a NumPy array."""
+    shape = windows(TensorType(x.shape, x.dtype), **attributes).shape
+    axis, step = attributes["axis"], x.strides[attributes["axis"]]
+    strides = [*x.strides, step * attributes["dilation"]]
+    strides[axis] = step * attributes["stride"]
+    # NumPy cannot describe bfloat16 to itself, so the view is made of raw bytes.
+    raw = x.view(f"V{x.itemsize}")
+    return np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=False).view(x.dtype)
+
+
 @define("pad")
 def pad(
     x: TensorType, fill: TensorType, *, low: tuple[int, ...], high: tuple[int, ...]

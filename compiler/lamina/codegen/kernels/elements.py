@@ -154,6 +154,14 @@ def _slice(terms: Elements, op: Op, index: Index) -> Term:
     return terms.at(op.operands[0], tuple([i.times(by).shifted(at) for i, at, by in steps]))
 
 
+@rule("windows")
+def _windows(terms: Elements, op: Op, index: Index) -> Term:
+    *source, offset = index
+    axis, stride, dilation = (op.attributes[name] for name in ("axis", "stride", "dilation"))
+    source[axis] = source[axis].times(stride).plus(offset.times(dilation))
+    return terms.at(op.operands[0], tuple(source))
+
+
 def _overlay(
     terms: Elements, array: Value, starts: Index, index: Index, around: Callable[[], Term]
 ) -> Term:

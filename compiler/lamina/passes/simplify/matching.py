@@ -46,4 +46,6 @@ def merged_computation(value: Value) -> Value | None:
     return None if in_memory else op.operands[0]
 
 
-_STORED = frozenset({"captured", "constant", "scatter", "dynamic_update_slice", "cumulative"})
+_STORED = frozenset(
+    {"captured", "constant", "copy", "scatter", "dynamic_update_slice", "cumulative"}
+)

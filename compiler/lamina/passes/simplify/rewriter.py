@@ -214,7 +214,7 @@ class Rewriter(Builder):
 
 def _is_left_to_fusion(op: Op) -> bool:
     """Large views stay beside their uses, where they cost nothing. Hoisted, they are stored."""
-    if op.name in ("broadcast", "iota", "slice", "reverse", "reshape"):
+    if op.name in ("broadcast", "iota", "slice", "reverse", "windows", "reshape"):
         is_stored = op.name == "reshape" and merges_axes(op.operands[0].shape, op.result.shape)
         return op.result.type.size > LARGEST_INLINE_CONSTANT and not is_stored
     return op.name == "empty"

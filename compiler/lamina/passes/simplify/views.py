@@ -5,8 +5,8 @@ A broadcast moves below the others, and its operand keeps no unit axis.
 
 from __future__ import annotations
 
-from lamina.passes.simplify.matching import made_by
-from lamina.passes.simplify.reshapes import axis_groups, extents, long_axes, squeezed
+from lamina.passes.simplify.matching import made_by, merged_computation
+from lamina.passes.simplify.reshapes import axis_groups, extents, long_axes, merges_axes, squeezed
 from lamina.passes.simplify.rewriter import Outcome, Rewriter, Rules
 from lamina_dialects.ir import Op
 
@@ -89,3 +89,31 @@ def canonical_reverse(build: Rewriter, op: Op) -> Outcome:
         return build("broadcast", build("reverse", *inner.operands, axes=held), **inner.attributes)
     ordered = tuple(sorted(axes))
     return None if ordered == op.attributes["axes"] else build("reverse", x, axes=ordered)
+
+
+@RULES.on("pad")
+def pad_of_transpose(build: Rewriter, op: Op) -> Outcome:
+    """If the padded array has to be stored, it is then a plain copy and not a transposing one."""
+    inner = made_by(op.operands[0], "transpose")
+    if inner is None:
+        return None
+    permutation = inner.attributes["permutation"]
+    undone = tuple(map(permutation.index, range(len(permutation))))
+    widths = {side: extents(op.attributes[side], undone) for side in ("low", "high")}
+    padded = build("pad", *inner.operands, op.operands[1], **widths)
+    return build("transpose", padded, permutation=permutation)
+
+
+@RULES.on("concatenate")
+def interleaving_before_merge(build: Rewriter, op: Op) -> Outcome:
+    """Pieces that are stacked along a new last axis need not each be stored for their reshape."""
+    *_, count = op.result.shape
+    if op.attributes["axis"] != op.result.type.rank - 1 or count != len(op.operands):
+        return None
+    source = next(filter(None, map(merged_computation, op.operands)), None)
+    shapes = {piece.shape for piece in op.operands}
+    if source is None or len(shapes) > 1 or merges_axes(shapes.pop(), source.shape):
+        return None
+    pieces = (build("reshape", piece, shape=(*source.shape, 1)) for piece in op.operands)
+    stacked = build("concatenate", *pieces, axis=source.type.rank)
+    return build("reshape", stacked, shape=op.result.shape)

@@ -1,0 +1,191 @@
+"""Elementwise functions that can also reduce, accumulate, and update in chosen places."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lamina import lax
+from lamina import numpy as jnp
+from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import to_array
+from lamina.core.errors import explain
+from lamina.lax.arguments import (
+    Axis,
+    DTypeLike,
+    ShapeError,
+    normalize_axes,
+    normalize_axis,
+    refuse,
+    require_copying,
+)
+
+__all__ = ["frompyfunc", "ufunc"]
+
+
+class ufunc:
+    """A function that broadcasts. By default its methods apply it one step at a time.
+
+    For an associative one, `reduction` and `running` name the `lax.reduce_*` and `lax.cum*` that
+    do the same at once, and `update` the method of `x.at[...]`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Array],
+        nin: int = 2,
+        nout: int = 1,
+        *,
+        identity: Any = None,
+        reduction: str | None = None,
+        running: str | None = None,
+        update: str | None = None,
+    ) -> None:
+        self.__name__ = getattr(function, "__name__", "ufunc")
+        self.__doc__ = function.__doc__
+        self.nin, self.nout, self.nargs, self.identity = nin, nout, nin + nout, identity
+        self._function = function
+        self._reduction, self._running, self._update = reduction, running, update
+
+    def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Array:
+        if out is not None or where is not None:
+            refuse(out=out, where=where)
+        return self._function(*args)
+
+    def __repr__(self) -> str:
+        return f"<ufunc {self.__name__!r}>"
+
+    def _require_binary(self, method: str) -> None:
+        if (self.nin, self.nout) != (2, 1):
+            raise ValueError(explain(f"`{method}` needs a ufunc of two inputs and one output."))
+
+    def _combinable(self, method: str, a: ArrayLike, dtype: DTypeLike, out: None) -> Array:
+        """`a` in the dtype that the function keeps."""
+        self._require_binary(method)
+        refuse(out=out)
+        x = to_array(a)
+        if dtype is None and self._reduction in ("sum", "prod"):
+            dtype = jnp.sum(jnp.zeros(0, x.dtype)).dtype
+        elif dtype is None:
+            dtype = self(*jnp.zeros((2, 0), x.dtype)).dtype
+        return x.astype(dtype)
+
+    def _step(self, total: Array, x: Array) -> Array:
+        return self(total, x).astype(total.dtype)
+
+    def outer(self, A: ArrayLike, B: ArrayLike, /) -> Array:
+        self._require_binary("outer")
+        first = to_array(A)
+        return self(first.reshape(first.shape + (1,) * jnp.ndim(B)) if first.ndim else A, B)
+
+    def reduce(
+        self,
+        a: ArrayLike,
+        axis: Axis = 0,
+        dtype: DTypeLike = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: ArrayLike | None = None,
+        where: ArrayLike | None = None,
+    ) -> Array:
+        x = self._combinable("reduce", a, dtype, out)
+        axes = normalize_axes(axis, x.ndim)
+        length = math.prod(x.shape[each] for each in axes)
+        if initial is None and (where is not None or not length):
+            if self.identity is None:
+                cause = f"`{self.__name__}` has no identity, so a `where` or an empty axis"
+                raise ValueError(explain(f"{cause} needs `initial`."))
+            initial = self.identity
+        start = None if initial is None else jnp.asarray(initial).astype(x.dtype)
+        is_direct = x.dtype.kind != "b" or self._reduction not in ("sum", "prod")
+        if self._reduction and is_direct and (where is None or self.identity is not None):
+            if where is not None:
+                x = jnp.where(where, x, jnp.asarray(self.identity).astype(x.dtype))
+            result: Array = getattr(lax, f"reduce_{self._reduction}")(x, axes)
+            result = result if start is None else self._step(jnp.full_like(result, start), result)
+        else:
+            result = self._folded(x, axes, start, where)
+        return lax.expand_dims(result, axes) if keepdims else result
+
+    def _folded(
+        self, x: Array, axes: tuple[int, ...], start: Array | None, where: ArrayLike | None
+    ) -> Array:
+        kept = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
+        shape = (math.prod(x.shape[axis] for axis in axes), *kept)
+        rows, masks = (
+            jnp.moveaxis(y, axes, range(len(axes))).reshape(shape)
+            for y in (x, jnp.broadcast_to(True if where is None else where, x.shape))
+        )
+        if start is None:
+            start, rows, masks = rows[0], rows[1:], masks[1:]
+
+        def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+            return jnp.where(row[1], self._step(total, row[0]), total), None
+
+        total: Array = lax.scan(step, jnp.broadcast_to(start, kept), (rows, masks))[0]
+        return total
+
+    def _scanned(self, rows: Array, restarts: Array) -> Array:
+        """Running results down the first axis, which start again at the marked rows."""
+
+        def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            total = jnp.where(row[1], row[0], self._step(total, row[0]))
+            return total, total
+
+        return lax.scan(step, rows[0], (rows, restarts))[1] if len(rows) else rows
+
+    def accumulate(
+        self, a: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: None = None
+    ) -> Array:
+        x = self._combinable("accumulate", a, dtype, out)
+        axis = normalize_axis(axis, x.ndim)
+        if self._running is not None and x.dtype.kind != "b":
+            running: Array = getattr(lax, f"cum{self._running}")(x, axis)
+            return running
+        rows = jnp.moveaxis(x, axis, 0)
+        return jnp.moveaxis(self._scanned(rows, jnp.arange(len(rows)) == 0), 0, axis)
+
+    def reduceat(
+        self,
+        a: ArrayLike,
+        indices: Any,
+        axis: int = 0,
+        dtype: DTypeLike = None,
+        out: None = None,
+    ) -> Array:
+        """Reduce from each index up to the next, or take one element if that is no greater."""
+        rows = jnp.moveaxis(self._combinable("reduceat", a, dtype, out), axis, 0)
+        starts = jnp.asarray(indices)
+        if starts.ndim != 1:
+            raise ShapeError(explain(f"`indices` must be a vector, not of shape {starts.shape}."))
+
+        def segment(bounds: tuple[Array, Array]) -> Any:
+            first, limit = bounds
+            return lax.fori_loop(first + 1, limit, lambda i, y: self._step(y, rows[i]), rows[first])
+
+        limits = jnp.append(starts, len(rows))[1:].astype(starts.dtype)
+        return jnp.moveaxis(lax.map(segment, (starts, limits)), 0, axis)
+
+    def at(
+        self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True
+    ) -> Array:
+        """A copy of `a` with the function applied at each index, as often as that is listed."""
+        require_copying(inplace)
+        x = to_array(a)
+        if self._update is not None:
+            updated: Array = getattr(x.at[indices], self._update)(b)
+            return updated
+        places = jnp.arange(x.size).reshape(x.shape)[indices]
+        others = [] if b is None else [jnp.broadcast_to(b, places.shape).ravel()]
+
+        def step(flat: Array, row: list[Array]) -> tuple[Array, None]:
+            return flat.at[row[0]].set(self(flat[row[0]], *row[1:])), None
+
+        flat: Array = lax.scan(step, x.ravel(), [places.ravel(), *others])[0]
+        return flat.reshape(x.shape)
+
+
+def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: Any = None) -> ufunc:
+    """Make a ufunc of a function of scalars that can be traced."""
+    return ufunc(jnp.vectorize(func), nin, nout, identity=identity)

@@ -1,0 +1,142 @@
+"""Special functions of real arguments, as in `scipy.special`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from lamina import lax
+from lamina import numpy as jnp
+from lamina.core.array import Array, ArrayLike
+from lamina.core.errors import explain
+from lamina.lax.arguments import refuse, static_int
+from lamina.lax.polynomial import polynomial
+from lamina.lax.special import bessel, incomplete, normal
+from lamina.lax.special.gamma import gamma as _gamma
+from lamina.lax.special.gamma import gamma_sign
+from lamina.nn import log_softmax as _log_softmax
+from lamina.nn import logsumexp
+from lamina.nn import softmax as _softmax
+from lamina.numpy.promotion import inexact, like, operands, promoted, widened
+from lamina.primitives.elementwise import scale
+
+__all__ = [
+    "beta", "betainc", "betaln", "boxcox", "boxcox1p", "comb", "digamma", "entr", "erf", "erfc",
+    "erfcx", "erfinv", "expit", "factorial", "gamma", "gammainc", "gammaincc", "gammaln",
+    "gammasgn", "i0", "i0e", "i1", "i1e", "kl_div", "log_ndtr", "log_softmax", "logit", "logsumexp",
+    "multigammaln", "ndtr", "ndtri", "poch", "polygamma", "rel_entr", "softmax", "xlog1py", "xlogy",
+    "zeta",
+]  # fmt: skip
+
+
+def _promoting(name: str, body: Callable[..., Array]) -> Callable[..., Array]:
+    def function(*arguments: ArrayLike) -> Array:
+        arrays = operands(*arguments, to=inexact)
+        model = min(arrays, key=lambda x: x.weak_type)
+        return like(body(*map(widened, arrays)), model)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"As `scipy.special.{name}`."
+    return function
+
+
+def _times(x: Array, logarithm: Array, y: Array) -> Array:
+    """Zero where `x` is, with the product's derivatives there too."""
+    return jnp.where(jnp.isnan(x) | jnp.isnan(y), math.nan, scale(x, logarithm))
+
+
+def _logit(p: Array) -> Array:
+    # Near 1/2 the quotient rounds to 1, but 2 p - 1 is exact.
+    return jnp.where(abs(p - 0.5) < 0.25, 2 * lax.atanh(2 * p - 1), lax.log(p / (1 - p)))
+
+
+def _rel_entr(p: Array, q: Array) -> Array:
+    is_close = abs(p - q) < q / 2
+    logarithm = jnp.where(is_close, lax.log1p((p - q) / q), lax.log(p) - lax.log(q))
+    return jnp.where((p < 0) | (q < 0), math.inf, _times(p, logarithm, q))
+
+
+def _beta(a: Array, b: Array) -> Array:
+    return gamma_sign(a) * gamma_sign(b) * gamma_sign(a + b) * lax.exp(incomplete.log_beta(a, b))
+
+
+def _poch(z: Array, m: Array) -> Array:
+    """Gamma(z + m) / Gamma(z). Between two poles it is the same for 1 - z - m, up to a sign."""
+    is_pole = jnp.isnan(gamma_sign(z)) | (z == 0)
+    is_finite = is_pole & (m == jnp.floor(m)) & (z + m <= 0)
+    z = jnp.where(is_finite, 1 - z - m, z)
+    sign = gamma_sign(z + m) * gamma_sign(z) * jnp.where(is_finite, 1 - 2 * (m % 2), 1)
+    plain = lax.lgamma(z + m) - lax.lgamma(z)
+    logarithm = jnp.where((m > 0) & (z > 10), lax.lgamma(m) - incomplete.log_beta(z, m), plain)
+    return jnp.where(is_pole & ~is_finite, 0, sign * lax.exp(logarithm))
+
+
+def _box_cox(logarithm: Array, power: Array) -> Array:
+    # The quotient's derivative in the power cancels near 0, so its series takes over.
+    u = scale(power, logarithm)
+    series = logarithm * polynomial(u, [1 / math.factorial(n) for n in range(1, 12)])
+    return jnp.where(abs(u) < 0.1, series, lax.expm1(u) / power)
+
+
+gamma, gammaln = _promoting("gamma", _gamma), _promoting("gammaln", lax.lgamma)
+gammasgn, digamma = _promoting("gammasgn", gamma_sign), _promoting("digamma", lax.digamma)
+gammainc, gammaincc = _promoting("gammainc", lax.igamma), _promoting("gammaincc", lax.igammac)
+beta, betaln = _promoting("beta", _beta), _promoting("betaln", incomplete.log_beta)
+betainc, poch = _promoting("betainc", lax.betainc), _promoting("poch", _poch)
+
+erf, erfc = _promoting("erf", lax.erf), _promoting("erfc", lax.erfc)
+erfcx, erfinv = _promoting("erfcx", normal.erfcx), _promoting("erfinv", lax.erf_inv)
+ndtr, ndtri = _promoting("ndtr", normal.ndtr), _promoting("ndtri", normal.ndtri)
+log_ndtr = _promoting("log_ndtr", normal.log_ndtr)
+
+i0, i0e = _promoting("i0", bessel.bessel_i0), _promoting("i0e", lax.bessel_i0e)
+i1, i1e = _promoting("i1", bessel.bessel_i1), _promoting("i1e", lax.bessel_i1e)
+
+expit, logit = _promoting("expit", lax.logistic), _promoting("logit", _logit)
+xlogy = _promoting("xlogy", lambda x, y: _times(x, lax.log(y), y))
+xlog1py = _promoting("xlog1py", lambda x, y: _times(x, lax.log1p(y), y))
+entr = _promoting("entr", lambda x: jnp.where(x < 0, -math.inf, -xlogy(x, x)))
+rel_entr = _promoting("rel_entr", _rel_entr)
+kl_div = _promoting("kl_div", lambda p, q: _rel_entr(p, q) - p + q)
+boxcox = _promoting("boxcox", lambda x, power: _box_cox(lax.log(x), power))
+boxcox1p = _promoting("boxcox1p", lambda x, power: _box_cox(lax.log1p(x), power))
+_hurwitz = _promoting("zeta", lax.zeta)
+
+
+def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
+    """The sum of (n + q)^-x over n from 0, for x > 1. By default `q` is 1."""
+    return _hurwitz(x, 1 if q is None else q)
+
+
+def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
+    if not jnp.issubdtype(jnp.result_type(n), jnp.integer):
+        raise ValueError(explain("the order of `polygamma` must be an integer."))
+    order, x = operands(n, x, to=inexact)
+    return lax.polygamma(n if isinstance(n, int) else order, x)
+
+
+def multigammaln(a: ArrayLike, d: int) -> Array:
+    (x,), d = promoted(a, to=inexact), static_int(d, "the dimension of `multigammaln`")
+    steps = jnp.arange(d, dtype=x.dtype) / 2
+    return gammaln(x[..., None] - steps).sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
+
+
+def factorial(n: ArrayLike, exact: bool = False) -> Array:
+    refuse(exact=exact or None)
+    (x,) = promoted(n, to=inexact)
+    return jnp.where(x < 0, 0, gamma(x + 1))
+
+
+def comb(N: ArrayLike, k: ArrayLike, *, repetition: bool = False) -> Array:
+    n, chosen = promoted(N, k, to=inexact)
+    n = jnp.where(chosen == 0, n, n + chosen - 1) if repetition else n
+    count = lax.exp(-betaln(n - chosen + 1, chosen + 1)) / (n + 1)
+    return jnp.where((chosen < 0) | (chosen > n), 0, count)
+
+
+def softmax(x: ArrayLike, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
+    return _softmax(x, axis)
+
+
+def log_softmax(x: ArrayLike, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
+    return _log_softmax(x, axis)

@@ -1,0 +1,6 @@
+"""Probability distributions and sample statistics, as in `scipy.stats`."""
+
+from lamina.scipy.stats.continuous import *
+from lamina.scipy.stats.discrete import *
+from lamina.scipy.stats.multivariate import *
+from lamina.scipy.stats.samples import *

@@ -1,0 +1,226 @@
+"""Distributions of one real number, each given in its standard form."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from lamina import nn
+from lamina import numpy as jnp
+from lamina.core.array import Array
+from lamina.scipy import special
+from lamina.scipy.special import betainc, betaln, gammainc, gammaincc, gammaln, xlog1py, xlogy
+from lamina.scipy.stats.families import Continuous, Formula
+
+__all__ = [
+    "beta", "cauchy", "chi2", "expon", "gamma", "gennorm", "gumbel_l", "gumbel_r", "laplace",
+    "logistic", "lognorm", "norm", "pareto", "t", "truncnorm", "uniform", "vonmises", "wrapcauchy",
+]  # fmt: skip
+
+_LOG_TWO_PI = math.log(2 * math.pi)
+
+
+def _positive(*shapes: Array) -> tuple[float, float]:
+    return 0, math.inf
+
+
+def _mirrored(formula: Formula | None) -> Formula | None:
+    return formula and (lambda z, *shapes: formula(-z, *shapes))
+
+
+def _negated(formula: Formula | None) -> Formula | None:
+    return formula and (lambda q, *shapes: -formula(q, *shapes))
+
+
+def _symmetric(name: str, shapes: str, log_density: Formula, **formulas: Any) -> Continuous:
+    """The upper tail mirrors the lower one."""
+    half = Continuous(name, shapes, log_density, **formulas)
+    return replace(
+        half,
+        upper=_mirrored(half.lower),
+        log_upper=_mirrored(half.log_lower),
+        upper_quantile=_negated(half.quantile),
+    )
+
+
+def _from_tail(z: Array, beyond: Array) -> Array:
+    """The lower tail of a symmetric distribution, from the probability of a larger |z|."""
+    return jnp.where(z < 0, beyond / 2, 1 - beyond / 2)
+
+
+norm = _symmetric(
+    "norm",
+    "",
+    lambda z: -(z * z + _LOG_TWO_PI) / 2,
+    lower=special.ndtr,
+    log_lower=special.log_ndtr,
+    quantile=special.ndtri,
+)
+logistic = _symmetric(
+    "logistic",
+    "",
+    lambda z: nn.log_sigmoid(z) + nn.log_sigmoid(-z),
+    lower=special.expit,
+    log_lower=nn.log_sigmoid,
+    quantile=special.logit,
+)
+laplace = _symmetric(
+    "laplace",
+    "",
+    lambda z: -abs(z) - math.log(2),
+    lower=lambda z: _from_tail(z, jnp.exp(-abs(z))),
+    log_lower=lambda z: jnp.where(z < 0, z - math.log(2), jnp.log1p(-jnp.exp(-z) / 2)),
+    quantile=lambda q: jnp.where(q < 0.5, jnp.log(2 * q), -jnp.log(2 - 2 * q)),
+)
+
+
+def _cauchy_quantile(q: Array) -> Array:
+    tail = 1 / jnp.tan(math.pi * jnp.minimum(q, 1 - q))
+    central = jnp.tan(math.pi * (q - 0.5))
+    return jnp.where(q < 0.25, -tail, jnp.where(q > 0.75, tail, central))
+
+
+cauchy = _symmetric(
+    "cauchy",
+    "",
+    lambda z: -jnp.log1p(z * z) - math.log(math.pi),
+    lower=lambda z: jnp.arctan2(1, -z) / math.pi,
+    quantile=_cauchy_quantile,
+)
+
+
+def _t_log_density(z: Array, df: Array) -> Array:
+    return -(df + 1) / 2 * jnp.log1p(z * z / df) - jnp.log(df) / 2 - betaln(df / 2, 0.5)
+
+
+def _t_lower(z: Array, df: Array) -> Array:
+    # Near 0 the incomplete beta function has a square root's kink, which two terms step over.
+    central = 0.5 + z * jnp.exp(_t_log_density(0 * z, df)) * (1 - (df + 1) / (6 * df) * z * z)
+    is_inner = z * z < jnp.minimum(df, 1)
+    a, b = jnp.where(is_inner, 0.5, df / 2), jnp.where(is_inner, df / 2, 0.5)
+    part = betainc(a, b, jnp.where(is_inner, z * z, df) / (df + z * z))
+    return jnp.where(abs(z) < 1e-4, central, _from_tail(z, jnp.where(is_inner, 1 - part, part)))
+
+
+t = _symmetric("t", "df", _t_log_density, lower=_t_lower)
+gennorm = _symmetric(
+    "gennorm",
+    "beta",
+    lambda z, beta: jnp.log(beta / 2) - gammaln(1 / beta) - abs(z) ** beta,
+    lower=lambda z, beta: _from_tail(z, gammaincc(1 / beta, abs(z) ** beta)),
+)
+uniform = Continuous(
+    "uniform",
+    "",
+    lambda z: 0 * z,
+    lambda: (0, 1),
+    lower=lambda z: z,
+    upper=lambda z: 1 - z,
+    quantile=lambda q: q,
+    upper_quantile=lambda q: 1 - q,
+)
+expon = Continuous(
+    "expon",
+    "",
+    jnp.negative,
+    _positive,
+    lower=lambda z: -jnp.expm1(-z),
+    log_lower=nn.log1mexp,
+    log_upper=jnp.negative,
+    quantile=lambda q: -jnp.log1p(-q),
+    upper_quantile=lambda q: -jnp.log(q),
+)
+gamma = Continuous(
+    "gamma",
+    "a",
+    lambda z, a: xlogy(a - 1, z) - z - gammaln(a),
+    _positive,
+    lower=lambda z, a: gammainc(a, z),
+    upper=lambda z, a: gammaincc(a, z),
+)
+chi2 = Continuous(
+    "chi2",
+    "df",
+    lambda z, df: gamma.log_density(z / 2, df / 2) - math.log(2),
+    _positive,
+    lower=lambda z, df: gammainc(df / 2, z / 2),
+    upper=lambda z, df: gammaincc(df / 2, z / 2),
+)
+beta = Continuous(
+    "beta",
+    "a b",
+    lambda z, a, b: xlogy(a - 1, z) + xlog1py(b - 1, -z) - betaln(a, b),
+    lambda a, b: (0, 1),
+    lower=lambda z, a, b: betainc(a, b, z),
+    upper=lambda z, a, b: betainc(b, a, 1 - z),
+)
+lognorm = Continuous(
+    "lognorm",
+    "s",
+    lambda z, s: jnp.where(z == 0, -math.inf, norm.log_density(jnp.log(z) / s) - jnp.log(s * z)),
+    _positive,
+    log_lower=lambda z, s: special.log_ndtr(jnp.log(z) / s),
+    log_upper=lambda z, s: special.log_ndtr(-jnp.log(z) / s),
+    quantile=lambda q, s: jnp.exp(s * special.ndtri(q)),
+    upper_quantile=lambda q, s: jnp.exp(-s * special.ndtri(q)),
+)
+pareto = Continuous(
+    "pareto",
+    "b",
+    lambda z, b: jnp.log(b) - (b + 1) * jnp.log(z),
+    lambda b: (1, math.inf),
+    log_lower=lambda z, b: nn.log1mexp(b * jnp.log(z)),
+    log_upper=lambda z, b: -b * jnp.log(z),
+    quantile=lambda q, b: jnp.exp(-jnp.log1p(-q) / b),
+    upper_quantile=lambda q, b: q ** (-1 / b),
+)
+gumbel_r = Continuous(
+    "gumbel_r",
+    "",
+    lambda z: -z - jnp.exp(-z),
+    log_lower=lambda z: -jnp.exp(-z),
+    log_upper=lambda z: jnp.where(z > 40, -z, nn.log1mexp(jnp.exp(-z))),
+    quantile=lambda q: -jnp.log(-jnp.log(q)),
+    upper_quantile=lambda q: -jnp.log(-jnp.log1p(-q)),
+)
+gumbel_l = Continuous(
+    "gumbel_l",
+    "",
+    lambda z: z - jnp.exp(z),
+    log_lower=_mirrored(gumbel_r.log_upper),
+    log_upper=_mirrored(gumbel_r.log_lower),
+    quantile=_negated(gumbel_r.upper_quantile),
+    upper_quantile=_negated(gumbel_r.quantile),
+)
+
+
+def _log_normal_mass(a: Array, b: Array) -> Array:
+    """Of the interval from `a` to `b`. One in the upper tail is mirrored into the lower."""
+    low, high = jnp.where(a > 0, -b, a), jnp.where(a > 0, -a, b)
+    upper = special.log_ndtr(high)
+    return upper + nn.log1mexp(upper - special.log_ndtr(low))
+
+
+truncnorm = Continuous(
+    "truncnorm",
+    "a b",
+    lambda z, a, b: norm.log_density(z) - _log_normal_mass(a, b),
+    lambda a, b: (a, b),
+    lambda a, b: a < b,
+    log_lower=lambda z, a, b: _log_normal_mass(a, z) - _log_normal_mass(a, b),
+    log_upper=lambda z, a, b: _log_normal_mass(z, b) - _log_normal_mass(a, b),
+)
+vonmises = Continuous(
+    "vonmises",
+    "kappa",
+    lambda z, kappa: -2 * kappa * jnp.sin(z / 2) ** 2 - jnp.log(special.i0e(kappa)) - _LOG_TWO_PI,
+    is_valid=lambda kappa: kappa >= 0,
+)
+wrapcauchy = Continuous(
+    "wrapcauchy",
+    "c",
+    lambda z, c: jnp.log((1 - c * c) / ((1 - c) ** 2 + 4 * c * jnp.sin(z / 2) ** 2)) - _LOG_TWO_PI,
+    lambda c: (0, 2 * math.pi),
+    lambda c: (c > 0) & (c < 1),
+)

@@ -1,0 +1,72 @@
+"""Densities of vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from lamina import numpy as jnp
+from lamina.core.array import Array, ArrayLike
+from lamina.core.errors import explain
+from lamina.lax.arguments import ShapeError, refuse
+from lamina.numpy.promotion import inexact, promoted
+from lamina.scipy.linalg import solve_triangular
+from lamina.scipy.special import gammaln, xlogy
+
+__all__ = ["dirichlet", "multinomial", "multivariate_normal"]
+
+
+def _distribution(density: str, logarithm: Callable[..., Array]) -> Any:
+    def plain(*args: Any, **named: Any) -> Array:
+        return jnp.exp(logarithm(*args, **named))
+
+    return SimpleNamespace(**{density: plain, f"log{density}": logarithm})
+
+
+def _normal(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: None = None) -> Array:
+    """The vectors lie along the last axis. `cov` is a matrix, or one variance for all."""
+    refuse(allow_singular=allow_singular or None)
+    x, mean, cov = promoted(x, mean, cov, to=inexact)
+    offsets = x - mean if mean.ndim else (x - mean)[..., None]
+    size = offsets.shape[-1]
+    if not (cov.ndim and mean.ndim):
+        return -((offsets**2).sum(-1) / cov + size * jnp.log(2 * math.pi * cov)) / 2
+    if cov.shape[-2:] != (size, size):
+        raise ShapeError(explain(f"a covariance of {cov.shape} does not fit vectors of {size}."))
+    root = jnp.linalg.cholesky(cov)
+    if root.ndim == 2:  # One solve serves every vector.
+        columns = offsets.reshape(-1, size).T
+        white = solve_triangular(root, columns, lower=True).T.reshape(offsets.shape)
+    else:
+        solve = jnp.vectorize(
+            lambda a, b: solve_triangular(a, b, lower=True), signature="(n,n),(n)->(n)"
+        )
+        white = solve(root, offsets)
+    log_volume = jnp.log(jnp.diagonal(root, 0, -2, -1)).sum(-1) + size * math.log(2 * math.pi) / 2
+    result: Array = -(white**2).sum(-1) / 2 - log_volume
+    return result
+
+
+def _dirichlet(x: ArrayLike, alpha: ArrayLike) -> Array:
+    """The shares lie along the first axis, and the last of them may be left out."""
+    x, alpha = promoted(x, alpha, to=inexact)
+    if alpha.ndim != 1 or not x.ndim or len(alpha) - len(x) not in (0, 1):
+        raise ShapeError(explain(f"shares of shape {x.shape} do not fit `alpha` of {alpha.shape}."))
+    if len(x) < len(alpha):
+        x = jnp.concatenate([x, 1 - x.sum(0, keepdims=True)])
+    powers = xlogy(alpha - 1, jnp.moveaxis(x, 0, -1)).sum(-1)
+    is_inside = (x >= 0).all(0) & (abs(x.sum(0) - 1) < 1e-6)
+    return jnp.where(is_inside, powers + gammaln(alpha.sum()) - gammaln(alpha).sum(), -math.inf)
+
+
+def _multinomial(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
+    x, n, p = promoted(x, n, p, to=inexact)
+    value = gammaln(n + 1) + (xlogy(x, p) - gammaln(x + 1)).sum(-1)
+    return jnp.where((x.sum(-1) == n) & (x >= 0).all(-1), value, -math.inf)
+
+
+multivariate_normal = _distribution("pdf", _normal)
+dirichlet = _distribution("pdf", _dirichlet)
+multinomial = _distribution("pmf", _multinomial)

@@ -1,0 +1,39 @@
+"""NaN, signed zeros, integer corners and long sums follow NumPy at every length."""
+
+import numpy as np
+import pytest
+from numpy import inf, nan
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lamina
+import lamina.numpy as jnp
+from lamina import lax
+
+pytestmark = pytest.mark.parametrize("run", [lambda f: f, lamina.jit], ids=["eager", "jit"])
+
+
+@pytest.mark.parametrize("length", [3, 100, 5000, 100_000])
+def test_one_nan_is_the_extreme(run, length):
+    def extremes(x):
+        return x.max(), x.min(), lax.cummax(x)[-1], lax.reduce_window(x, inf, lax.min, (length,))[0]
+
+    assert np.isnan(run(extremes)(jnp.ones(length).at[length // 3].set(nan))).all()
+
+
+def test_order_and_signs(run):
+    assert_array_equal(run(jnp.argsort)(jnp.array([-nan, 0.0, -0.0, -inf])), [3, 1, 2, 0])
+    assert_array_equal(run(lambda x: lax.top_k(x, 2)[1])(jnp.array([1.0, -nan, inf])), [1, 2])
+    assert not run(lambda x: jnp.signbit(jnp.asarray(x) + 0.0))(-0.0)
+
+
+def test_integer_corners(run):
+    least = -(2**63)
+    divided = run(jnp.divmod)(jnp.array([9, -9, 0, least]), jnp.array([0, 0, 0, -1]))
+    assert_array_equal(divided, [[0, 0, 0, least], [0, 0, 0, 0]])
+    assert_array_equal(
+        run(lambda x, n: (x << n, x >> n))(jnp.array([5, -5]), 64), [[0, 0], [0, -1]]
+    )
+
+
+def test_a_long_float32_sum_is_accurate(run):
+    assert_allclose(run(jnp.sum)(jnp.full(20_000_000, 0.1, "float32")), 2e6, rtol=1e-6)
