@@ -66,3 +66,22 @@ func.func @total_parts_the_tiles(%x: tensor<2048x1000xf32>) -> tensor<2048x1000x
   %d = "lamina.sub"(%x, %most) : (tensor<2048x1000xf32>, tensor<f32>) -> tensor<2048x1000xf32>
   return %d : tensor<2048x1000xf32>
 }
+
+// The sum of each row is taken in the lane that made the row.
+// CHECK-LABEL: func.func @lanes_take_in_their_rows
+// CHECK: "laminax.lanes"
+// CHECK: "lamina.exp"
+// CHECK-NEXT: "lamina.reduce"
+// CHECK-NEXT: "laminax.yield"
+// Rows are mixed by the sum of each column, so it stays outside.
+// CHECK: "laminax.kernel"
+func.func @lanes_take_in_their_rows(%x: tensor<100x3xf32>) -> (tensor<100xf32>, tensor<3xf32>) {
+  %e = "laminax.lanes"(%x) ({
+  ^lane(%row: tensor<3xf32>):
+    %y = "lamina.exp"(%row) : (tensor<3xf32>) -> tensor<3xf32>
+    "laminax.yield"(%y) : (tensor<3xf32>) -> ()
+  }) {count = 100} : (tensor<100x3xf32>) -> tensor<100x3xf32>
+  %rows = "lamina.reduce"(%e) {axes = array<i64: 1>, combine = "add"} : (tensor<100x3xf32>) -> tensor<100xf32>
+  %columns = "lamina.reduce"(%e) {axes = array<i64: 0>, combine = "add"} : (tensor<100x3xf32>) -> tensor<3xf32>
+  return %rows, %columns : tensor<100xf32>, tensor<3xf32>
+}

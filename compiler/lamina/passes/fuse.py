@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from lamina.passes.fusion.invariant_factors import transpose_before_loops
 from lamina.passes.fusion.kernels import form_kernels
+from lamina.passes.fusion.lane_merging import merge_lanes
 from lamina.passes.fusion.lanes import lane_width
 from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles
 from lamina.targets.target import GpuTarget, Target
@@ -35,6 +36,8 @@ def fuse(function: Function, target: Target) -> bool:
 
 def _fuse_block(block: Block, target: Target, *, threads: bool, in_vector_lanes: bool) -> None:
     transpose_before_loops(block)
+    if not in_vector_lanes:
+        merge_lanes(block, target)
     for op in block.ops:
         if op.name in ("kernel", "tiles"):
             continue

@@ -71,6 +71,9 @@ class Grouping(Generic[Facts]):
             self._checks.append(op)
         return earlier
 
+    def __contains__(self, op: Op | None) -> bool:
+        return op in self._group_of
+
     def group_of(self, op: Op) -> Group[Facts]:
         return self._group_of[op]
 
@@ -120,6 +123,15 @@ class Grouping(Generic[Facts]):
         for later in kept.after:
             self._inherit(later, kept.ancestors | kept.bits)
         return kept
+
+    def used_outside(self) -> set[Value]:
+        """The values that a group other than their own reads."""
+        return {
+            value
+            for value, readers in self._readers.items()
+            if value.op in self._group_of
+            and any(self._group_of[op] is not self._group_of[value.op] for op in readers)
+        }
 
     def in_order(self) -> list[Group[Facts]]:
         """Program order, as far as merging allows."""

@@ -54,10 +54,7 @@ def form_kernels(block: Block, recompute_budget: int = RECOMPUTE_BUDGET) -> None
         for other in [*producers, *(sibling.ops[0] for sibling in siblings if sibling)]:
             group = _try_merge(grouping, grouping.group_of(other), group)
     groups = grouping.in_order()
-    wanted = set(block.results)
-    for group in groups:
-        reads = [v for op in group.ops for v in (roots[op].reads if op in roots else op.inputs())]
-        wanted.update(value for value in reads if value.op not in group.ops)
+    wanted = grouping.used_outside().union(block.results)
     position = {op: number for number, op in enumerate(block.ops)}
     replacements: dict[Value, Value] = {}
     block.ops = []

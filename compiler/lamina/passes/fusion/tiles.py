@@ -50,9 +50,7 @@ def group_into_tiles(
             if value.op in candidates:
                 group = _try_merge(grouping, grouping.group_of(value.op), group, is_worthwhile)
     groups = grouping.in_order()
-    wanted = set(block.results)
-    for group in groups:
-        wanted.update(v for op in group.ops for v in op.inputs() if v.op not in group.ops)
+    wanted = grouping.used_outside().union(block.results)
     replacements: dict[Value, Value] = {}
     block.ops, made = [], []
     for group in groups:
