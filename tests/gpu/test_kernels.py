@@ -171,3 +171,12 @@ def test_an_op_with_no_kernel_runs_on_the_host_inside_a_loop(gpu):
         return lax.fori_loop(0, 3, step, (a, x))
 
     agrees(gpu, run, 4 * np.eye(20, dtype=np.float32), whole_numbers(300_000))
+
+
+@pytest.mark.parametrize("shape", [(1200, 1000), (67, 300), (32, 40, 36)])
+def test_stencils(any_gpu, shape):
+    def spread(u):
+        padded = jnp.pad(u, 1)[..., 1:-1]
+        return padded[2:] + 2 * padded[1:-1] - padded[:-2], u.at[1:-1].set(u[2:] + u[1:-1] - u[:-2])
+
+    agrees(any_gpu, spread, whole_numbers(*shape))

@@ -70,6 +70,12 @@ def test_dump_shows_every_stage_by_default():
     assert "define i32 @lamina_main" in text and "vfmadd" in text and "zmm" not in text
 
 
+@pytest.mark.parametrize(("gpu", "kernel"), [("sm_90", ".entry"), ("gfx942", ".amdhsa_kernel")])
+def test_the_assembly_for_a_gpu_is_its_kernels_alone(gpu, kernel):
+    text = lamina(f"dump model.py:layer {ARGS} --target {gpu} --stage asm").stdout
+    assert kernel in text and "lamina_main" not in text and "=====" not in text
+
+
 def test_opt_reads_a_file_saved_on_windows_and_keeps_its_lines(folder):
     (folder / "saved.mlir").write_text(NEGATE, encoding="utf-8-sig", newline="\r\n")
     assert 'loc("saved.mlir":2:0)' in lamina("opt saved.mlir --locations").stdout
@@ -121,6 +127,7 @@ def test_argument_spellings(spelling, meaning):
         ("dump model.py:branches --arg words.npy", "holds <U1"),
         (f"dump model.py:layer {ARGS} --stage fuze", "unknown stage 'fuze': choose from traced"),
         (f"dump model.py:layer {ARGS} --target z80", "unknown CPU 'z80'"),
+        (f"dump model.py:layer {ARGS} --target sm_70", "sm_80 or later"),
         ("opt missing.mlir", "No such file"),
         ("opt empty.npy", "holds no function"),
         ("opt complex.mlir --pass fuse --pass plan-buffers --pass emit", "expects the work of"),

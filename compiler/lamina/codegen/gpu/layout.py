@@ -20,11 +20,13 @@ from lamina.codegen.kernels.sizes import SHORT_AXIS
 from lamina.codegen.kernels.terms import Choose, Load, axes_of, flatten
 from lamina.codegen.register import Reg
 from lamina.targets.target import GpuTarget
+from lamina_dialects.ir import Value
 
 BLOCK = 256
 RESIDENT_THREADS = 2048  # On one multiprocessor.
 LINE_BYTES = 128  # What a warp fetches in one go, in four sectors.
 SECTOR_BYTES = 32
+STENCIL_ROWS = 4
 CODE_BUDGET = 640  # Simple instructions, for all the points that a thread has in hand.
 STEPS_WORTH_A_THREAD = 4  # Of a reduction. With fewer, merging the threads' sums is most of it.
 STEPS_WORTH_A_SPLIT = 16  # For each thread: a split costs a second launch.
@@ -79,6 +81,7 @@ def power_below(number: int) -> int:
 
 
 class _Touch(NamedTuple):
+    array: Value
     access: Access
     offset: int
     itemsize: int
@@ -120,7 +123,9 @@ class _Chooser:
             offset = flatten(site.index, frame.strides(site.array)).constant
             # Writing part of a sector is dearer than reading it.
             weight = (1 if site in kernel.loads else 2) / (1 if found.axes & reduced else depth)
-            self.touches.append(_Touch(found, offset, site.array.dtype.itemsize, weight))
+            self.touches.append(
+                _Touch(site.array, found, offset, site.array.dtype.itemsize, weight)
+            )
 
     def is_reduced(self, loop: Loop) -> bool:
         return loop.axis in self.kernel.reduced
@@ -136,7 +141,9 @@ class _Chooser:
             reversed(moving), key=lambda one: (self.lines(one), self.is_reduced(one)), default=None
         )
         if minor is not None:
-            loops = [self.in_runs(loop, minor) for loop in loops if loop is not minor]
+            loops.remove(minor)
+            for number, loop in enumerate(loops):
+                loops[number] = self.in_runs(loop, minor, Box(loops).copies)
             loops.sort(key=lambda loop: -sum(abs(touch.stride(loop)) for touch in self.touches))
             loops.append(replace(minor, width=self.width(minor, loops)))
         parallel = Box([loop for loop in loops if not self.is_reduced(loop)])
@@ -168,17 +175,24 @@ class _Chooser:
             for touch in self.touches
         )
 
-    def in_runs(self, loop: Loop, minor: Loop) -> Loop:
-        """Take a whole sector at a time along a loop that a transposed access is dense along."""
-        sizes = [
-            touch.itemsize
+    def in_runs(self, loop: Loop, minor: Loop, copies: int) -> Loop:
+        """Take several steps at once along a loop whose neighbouring steps share what they fetch.
+
+        They share a sector if an access is transposed, and whole rows if it is a stencil's.
+        """
+        runs = [
+            SECTOR_BYTES // max(touch.itemsize, 4)
             for touch in self.touches
             if touch.stride(loop) == 1 and touch.stride(minor) >= SECTOR_BYTES and touch.weight >= 1
         ]
-        if not sizes or loop.copies > 1 or self.is_running(loop):
+        offsets = {(touch.array, touch.offset) for touch in self.touches}
+        shifted = {(t.array, t.offset + t.stride(loop)) for t in self.touches if t.stride(loop)}
+        if offsets & shifted and self.kernel.size >= STENCIL_ROWS * self.available:
+            runs.append(STENCIL_ROWS)
+        if not runs or loop.copies > 1 or self.is_running(loop):
             return loop
-        run = math.gcd(SECTOR_BYTES // max(*sizes, 4), loop.span.multiple, loop.span.longest)
-        return replace(loop, copies=run) if self.fits(run) else loop
+        run = math.gcd(min(runs), loop.span.multiple, loop.span.longest)
+        return replace(loop, copies=run) if self.fits(run * copies) else loop
 
     def width(self, minor: Loop, others: list[Loop]) -> int:
         """The longest vector that every access can move with one aligned instruction."""
