@@ -108,6 +108,8 @@ class DeviceTable(ctypes.Structure):
         # be zero on entry, and stay so unless the call fails. A program whose kernels can fail or
         # loop for long waits for them and reads this; any other returns without waiting.
         ("record", ctypes.c_void_p),
+        # 64 bytes of pinned host memory, into which conditions and the record are read quickly.
+        ("mailbox", ctypes.c_void_p),
         # The program's `host_bytes` of host memory, for ops that have no kernel.
         ("host_workspace", ctypes.c_void_p),
     )

@@ -96,6 +96,11 @@ class MockLibrary:
     def explanation(self, code):
         return ctypes.cast(ERRORS[code], c_void_p).value
 
+    @exported("cuMemHostAlloc hipHostMalloc", HANDLE, c_size_t, c_uint)
+    def pin(self, answer, nbytes, flags):
+        self.pinned = ctypes.create_string_buffer(nbytes)
+        answer[0] = ctypes.addressof(self.pinned)
+
     @exported("cuMemAlloc_v2 hipMalloc", HANDLE, c_size_t)
     def allocate(self, answer, nbytes):
         if nbytes + sum(len(block) for block, _ in self.memory.values()) > CAPACITY:

@@ -105,6 +105,9 @@ class SimulatedGpu(Gpu):
     def release(self, address: int) -> None:
         del self._memory[address]
 
+    def pin(self, nbytes: int) -> int:
+        return self.reserve(nbytes) - DEVICE_BIT
+
     def load(self, image: bytes, kernels: Sequence[str]) -> Module:
         library = Library(image, kernels, {name: _simulator().address(name) for name in SERVICES})
         return Module([library.address(name) for name in kernels], library)

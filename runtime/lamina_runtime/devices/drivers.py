@@ -27,6 +27,7 @@ CALLS: dict[str, tuple[str, str, tuple[Any, ...]]] = {
     "name": ("cuDeviceGetName", "hipDeviceGetName", (_OUT, c_int, c_int)),
     "capacity": ("cuDeviceTotalMem_v2", "hipDeviceTotalMem", (_OUT, c_int)),
     "allocate": ("cuMemAlloc_v2", "hipMalloc", (_OUT, c_size_t)),
+    "pin": ("cuMemHostAlloc", "hipHostMalloc", (_OUT, c_size_t, c_uint)),
     "free": ("cuMemFree_v2", "hipFree", (c_void_p,)),
     "to_device": ("cuMemcpyHtoDAsync_v2", "hipMemcpyHtoDAsync", COPY),
     "to_host": ("cuMemcpyDtoHAsync_v2", "hipMemcpyDtoHAsync", COPY),

@@ -59,6 +59,7 @@ class Gpu(ABC):
     def __init__(self) -> None:
         self.pool = Pool(self)
         self.idle_blas: list[Blas] = []  # A handle serves one thread at a time.
+        self.idle_mailboxes: list[int] = []
         self._connections: list[Connection] = []
 
     @functools.cached_property
@@ -130,6 +131,10 @@ class Gpu(ABC):
 
     @abstractmethod
     def release(self, address: int) -> None: ...
+
+    @abstractmethod
+    def pin(self, nbytes: int) -> int:
+        """The address of new host memory that the device can write directly. It is never freed."""
 
     @abstractmethod
     def load(self, image: bytes, kernels: Sequence[str]) -> Module: ...

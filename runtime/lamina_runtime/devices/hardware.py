@@ -68,6 +68,10 @@ class HardwareGpu(Gpu):
         self.activate()
         self.driver.call("free", address)
 
+    def pin(self, nbytes: int) -> int:
+        self.activate()
+        return int(self.driver.ask("pin", c_void_p, nbytes, 0))
+
     def load(self, image: bytes, kernels: Sequence[str]) -> Module:
         self.activate()
         handle = self.driver.ask("load", c_void_p, image)  # PTX needs the null that ends `bytes`.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn, TypeAlias
@@ -108,6 +109,11 @@ class DeviceProgram:
         table = DeviceTable(
             kernels=ctypes.addressof(self._kernels), side_stream=side_stream, record=record.address
         )
+        try:
+            table.mailbox = self.gpu.idle_mailboxes.pop()
+        except IndexError:
+            table.mailbox = self.gpu.pin(RECORD_BYTES)
+        weakref.finalize(table, self.gpu.idle_mailboxes.append, table.mailbox)
         for name in ("launch", "to_host", "to_device", "copy", "wait", "query"):
             setattr(table, name, ctypes.cast(functions[name], ctypes.c_void_p))
         context = Context.from_buffer_copy(self.context)

@@ -93,7 +93,7 @@ class Host(Frame):
 
     def collect_status(self) -> None:
         """Wait for the kernels, and make a failure of theirs the call's."""
-        seen = replace(self, context=self.code.stack(RECORD_BYTES))
+        seen = replace(self, context=self.table("mailbox"))
         store(self.code.constant(Status.OK.value, I32), seen.field("status"))
         self.fetch([(seen.context, self.table("record"), RECORD_BYTES)])
         site, detail = load(seen.field("site"), I32), load(seen.field("detail"), I64)
@@ -110,9 +110,9 @@ class Host(Frame):
         return super().is_running()
 
     def load_elements(self, memory: Memory, count: int) -> list[Reg]:
-        nbytes = count * memory.dtype.itemsize
-        here = replace(memory, pointer=self.code.stack(nbytes))
-        self.fetch([(here.pointer, memory.pointer, nbytes)])
+        assert count == 1, "the host reads only the scalars that it branches on"
+        here = replace(memory, pointer=self.table("mailbox"))
+        self.fetch([(here.pointer, memory.pointer, memory.dtype.itemsize)])
         return super().load_elements(here, count)
 
     # Launching
