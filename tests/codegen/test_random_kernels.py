@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from lamina import execution
-from lamina.codegen.cpu import schedule, staging
+from lamina.codegen.cpu import point, schedule, staging
 from lamina.passes import plan_buffers
-from lamina.passes.fusion import footprints, tile_sizes, tiles
+from lamina.passes.fusion import footprints, products, tile_sizes, tiles
 from lamina.targets import cpu
 from lamina_dialects.ir import Block, Function, Value
 from lamina_dialects.types import F32, F64, I32, I64, TensorType
@@ -77,6 +77,13 @@ class KernelWriter(Writer):
             keeps_zeros=x.dtype != I32 and self.rng.random() < 0.5,
         )
 
+    def step_gram_matrix(self, x):
+        if x.type.rank != 2 or max(x.shape) > 300:
+            return None
+        contracted = dict.fromkeys(["lhs_contract", "rhs_contract"], (self.rng.randint(0, 1),))
+        none = {"lhs_batch": (), "rhs_batch": (), "keeps_zeros": False}
+        return self.build("dot_general", x, x, **none, **contracted)
+
     def step_stencil(self, x):
         if not x.shape or min(x.shape) < 3:
             return None
@@ -128,6 +135,8 @@ def small_tiles(monkeypatch):
         schedule: {"LARGE_KERNEL": 64},
         staging: {"SMALLEST_KERNEL": 64, "FEWEST_READS": 2},
         plan_buffers: {"WORTH_OVERWRITING": 64},
+        products: {"SMALLEST_MIRRORED": 9},
+        point: {"UNCACHED_BYTES": 64, "FAR_BYTES": 64},
     }.items():
         for name, size in sizes.items():
             monkeypatch.setattr(module, name, size)

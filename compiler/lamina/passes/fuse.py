@@ -12,10 +12,10 @@ Ops on tiny arrays stay as they are, to be written out in registers. No bit of a
 
 from __future__ import annotations
 
-from lamina.passes.fusion.invariant_factors import transpose_before_loops
 from lamina.passes.fusion.kernels import form_kernels
 from lamina.passes.fusion.lane_merging import merge_lanes
 from lamina.passes.fusion.lanes import lane_width
+from lamina.passes.fusion.products import mirror_symmetric, transpose_before_loops
 from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles
 from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.builder import rewrite
@@ -30,6 +30,7 @@ def fuse(function: Function, target: Target) -> bool:
 
         fuse_for_gpu(function.body, target)
     else:
+        mirror_symmetric(function.body)
         _fuse_block(function.body, target, threads=True, in_vector_lanes=False)
     return True
 
@@ -41,6 +42,8 @@ def _fuse_block(block: Block, target: Target, *, threads: bool, in_vector_lanes:
     for op in block.ops:
         if op.name in ("kernel", "tiles"):
             continue
+        if op.name == "segment_ids" and not in_vector_lanes:
+            op.annotations["walked"] = True
         inner_threads, inner_lanes = threads, in_vector_lanes
         if op.name == "lanes":
             width = op.annotations["width"] = 1 if in_vector_lanes else lane_width(op, target)

@@ -14,7 +14,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lamina.codegen.code import Carries
 from lamina.codegen.cpu.frame import Frame
@@ -150,6 +150,7 @@ class _Emitter:
             if fits and not product.right.axes & loop.axis.axes:
                 self.outer_rows.insert(0, loop)
                 self.sum_rows *= loop.span.longest
+        self.is_upper = kernel.upper_triangle and product.rows.axis is kernel.parallel[0]
         self.is_ragged = product.columns.span.multiple % self.panels.columns != 0
 
     def needs_packing(self) -> bool:
@@ -185,6 +186,17 @@ class _Emitter:
         def row_block(top: Reg) -> None:
             def panel(left: Reg) -> None:
                 spans = rows.block(top, self.row_block), columns.block(left, across)
+                if self.is_upper:
+                    above = spans[1].start + spans[1].length - spans[0].start
+                    spans = (
+                        replace(spans[0], length=spans[0].length.min(above), multiple=1),
+                        spans[1],
+                    )
+                    self.code.when(spans[0].length > 0, lambda: whole(*spans))
+                else:
+                    whole(*spans)
+
+            def whole(*spans: Span) -> None:
                 self.multiply_panel(point, *spans)
                 self.each_block_of_rows(point, lambda at, sums: self.finish_panel(at, sums, *spans))
 

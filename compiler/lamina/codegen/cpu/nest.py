@@ -10,7 +10,8 @@ from typing import TypeAlias
 
 from lamina.codegen.code import Carries, Code
 from lamina.codegen.cpu.point import Coordinate, Point
-from lamina.codegen.kernels.terms import Axis, Interval
+from lamina.codegen.cpu.segments import Walk
+from lamina.codegen.kernels.terms import Axis, Interval, Segment
 from lamina.codegen.register import Reg
 from lamina_dialects.types import BOOL, I32
 
@@ -69,7 +70,9 @@ class Loop:
     copies: int = 1
     cuts: tuple[int, ...] = ()  # Where it is split, so that each part decides its boundary tests.
     merged: tuple[Axis, ...] = ()  # Outer axes that it runs through too, being contiguous.
+    rolls_rest: bool = False  # Whether what the copies leave over is a loop, or written out.
     always_masked: bool = False  # One masked body, instead of a plain one and a tail.
+    segment: Segment | None = None  # If it stops at the end of each, so that no vector spans two.
 
     @property
     def steps(self) -> int:
@@ -95,6 +98,15 @@ def nest(loops: Sequence[Loop], points: list[Point], body: Body, carries: Carrie
     def inner(points: list[Point], carries: Carries) -> Carries:
         return nest(loops[1:], points, body, carries)
 
+    if segment := loop.segment:
+
+        def one_segment(number: Reg, start: Reg, length: Reg, carries: Carries) -> Carries:
+            part = replace(loop, span=replace(span, start=start, length=length, multiple=1))
+            placed = [point.at(segment, Coordinate(number)) for point in points]
+            return _cover(part, placed, inner, carries)
+
+        walk = Walk(points[0].reader, segment)
+        return walk.within(span.start, span.start + span.length, one_segment, carries)
     if not loop.cuts:
         return _cover(loop, points, inner, carries)
     for low, high in itertools.pairwise((0, *loop.cuts, loop.axis.extent)):
@@ -150,9 +162,11 @@ def _cover(loop: Loop, points: list[Point], body: Body, carries: Carries) -> Car
         )
     if done is length:
         return carries
-    # What is left of a row of vectors is written out, so that it keeps its accumulators apart.
-    is_written_out = width > 1 or done.constant == 0
-    if length.constant is not None and length.constant - done.constant < step and is_written_out:
+    if (
+        length.constant is not None
+        and length.constant - done.constant < step
+        and not loop.rolls_rest
+    ):
         left = length.constant - done.constant
         return run(done, -(-left // width), True, carries) if left else carries
     return code.loop(done, length, width, lambda at, now: run(at, 1, is_ragged, now), carries)

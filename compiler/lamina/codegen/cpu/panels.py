@@ -14,11 +14,10 @@ from lamina.codegen.conversions import convert
 from lamina.codegen.cpu.accumulators import multiply_add
 from lamina.codegen.cpu.nest import lane_mask
 from lamina.codegen.cpu.strided import transposed
-from lamina.codegen.memory import advance, load, prefetch, store
+from lamina.codegen.memory import STEPS_AHEAD, advance, load, prefetch, store
 from lamina.codegen.register import Reg
 from lamina_dialects.types import I64, DType
 
-STEPS_AHEAD = 8  # The processor's own prefetching does not follow steps that cross pages.
 TRANSPOSED_STEPS = 4
 
 

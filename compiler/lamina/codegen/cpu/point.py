@@ -26,11 +26,13 @@ from lamina.codegen.kernels.terms import (
     flatten,
     undecided,
 )
-from lamina.codegen.memory import advance, load, store
+from lamina.codegen.memory import STEPS_AHEAD, advance, load, prefetch, store
 from lamina.codegen.register import Reg
 from lamina_dialects.ir import Value
 from lamina_dialects.types import I32, I64, DType, Shape
 
+UNCACHED_BYTES = 1 << 20
+FAR_BYTES = 1024
 LONGEST_SELECT_CHAIN = 4  # Larger arrays in registers go through memory to be indexed.
 
 
@@ -57,6 +59,7 @@ class Reader:
 
     frame: Frame
     start: Reg = field(init=False)  # The kernel's inputs do not change after this.
+    far_axis: Axis | None = None
     _spilled: dict[Value, Memory] = field(default_factory=dict)
     _runs: dict[tuple[Reg, int, int, int], list[Reg]] = field(default_factory=dict)
 
@@ -109,13 +112,15 @@ class Point:
         value = self.values.get(term)
         if value is not None:
             return value
+        code = self.reader.frame.code
+        outer, code.location = code.location, term.location or code.location
         if isinstance(term, Apply):
             operands = [self.value(operand) for operand in term.operands]
             value = elementwise.apply(term.name, term.attributes, operands)
         elif isinstance(term, Load):
             value = self._load(term)
         elif isinstance(term, Constant):
-            value = self.reader.frame.code.constant(term.number, term.dtype)
+            value = code.constant(term.number, term.dtype)
         elif isinstance(term, Position):
             value = self.number(term.index, term.dtype)
         else:
@@ -127,7 +132,7 @@ class Point:
                 value = self._test(margins).select(
                     self.value(term.inside), self.value(term.outside)
                 )
-        self.values[term] = value
+        self.values[term], code.location = value, outer
         return value
 
     def active(self, condition: Reg | None) -> Reg | None:
@@ -229,12 +234,22 @@ class Point:
                 pointer = inside.any().select(pointer, self.reader.frame.context)
             return load(pointer, dtype, since=since)
         mask = self.active(inside)
+        if stride == 1:
+            self.fetch_ahead(term.array, term.index, pointer)
         if abs(stride) > 1 and mask is None:
             copy, copies = self._run(term, memory)
             if copies > 1:
                 first = advance(base, offset - copy, dtype)
                 return self.reader.runs(first, dtype, self.width, stride, copies)[copy]
         return load_strided(pointer, dtype, self.width, stride, mask, since)
+
+    def fetch_ahead(self, array: Value, index: Index, pointer: Reg) -> None:
+        """The processor's own prefetching does not follow short runs that are far apart."""
+        axis = self.reader.far_axis
+        if axis is not None and array.type.nbytes >= UNCACHED_BYTES:
+            step = flatten(index, self.reader.memory(array).strides).factor(axis)
+            if abs(step) * array.dtype.itemsize >= FAR_BYTES:
+                prefetch(advance(pointer, STEPS_AHEAD * step, array.dtype))
 
     def _looping(self) -> int:
         """The axes whose coordinates change at run time or by lane."""

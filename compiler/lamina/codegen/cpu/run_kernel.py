@@ -22,10 +22,11 @@ from lamina.codegen.cpu.nest import Span, Spans, visit
 from lamina.codegen.cpu.point import Coordinate, Point, Reader
 from lamina.codegen.cpu.scatter import scatter
 from lamina.codegen.cpu.schedule import Schedule, is_bare, schedule
+from lamina.codegen.cpu.segment_totals import emit_segment_totals
 from lamina.codegen.cpu.staging import staged
 from lamina.codegen.cpu.storage import Registers, Storage
 from lamina.codegen.cpu.zero_factors import plain_first
-from lamina.codegen.kernels.kernel import Kernel
+from lamina.codegen.kernels.kernel import Kernel, totals_segments
 from lamina.codegen.register import Reg, pack
 from lamina_dialects.ir import Op, Value
 
@@ -42,6 +43,12 @@ def run_kernel(
 
 @functools.singledispatch
 def run_spans(frame: Frame, kernel: Kernel, spans: Spans, finish: Finish) -> None:
+    if kernel.segment and totals_segments(kernel):
+        emit_segment_totals(kernel, kernel.segment, frame, spans)
+        return
+    if kernel.segment:
+        run_schedule(kernel, schedule(kernel, frame, spans), Reader(frame).origin(), finish)
+        return
     origin, product = Reader(frame).origin(), find_contraction(kernel, frame, spans)
     keeps_zeros = any(one.combine == "dot_keeping_zeros" for one in kernel.reductions)
     if keeps_zeros and (product or (is_bare(kernel) and frame.width == 1)):
@@ -60,6 +67,7 @@ def run_spans(frame: Frame, kernel: Kernel, spans: Spans, finish: Finish) -> Non
                 run_kernel(copy, frame, {axis: spans[axis] for axis in copy.axes})
             frame = replace(frame, held=ChainMap(copies, frame.held))
             origin, loops = Reader(frame).origin(), schedule(kernel, frame, spans, stages=False)
+        origin.reader.far_axis = loops.far_axis
         run_schedule(kernel, loops, origin, finish)
 
 

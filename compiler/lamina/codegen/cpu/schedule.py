@@ -37,6 +37,7 @@ LONG_CHAIN = 16  # For each access, in a body that mostly waits for its own resu
 LOOP_OVERHEAD = 3
 SHUFFLED_ACCESS = 4  # A vector's share of loading whole runs and transposing them.
 TRANSPOSE_BLOCK = 8
+FAR = 256  # Rows a multiple of this apart evict each other, so each cache line is taken whole.
 LARGE_KERNEL = 1 << 13  # Points. From here on, speed is worth more code.
 SHORT_ROW = 16  # Vectors. Merging the lanes at its end costs as much as the row itself.
 MOST_PARTS = 64  # Into which cuts along several axes may divide a kernel.
@@ -57,6 +58,7 @@ class Schedule:
 
     parallel: list[Loop]
     reducing: list[Loop]
+    far_axis: Axis | None = None  # Along which to prefetch, since each step may cross a page.
     staged: Sequence[tuple[Load, Axis]] = ()  # Inputs to copy first, and their new dense axes.
 
 
@@ -91,7 +93,8 @@ def merged_loops(kernel: Kernel, spans: Spans, reads: Sequence[Access]) -> list[
     for term in kernel.terms:
         if isinstance(term, Choose):
             counted |= axes_of(part for margin in term.margins for part, _ in margin.parts)
-    loops: list[Loop] = []
+    segment, loops = kernel.segment, list[Loop]()
+    counted |= segment.axes if segment else 0
     for axis in kernel.axes:
         outer, span = loops[-1] if loops else None, spans[axis]
         if (
@@ -109,12 +112,15 @@ def merged_loops(kernel: Kernel, spans: Spans, reads: Sequence[Access]) -> list[
                 axis, outer.span.scaled(axis.extent), merged=(*outer.merged, outer.axis)
             )
         else:
-            loops.append(Loop(axis, span))
+            is_ragged = segment is not None and segment.along is axis
+            loops.append(Loop(axis, span, segment=segment if is_ragged else None))
     return loops
 
 
 def schedule(kernel: Kernel, frame: Frame, spans: Spans, *, stages: bool = True) -> Schedule:
-    return _Scheduler(kernel, frame, spans, stages and frame.width == 1).choose()
+    return _Scheduler(
+        kernel, frame, spans, stages and frame.width == 1 and not kernel.segment
+    ).choose()
 
 
 class _Scheduler:
@@ -134,6 +140,8 @@ class _Scheduler:
         has_room = frame.width == 1 and self.target.vector_registers >= 32
         if is_long_chain and has_room and kernel.size >= LARGE_KERNEL:
             self.widest *= 2  # Two registers to a value hide each other's latency.
+        if kernel.segment and __import__("os").environ.get("SC") and len(kernel.axes) == 1:
+            self.widest = 1
         self.reduced_axes = axes_of(kernel.reduced)
         self.reduced_size = math.prod(spans[axis].longest for axis in kernel.reduced)
 
@@ -149,7 +157,7 @@ class _Scheduler:
             axis = vector.axis
             staged = [t for t, read in self.stageable.items() if self.is_strided(read, axis)]
             if staged:
-                return Schedule([], [], [(term, axis) for term in staged])
+                return Schedule([], [], staged=[(term, axis) for term in staged])
         others = [loop for loop in self.loops if loop is not vector]
         loops = sorted(
             self.unrolled(others, vector), key=lambda loop: (loop.steps > 1, -self.reach(loop))
@@ -159,9 +167,15 @@ class _Scheduler:
             masked = self.target.has_cheap_masks and not is_strided
             loops.append(replace(vector, width=self.width(vector), always_masked=masked))
         loops = self.cut(self.interleaved(loops))
+        parallel = [loop for loop in loops if loop.axis not in kernel.reduced]
+        reducing = [loop for loop in loops if loop.axis in kernel.reduced]
+        moving = [
+            loop
+            for loop in parallel + reducing
+            if loop.steps > (SHORT_AXIS + 1 if loop.width > 1 else 1)
+        ]
         return Schedule(
-            [loop for loop in loops if loop.axis not in kernel.reduced],
-            [loop for loop in loops if loop.axis in kernel.reduced],
+            parallel, reducing, moving[-1].axis if moving and moving[-1].width == 1 else None
         )
 
     # The vector axis
@@ -178,14 +192,24 @@ class _Scheduler:
         vectors, steps = -(-length // width), width.bit_length() - 1
         cost = float(self.kernel.body_cost)
         for read in self.accesses:
-            if self.is_strided(read, axis) and read not in self.stageable.values():
-                shuffled = not read.indirect & axis.axes and self.has_runs(read, axis)
-                extra = SHUFFLED_ACCESS if shuffled else 1.5 * width
-                cost += extra if read.axes & self.reduced_axes else extra / self.reduced_size
+            if not self.is_strided(read, axis):
+                continue
+            extra = 1.5 * width
+            if not read.indirect & axis.axes and self.has_runs(read, axis):
+                extra = SHUFFLED_ACCESS * (1 if abs(read.strides[axis]) <= 8 else 2)
+            if read in self.stageable.values():
+                extra /= math.prod(
+                    n.span.longest for n in self.loops if not read.axes & n.axis.axes
+                )
+            elif not read.axes & self.reduced_axes:
+                extra /= self.reduced_size
+            cost += extra
         per_point = (cost * vectors + LOOP_OVERHEAD) / length
         if axis not in self.kernel.reduced:
             return per_point
-        is_shared = is_bare(self.kernel) and self.kernel.parallel and not self.kernel.running
+        rows = [other.span.longest for other in self.loops if other.axis not in self.kernel.reduced]
+        is_shared = is_bare(self.kernel) and min(rows, default=0) > SHORT_AXIS
+        is_shared &= not self.kernel.running
         across_lanes = (3 if is_shared else 2 * steps) * len(self.kernel.reductions)
         return per_point + across_lanes / (width if self.kernel.running else self.reduced_size)
 
@@ -221,7 +245,11 @@ class _Scheduler:
             if loop.span.length.constant is not None and loop.span.longest <= SHORT_AXIS:
                 choices = [loop.span.longest]
             elif any(read.strides.get(loop.axis) == 1 and not read.indirect for read in strided):
-                choices = [TRANSPOSE_BLOCK, TRANSPOSE_BLOCK // 2]
+                whole = [loop.span.longest] * (loop.span.longest <= 2 * TRANSPOSE_BLOCK)
+                is_far = any(
+                    abs(read.strides.get(vector.axis, 0)) % FAR == 0 for read in strided if vector
+                )
+                choices = [*whole, *[self.widest] * is_far, TRANSPOSE_BLOCK, TRANSPOSE_BLOCK // 2]
             else:
                 continue
             for copies in choices:
@@ -255,10 +283,13 @@ class _Scheduler:
             return None
         rows = outer[-1]
         shares = any(read.in_body and not read.axes & rows.axis.axes for read in self.accesses)
-        copies = min(8 if along.steps <= SHORT_ROW else 4 if shares else 1, along.width)
+        copies = min(8 if along.steps <= SHORT_ROW or shares else 1, along.width)
         if copies == 1 or rows.steps < copies or any(loop.copies > 1 for loop in loops):
             return None
-        return [replace(loop, copies=copies) if loop is rows else loop for loop in loops]
+        return [
+            replace(loop, copies=copies, rolls_rest=True) if loop is rows else loop
+            for loop in loops
+        ]
 
     # Boundaries
 
@@ -269,7 +300,7 @@ class _Scheduler:
             return loops
         size = self.size_when_cut([])
         for number, loop in sorted(enumerate(loops), key=lambda pair: pair[1].width):
-            if loop.steps == 1:
+            if loop.steps == 1 or loop.segment:
                 continue
             cuts = _cuts(choices, loop)
             trial = [*loops[:number], replace(loop, cuts=cuts), *loops[number + 1 :]]

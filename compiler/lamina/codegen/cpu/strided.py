@@ -23,13 +23,16 @@ def load_strided(
         return _reversed(
             load(first, dtype, width, None if mask is None else _reversed(mask), since)
         )
-    if mask is None and stride == 2:
-        # Two overlapping vectors, so that nothing past the last lane is touched.
-        halves = [
-            load(advance(pointer, at, dtype), dtype, width, None, since) for at in (0, width - 1)
+    if mask is None and 1 < stride <= min(width, 8):
+        # The last vector overlaps the one before, so that nothing past the last lane is touched.
+        last, overlap = (stride - 1) * width, stride - 1
+        starts = [*range(0, last, width), last - overlap]
+        whole = [
+            load(advance(pointer, start, dtype), dtype, width, None, since) for start in starts
         ]
-        lanes = [2 * lane + (2 * lane >= width) for lane in range(width)]
-        return halves[0].shuffle(lanes, halves[1])
+        return _pick(
+            whole, [at + overlap * (at >= last) for at in range(0, stride * width, stride)]
+        )
     return load(_lane_pointers(pointer, dtype, width, stride), dtype, width, mask, since)
 
 

@@ -22,7 +22,7 @@ from lamina.codegen.kernels.terms import (
     undecided,
 )
 from lamina_dialects.ir import Value
-from lamina_dialects.types import BF16, F16, F32, I32, I64, INTEGERS, DType
+from lamina_dialects.types import BF16, F16, F32, I32, I64, INTEGERS, U32, DType
 
 
 def working_dtype(dtype: DType) -> DType:
@@ -62,7 +62,7 @@ class Algebra:
     def load(self, array: Value, index: Index) -> Term:
         def make() -> Term:
             axes = axes_of(term for position in index for term, _ in position.parts)
-            return Load(array.dtype, axes, array, index)
+            return Load(array.dtype, axes, array, index, bounds=_stored_bounds(array))
 
         return self._shared((array, index), make)
 
@@ -111,8 +111,19 @@ class Algebra:
         low, high = index.bounds()
         if low >= 0 and high <= highest:
             return index
-        term = self.apply("max", term, self.constant(0, I64))
-        return Affine.of(self.apply("min", term, self.constant(highest, I64)))
+        match term:
+            # Half-width indices need half the registers, and one gather where int64 needs two.
+            case Apply(name="convert", operands=[narrow]) if (
+                narrow.dtype in (I32, U32) and highest < 1 << 31
+            ):
+                term = narrow
+        if low < 0:
+            term = self.apply("max", term, self.constant(0, term.dtype))
+        if high > highest:
+            term = self.apply("min", term, self.constant(highest, term.dtype))
+        term = self.convert(term, I64)
+        term.bounds = (0, highest)
+        return Affine.of(term)
 
 
 def as_index(term: Term) -> Affine:
@@ -144,4 +155,20 @@ def _bounds(name: str, operands: tuple[Term, ...]) -> Interval:
     if name == "convert" and operands[0].dtype in INTEGERS and operands[0].dtype.itemsize < 8:
         limits = np.iinfo(operands[0].dtype)
         return int(limits.min), int(limits.max)
+    return UNBOUNDED
+
+
+def _stored_bounds(array: Value) -> Interval:
+    """What a clamp in an earlier kernel promises about an array of indices."""
+    op = array.op
+    if op is None or array.dtype != I64:
+        return UNBOUNDED
+    if op.name in ("kernel", "tiles"):
+        return _stored_bounds(op.regions[0].results[op.results.index(array)])
+    if op.name == "constant" and array.type.size:
+        return int(op.attributes["value"].min()), int(op.attributes["value"].max())
+    if op.name in ("max", "min") and any(x.op and x.op.name == "constant" for x in op.operands):
+        pick = max if op.name == "max" else min
+        lows, highs = zip(*map(_stored_bounds, op.operands), strict=True)
+        return pick(lows), pick(highs)
     return UNBOUNDED

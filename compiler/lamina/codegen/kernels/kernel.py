@@ -19,6 +19,7 @@ from lamina.codegen.kernels.terms import (
     Index,
     Load,
     Position,
+    Segment,
     Term,
     Total,
     axes_of,
@@ -65,9 +66,11 @@ class Kernel:
     # Stored once the reductions are finished, or after each step if they are `running`.
     epilogue: list[Store] = field(default_factory=list)
     running: bool = False
+    upper_triangle: bool = False  # Whether results below the diagonal are never read.
     # The array whose buffer the one store changes, and how, if it is a scatter.
     updated: Value | None = None
     scatter: str | None = None
+    segment: Segment | None = None
 
     @property
     def parallel(self) -> list[Axis]:
@@ -122,10 +125,26 @@ class Kernel:
 
 def colliding_axes(scatter: Kernel) -> list[Axis]:
     """The loops of a scatter along which two updates may land on one element."""
+    if totals_segments(scatter):
+        return []  # Each segment is given whole to one tile.
     (store,) = scatter.stores
     whole = zip(store.index, store.array.shape, strict=True)
     apart = {position for position, extent in whole if position.bounds() == (0, extent - 1)}
     return [axis for axis in scatter.axes if Affine.of(axis) not in apart]
+
+
+def totals_segments(kernel: Kernel) -> bool:
+    """Whether a kernel is a scatter whose updates collide just when they share a segment."""
+    segment = kernel.segment
+    if segment is None or kernel.scatter in (None, "set"):
+        return False
+    (store,) = kernel.stores
+    wanted = {Affine.of(segment if axis is segment.along else axis) for axis in kernel.axes}
+    has_room = all(
+        i.bounds() == (0, n - 1) for i, n in zip(store.index, store.array.shape, strict=True)
+    )
+    is_wide = working_dtype(store.term.dtype) == store.term.dtype
+    return has_room and is_wide and set(store.index) - {ZERO} == wanted
 
 
 def as_reduction(scatter: Kernel) -> Kernel:
@@ -184,6 +203,7 @@ def describe(region: Block) -> Kernel:
         index = _index(value.shape, kernel.axes if in_body else kernel.parallel)
         stores = kernel.stores if in_body else kernel.epilogue
         stores.append(Store(value, index, terms.at(value, index)))
+    kernel.segment = terms.segment
     return kernel
 
 
@@ -223,6 +243,7 @@ def _add_reduction(kernel: Kernel, terms: Elements, op: Op) -> None:
     else:
         combine, taken = op.attributes["combine"], (terms.reduced(op, kept, along),)
     kernel.running = op.name == "cumulative"
+    kernel.upper_triangle = "upper_triangle" in op.annotations
     total = Total(dtype, axes_of(kernel.axes if kernel.running else kernel.parallel))
     kernel.reductions.append(Reduction(combine, taken, total))
     finished = terms.convert(total, op.result.dtype)
@@ -244,4 +265,5 @@ def _describe_update(terms: Elements, op: Op) -> Kernel:
         starts = terms.window_starts(positions, array.shape, update.shape)
         target = tuple(map(Affine.plus, starts, index))
     kernel.stores.append(Store(op.result, target, terms.at(update, index)))
+    kernel.segment = terms.segment
     return kernel

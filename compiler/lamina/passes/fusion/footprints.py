@@ -55,13 +55,15 @@ def footprint(op: Op) -> Footprint:
         outer[store.array]: _following(store.array, store.index)
         for store in kernel.stores + kernel.epilogue
     }
+    reads = [(load.array, _following(load.array, load.index)) for load in kernel.loads]
+    reads += [(kernel.segment.offsets, (None,))] if kernel.segment else []
     parallel = [axis.extent for axis in kernel.parallel]
     reduced = colliding_axes(kernel) if kernel.scatter else kernel.reduced
     return Footprint(
         extents=tuple(axis.extent for axis in kernel.axes),
         cuttable=[axis.number for axis in kernel.axes if _is_cuttable(kernel, axis)],
         reduced=[axis.number for axis in reduced],
-        reads=[(load.array, _following(load.array, load.index)) for load in kernel.loads],
+        reads=reads,
         writes=writes,
         is_product=kernel.is_dot and len(parallel) > 1 and min(_factor_reuse(kernel)) > 1,
         work=work(op),
@@ -114,7 +116,7 @@ def _following(array: Value, index: Index) -> Following:
     following: list[int | None] = []
     for position, extent in zip(index, array.shape, strict=True):
         match position:
-            case (0, [(Axis() as axis, 1)]) if axis.extent == extent:
+            case (0, [(Axis() as axis, 1)]) if axis.extent == extent and type(axis) is Axis:
                 following.append(axis.number)
             case _:
                 following.append(None)

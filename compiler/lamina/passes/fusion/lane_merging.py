@@ -31,7 +31,7 @@ def merge_lanes(block: Block, target: Target) -> None:
         for value in _mapped(op) if group.facts else ():
             other = grouping.group_of(value.op) if value.op and value.op in grouping else group
             if grouping.can_merge(other, group) and _can_join(other, group):
-                group = grouping.merge(other, group, count)
+                group = grouping.merge(other, group, other.facts or 0)
     groups = grouping.in_order()
     wanted = grouping.used_outside().union(block.results)
     replacements: dict[Value, Value] = {}

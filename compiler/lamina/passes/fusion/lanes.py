@@ -10,7 +10,7 @@ from lamina.targets.target import Target
 from lamina_dialects.ir import Block, Op
 from lamina_dialects.ops import OPS
 
-FULL_VECTOR = 16  # An op with an axis this long makes good vectors by itself.
+LONG_AXIS = 40  # Along a shorter one, vectors spend their time on tails and on merging lanes.
 MASKABLE = frozenset(
     {"constant", "captured", "empty", "scatter", "check", "for", "while", "switch", "lanes", *RULES}
 )
@@ -20,23 +20,23 @@ def lane_width(lanes: Op, target: Target) -> int:
     (body,) = lanes.regions
     if not all(op.name in MASKABLE or OPS[op.name].elementwise for op in body.walk()):
         return 1
-    narrow, wide = _work_by_width(body)
+    narrow, wide = _work_by_width(body, min(LONG_AXIS, max(2 * lanes.attributes["count"], 8)))
     if wide > 2 * narrow:
         return 1
     # With float64 this is two registers, whose independent work hides each other's latency.
     return min(target.vector_bytes // 4, 1 << max(lanes.attributes["count"] - 1, 0).bit_length())
 
 
-def _work_by_width(block: Block) -> tuple[int, int]:
+def _work_by_width(block: Block, long_axis: int) -> tuple[int, int]:
     narrow = wide = 0
     for op in block.ops:
         for region in op.regions:
-            inner_narrow, inner_wide = _work_by_width(region)
+            inner_narrow, inner_wide = _work_by_width(region, long_axis)
             narrow += repetitions(op) * inner_narrow
             wide += repetitions(op) * inner_wide
         if not op.regions and op.operands and op.name != "broadcast":
             shape = visited_shape(op)
-            if max(shape, default=1) < FULL_VECTOR:
+            if max(shape, default=1) < long_axis:
                 narrow += math.prod(shape)
             else:
                 wide += math.prod(shape)

@@ -103,20 +103,35 @@ class Tileable:
         largest = max(arrays, key=lambda value: (value in products, value.type.size), default=None)
         return 1 if largest is None else math.prod(largest.shape[arrays[largest] + 1 :])
 
+    def transposes(self, axis: SharedAxis) -> bool:
+        """Whether an axis is dense in a large array, though not in the largest one."""
+        strides = [
+            math.prod(value.shape[following.index(axis[op]) + 1 :])
+            for op, member in self.members.items()
+            for value, following in member.touched
+            if axis[op] in following and not member.is_product
+            if 4 * value.type.size >= math.prod(member.extents)
+        ]
+        return 1 in strides and max(strides) > SHORT_AXIS
+
     def preferred_axes(self) -> list[SharedAxis]:
         """Outermost first, so that tiles are contiguous. Of a product's own, the longest."""
+
+        largest = max(self.touched_bytes, key=self.touched_bytes.__getitem__, default=None)
 
         def rank(axis: SharedAxis) -> tuple[bool, int]:
             is_reused = self.is_reused_along(axis)
             extent = (
                 self.extent(axis) * self.inner_rows(axis) // (4 if self.is_reduced(axis) else 1)
             )
-            return is_reused, -(extent if is_reused else self.stride(axis))
+            # A cut that the largest array does not follow would have it read again for each tile.
+            rereads = not self.has_product and largest not in self.arrays_along(axis)
+            return is_reused or rereads, -(extent if is_reused else self.stride(axis))
 
         return sorted(self.axes, key=rank)
 
     def smallest_tile(self, axis: SharedAxis) -> int:
-        if self.is_reused_along(axis) or self.stride(axis) <= SHORT_AXIS:
+        if self.is_reused_along(axis) or self.stride(axis) <= SHORT_AXIS or self.transposes(axis):
             return self.steps_for(RUN, axis)
         return max(member.lanes for member in self.members.values())
 
@@ -127,9 +142,12 @@ class Tileable:
         """The cuts, and the number of tasks."""
         wanted = min(max(self.work // TASK_WORK, 1), MOST_TASKS) if threads else 1
         (first, *others) = self.members.values()
-        if wanted == 1 and not others and not first.reduced:
+        if wanted == 1 and not others and not first.reduced and self.nbytes < L2_BYTES:
             return [], 1
         budget = SHARED_TILE_BYTES if len(self.members) > 1 else LONE_TILE_BYTES
+        transposes = any(map(self.transposes, self.axes))
+        if transposes:  # Each cache line is used a piece at a time, so tiles must be square.
+            budget = SHARED_TILE_BYTES
         if self.has_product:  # Smaller tiles would repeat more packing.
             wanted, budget = min(wanted, max(self.work // (256 * TASK_WORK), 4)), L2_BYTES
         is_lone_product = self.has_product and len(self.members) == 1
@@ -154,7 +172,8 @@ class Tileable:
             cuts.append(Cut(axis, extent, size))
             tiles *= -(-extent // size)
             shares |= {value: shares.get(value, 1) * size / extent for value in arrays}
-            if 2 * tiles > wanted and (size * step_bytes <= 2 * L2_BYTES or len(self.members) == 1):
+            largest = 2 * budget if transposes else 2 * L2_BYTES if others else math.inf
+            if 2 * tiles > wanted and size * step_bytes <= largest:
                 break
         return cuts, min(wanted, tiles, self._most_partials(cuts))
 
