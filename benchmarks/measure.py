@@ -60,7 +60,8 @@ def measure_startup(system):
     increment(x).block_until_ready()
     startup = time.perf_counter() - start
     call = fastest_call("increment(x).block_until_ready()", increment=increment, x=x)
-    return {"startup": startup, "call": call, **measure_callbacks(api, x)}
+    eager = fastest_call("(x + x).block_until_ready()", x=x)
+    return {"startup": startup, "call": call, "eager": eager, **measure_callbacks(api, x)}
 
 
 def measure_callbacks(api, x):

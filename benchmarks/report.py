@@ -113,6 +113,7 @@ def print_overheads(row):
         ["", "Lamina", "JAX", "ratio"],
         [
             ["a call of a trivial jitted function", *row.cells("call")],
+            ["an eager sum of small arrays", *row.cells("eager")],
             ["a `debug.callback` in a loop", *row.cells("debug.callback")],
             ["a `pure_callback` in a loop", *row.cells("pure_callback")],
             ["import and a first trivial compile", *row.cells("startup")],

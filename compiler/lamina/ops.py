@@ -10,7 +10,8 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import scalar, to_array
 from lamina.core.errors import explain
 from lamina.lax.arguments import ShapeError, static_int
-from lamina.primitives.reductions import identity
+from lamina.primitives.reductions import Reduce, identity
+from lamina_dialects.ops.reductions import Combiner
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 
@@ -24,7 +25,7 @@ def _segment_count(name: str, ids: Array, given: int | None) -> int:
     return count
 
 
-def _segmented(name: str, combine: str) -> Callable[..., Array]:
+def _segmented(name: str, combine: Combiner) -> Callable[..., Array]:
     def function(
         data: ArrayLike,
         segment_ids: ArrayLike,
@@ -50,7 +51,7 @@ def _segmented(name: str, combine: str) -> Callable[..., Array]:
         empty = lax.full(shape, scalar(identity(combine, rows.dtype), rows.dtype))
         update = getattr(empty.at[index], combine)
         result: Array = update(rows, mode=mode or "drop", wrap_negative_indices=False)
-        return getattr(lax, name.replace("segment", "reduce"))(result, [0]) if index[1:] else result
+        return Reduce(combine, (0,))(result) if index[1:] else result
 
     function.__name__ = function.__qualname__ = name
     return function

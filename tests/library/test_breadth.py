@@ -27,11 +27,13 @@ from library.tables import (
 
 AS_IN_NUMPY = rows("""
     jnp.add.reduce(t, (0, 2), keepdims=True); jnp.add.reduce(b); jnp.multiply.reduce(m, 1, where=b)
-    jnp.maximum.reduce(m, None); jnp.minimum.reduce(m, 1, initial=0, where=b); jnp.subtract.reduce(s)
-    jnp.bitwise_and.reduce(k, 1); jnp.logical_xor.reduce(b); jnp.logaddexp.reduce(t, 1)
-    jnp.add.reduce(empty); jnp.add.accumulate(m, 1); jnp.maximum.accumulate(k)
+    jnp.maximum.reduce(m, None); jnp.minimum.reduce(m, 1, initial=0, where=b)
+    jnp.subtract.reduce(s); jnp.bitwise_and.reduce(k, 1); jnp.logical_xor.reduce(b)
+    jnp.logaddexp.reduce(t, 1); jnp.add.reduce(empty)
+    jnp.add.accumulate(m, 1); jnp.maximum.accumulate(k)
     jnp.subtract.accumulate(s, 1); jnp.logical_or.accumulate(b); jnp.logaddexp.accumulate(w)
     jnp.multiply.outer(m, v); jnp.add.reduceat(s, jnp.array([0, 2, 1]), 1)
+    jnp.maximum.reduce(b, 1); jnp.minimum.accumulate(z); jnp.add.reduce(b, dtype=bool)
     jnp.gcd(6 * k, 4 * i); jnp.lcm(k, i); jnp.i0(w); jnp.pad(w, 2, "median")
     jnp.convolve(w, u[:2]); jnp.convolve(u[:4], w, "same"); jnp.convolve(z, w[:3], "valid")
     jnp.correlate(z, z[:2]); jnp.correlate(z[:2], z, "same"); jnp.correlate(v[:4], v, "full")
@@ -68,6 +70,20 @@ def test_roots():
     assert_same_values(np.sort(jnp.roots(jnp.array([0.0, 1, -3, 2, 0]))), np.array([0j, 1, 2]))
     kept = lamina.jit(lambda p: jnp.roots(p, strip_zeros=False))(jnp.array([0.0, 1, -3, 2]))
     assert_same_values(kept, np.array([2, 1, complex("nan+nanj")]))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_eigenpairs_of_general_matrices(dtype):
+    parts = np.random.default_rng(0).normal(size=(2, 3, 6, 6))
+    a = parts[0] + 1j * parts[1] if dtype == "c16" else parts[0]
+    for values, vectors in (jnp.linalg.eig(a), lamina.jit(jnp.linalg.eig)(a)):
+        assert_same_values(values, np.linalg.eigvals(a))
+        assert_same_values(a @ vectors, vectors * values[:, None])
+        assert_same_values(jnp.linalg.norm(vectors, axis=1), np.ones((3, 6)))
+    assert np.isnan(lamina.jit(jnp.linalg.eigvals)(a * np.inf)).all()
+    # The sum of their squares is the trace of a @ a.
+    slope = lamina.jit(lamina.grad(lambda a: (jnp.linalg.eigvals(a) ** 2).real.sum()))(a)
+    assert_same_values(slope, 2 * a.mT)
 
 
 def test_files_round_trip(tmp_path):

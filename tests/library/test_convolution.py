@@ -82,20 +82,38 @@ CASES = {
     **{f"random {seed}": random_convolution(seed) for seed in range(12)},
     "tiled": case(channels_last, (5, 7, 7, 70), (3, 3, 70, 130)),
     "wide": case(channels_last, (3, 20, 29, 16), (3, 3, 16, 24)),
-    "volume": case(lambda api, *xs: api.lax.conv(*xs, (1, 2, 1), "SAME_LOWER"), (1, 2, 5, 6, 7), (3, 2, 2, 3, 2)),
+    "volume": case(
+        lambda api, *xs: api.lax.conv(*xs, (1, 2, 1), "SAME_LOWER"),
+        (1, 2, 5, 6, 7),
+        (3, 2, 2, 3, 2),
+    ),
     "too short": case(lambda api, *xs: api.lax.conv(*xs, (1,), "VALID"), (1, 2, 2), (3, 2, 3)),
     "up same": upsampling((2, 3), "SAME"),
     "up valid": upsampling((5, 2), "VALID", (1, 2), transpose_kernel=True),
     "mapped images": mapped((0, None), (3, 2, 4, 9), (6, 2, 3)),
     "mapped kernels": mapped((None, 1), (2, 4, 9), (6, 3, 2, 3)),
     "mapped both": mapped((0, 0), (3, 2, 4, 9), (3, 6, 2, 3)),
-    "patches": case(lambda api, x: api.lax.conv_general_dilated_patches(x, (2, 3), (1, 2), "SAME"), (2, 3, 5, 6)),
-    "local": case(lambda api, *xs: api.lax.conv_general_dilated_local(*xs, (2,), "VALID", (3,)), (2, 3, 9), (5, 9, 4)),
+    "patches": case(
+        lambda api, x: api.lax.conv_general_dilated_patches(x, (2, 3), (1, 2), "SAME"), (2, 3, 5, 6)
+    ),
+    "local": case(
+        lambda api, *xs: api.lax.conv_general_dilated_local(*xs, (2,), "VALID", (3,)),
+        (2, 3, 9),
+        (5, 9, 4),
+    ),
     "max": pooling(-np.inf, "max", (1, 2, 2, 1), (1, 2, 2, 1), "VALID"),
     "overlapping min": pooling(np.inf, "min", (1, 3, 3, 1), (1, 2, 1, 1), "SAME"),
     "long sum": pooling(0.0, "add", (1, 11, 1, 2), (1, 1, 2, 3), "SAME"),
-    "dilated sum": pooling(0.0, "add", (1, 2, 3, 1), (1, 3, 1, 1), [(0, 0), (1, 2), (0, 1), (0, 0)], (1, 2, 1, 1), (1, 3, 2, 1)),
-}  # fmt: skip
+    "dilated sum": pooling(
+        0.0,
+        "add",
+        (1, 2, 3, 1),
+        (1, 3, 1, 1),
+        [(0, 0), (1, 2), (0, 1), (0, 0)],
+        (1, 2, 1, 1),
+        (1, 3, 2, 1),
+    ),
+}
 
 
 def with_gradients(api, function, *arguments):

@@ -20,6 +20,15 @@ def test_one_nan_is_the_extreme(run, length):
     assert np.isnan(run(extremes)(jnp.ones(length).at[length // 3].set(nan))).all()
 
 
+def test_many_short_rows(run):
+    x = np.random.default_rng(0).integers(-9, 9, (2000, 3)).astype("f4")
+    x[7, 1] = nan
+    for name in ("max", "sum", "prod", "all"):
+        assert_array_equal(
+            run(lambda x, name=name: getattr(jnp, name)(x, 1))(x), getattr(x, name)(1)
+        )
+
+
 def test_order_and_signs(run):
     assert_array_equal(run(jnp.argsort)(jnp.array([-nan, 0.0, -0.0, -inf])), [3, 1, 2, 0])
     assert_array_equal(run(lambda x: lax.top_k(x, 2)[1])(jnp.array([1.0, -nan, inf])), [1, 2])

@@ -69,11 +69,9 @@ def _heaviside(x: Array, at_zero: Array) -> Array:
     return select(eq(x, 0), at_zero, elementwise.maximum(elementwise.sign(x), 0))
 
 
-add = ufunc(binary("add", _add), identity=0, reduction="sum", running="sum", update="add")
-multiply = ufunc(
-    binary("multiply", _multiply), identity=1, reduction="prod", running="prod", update="multiply"
-)
-subtract, divide = ufunc(binary("subtract", sub), update="subtract"), binary("divide", div, inexact)
+add = ufunc(binary("add", _add), identity=0, combine="add")
+multiply = ufunc(binary("multiply", _multiply), identity=1, combine="mul")
+subtract, divide = ufunc(binary("subtract", sub)), binary("divide", div, inexact)
 negative, positive = ufunc(unary("negative", neg), 1), unary("positive", lambda x: x)
 absolute, fabs = unary("absolute", _absolute), unary("fabs", _absolute, inexact)
 sign, copysign = unary("sign", elementwise.sign), binary("copysign", _copysign, inexact)
@@ -81,8 +79,8 @@ square, reciprocal = (
     unary("square", lax.square, numeric),
     unary("reciprocal", lax.reciprocal, inexact),
 )
-maximum = ufunc(binary("maximum", _maximum), reduction="max", running="max", update="max")
-minimum = ufunc(binary("minimum", _minimum), reduction="min", running="min", update="min")
+maximum = ufunc(binary("maximum", _maximum), combine="max")
+minimum = ufunc(binary("minimum", _minimum), combine="min")
 fmax = binary("fmax", lambda x, y: select(greater(x, y) | isnan(y), x, y))
 fmin = binary("fmin", lambda x, y: select(less(x, y) | isnan(y), x, y))
 fmod = binary("fmod", rem, numeric)

@@ -41,9 +41,9 @@ def _right_shift(x: Array, count: Array) -> Array:
     return (lax.shift_right_arithmetic if x.dtype in SIGNED else lax.shift_right_logical)(x, count)
 
 
-bitwise_and = ufunc(binary("bitwise_and", elementwise.bitwise_and), identity=-1, reduction="and")
-bitwise_or = ufunc(binary("bitwise_or", elementwise.bitwise_or), identity=0, reduction="or")
-bitwise_xor = ufunc(binary("bitwise_xor", elementwise.bitwise_xor), identity=0, reduction="xor")
+bitwise_and = ufunc(binary("bitwise_and", elementwise.bitwise_and), identity=-1, combine="and")
+bitwise_or = ufunc(binary("bitwise_or", elementwise.bitwise_or), identity=0, combine="or")
+bitwise_xor = ufunc(binary("bitwise_xor", elementwise.bitwise_xor), identity=0, combine="xor")
 invert = unary("invert", elementwise.bitwise_not)
 left_shift = binary("left_shift", elementwise.shift_left, numeric)
 right_shift = binary("right_shift", _right_shift, numeric)

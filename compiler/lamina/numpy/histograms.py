@@ -53,11 +53,11 @@ def _counted(
     counts = counts.at[slots].add(
         1 if weights is None else amounts, mode="drop", wrap_negative_indices=False
     )
-    counts = counts.astype(model.dtype)
+    counts = jnp.astype(counts, model.dtype)
     if density:
         counts = counts / counts.sum()
         for widths in jnp.ix_(*map(jnp.diff, edges)):
-            counts = counts / widths
+            counts = jnp.divide(counts, widths)
     return counts
 
 
@@ -101,6 +101,6 @@ def histogram2d(
     weights: ArrayLike | None = None,
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
-    bins = [bins, bins] if np.iterable(bins) and len(bins) != 2 else bins
+    bins = [bins, bins] if np.iterable(bins) and len(list(bins)) != 2 else bins
     counts, (across, down) = histogramdd(jnp.stack([x, y], -1), bins, range, weights, density)
     return counts, across, down

@@ -25,6 +25,7 @@ from lamina.numpy.ufuncs import ufunc
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.elementwise import absolute, convert, eq, ge, gt, imag, le, lt, ne, real
 from lamina.primitives.reductions import Reduce
+from lamina_dialects.ops.reductions import Combiner
 from lamina_dialects.types import BOOL, FLOATS, INEXACT, INTEGERS
 
 __all__ = [
@@ -57,12 +58,12 @@ def logical_not(x: ArrayLike, /) -> Array:
     return elementwise.bitwise_not(*_truths(x))
 
 
-def _connective(name: str, identity: bool) -> ufunc:
+def _connective(name: Combiner, identity: bool) -> ufunc:
     def function(x: ArrayLike, y: ArrayLike, /) -> Array:
         return combine(*_truths(x, y))
 
     combine: Binary = getattr(elementwise, f"bitwise_{name}")
-    return ufunc(named(function, f"logical_{name}"), identity=identity, reduction=name)
+    return ufunc(named(function, f"logical_{name}"), identity=identity, combine=name)
 
 
 logical_and, logical_or = _connective("and", True), _connective("or", False)

@@ -16,6 +16,8 @@ from lamina.numpy.promotion import promoted
 from lamina.numpy.shapes import moveaxis, ravel
 from lamina.numpy.summation import einsum
 from lamina.primitives import shapes
+from lamina.primitives.contraction import DotGeneral
+from lamina_dialects.types import BOOL
 
 __all__ = [
     "cross", "dot", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot", "vecdot",
@@ -38,6 +40,9 @@ def matmul(a: ArrayLike, b: ArrayLike, **options: Any) -> Array:
     if not x.ndim or not y.ndim:
         raise ShapeError(explain("a matrix product cannot take a scalar.", "scale with `*`."))
     _require_equal(x, [-1], y, [-min(y.ndim, 2)])
+    if y.ndim <= 2 and x.dtype == y.dtype != BOOL and not options:
+        # The usual case is one primitive, and eagerly `einsum` would cost more than it does.
+        return DotGeneral((), (), (x.ndim - 1,), (0,))(x, y)
     rows, columns = [0][: x.ndim - 1], [2][: y.ndim - 1]
     return einsum(x, [..., *rows, 1], y, [..., 1, *columns], [..., *rows, *columns], **options)
 

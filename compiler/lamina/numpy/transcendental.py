@@ -93,7 +93,5 @@ def _log_add_exp2(x: Array, y: Array) -> Array:
     return mul(_log_add_exp(mul(x, math.log(2)), mul(y, math.log(2))), 1 / math.log(2))
 
 
-logaddexp = ufunc(
-    binary("logaddexp", _log_add_exp, inexact), identity=-math.inf, running="logsumexp"
-)
+logaddexp = ufunc(binary("logaddexp", _log_add_exp, inexact), identity=-math.inf)
 logaddexp2 = ufunc(binary("logaddexp2", _log_add_exp2, inexact), identity=-math.inf)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 from lamina import lax
 from lamina import numpy as jnp
@@ -20,15 +20,18 @@ from lamina.lax.arguments import (
     refuse,
     require_copying,
 )
+from lamina.primitives.reductions import Cumulative, Reduce
+from lamina_dialects.ops.reductions import Combiner
 
 __all__ = ["frompyfunc", "ufunc"]
+
+_ARITHMETIC: Final = "add", "mul", "max", "min"
 
 
 class ufunc:
     """A function that broadcasts. By default its methods apply it one step at a time.
 
-    For an associative one, `reduction` and `running` name the `lax.reduce_*` and `lax.cum*` that
-    do the same at once, and `update` the method of `x.at[...]`.
+    If it is what the primitives call `combine`, they do the work instead.
     """
 
     def __init__(
@@ -38,15 +41,12 @@ class ufunc:
         nout: int = 1,
         *,
         identity: Any = None,
-        reduction: str | None = None,
-        running: str | None = None,
-        update: str | None = None,
+        combine: Combiner | None = None,
     ) -> None:
         self.__name__ = getattr(function, "__name__", "ufunc")
         self.__doc__ = function.__doc__
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nin + nout, identity
-        self._function = function
-        self._reduction, self._running, self._update = reduction, running, update
+        self._function, self._combine = function, combine
 
     def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Array:
         if out is not None or where is not None:
@@ -65,11 +65,16 @@ class ufunc:
         self._require_binary(method)
         refuse(out=out)
         x = to_array(a)
-        if dtype is None and self._reduction in ("sum", "prod"):
+        if dtype is None and self._combine in ("add", "mul"):
             dtype = jnp.sum(jnp.zeros(0, x.dtype)).dtype
         elif dtype is None:
             dtype = self(*jnp.zeros((2, 0), x.dtype)).dtype
         return x.astype(dtype)
+
+    def _primitive(self, x: Array) -> Combiner | None:
+        """Primitives have no arithmetic on bools, and no order of complex numbers."""
+        unsupported = {"b": _ARITHMETIC, "c": ("max", "min")}
+        return None if self._combine in unsupported.get(x.dtype.kind, ()) else self._combine
 
     def _step(self, total: Array, x: Array) -> Array:
         return self(total, x).astype(total.dtype)
@@ -98,11 +103,11 @@ class ufunc:
                 raise ValueError(explain(f"{cause} needs `initial`."))
             initial = self.identity
         start = None if initial is None else jnp.asarray(initial).astype(x.dtype)
-        is_direct = x.dtype.kind != "b" or self._reduction not in ("sum", "prod")
-        if self._reduction and is_direct and (where is None or self.identity is not None):
+        combine = self._primitive(x)
+        if combine and (where is None or self.identity is not None):
             if where is not None:
                 x = jnp.where(where, x, jnp.asarray(self.identity).astype(x.dtype))
-            result: Array = getattr(lax, f"reduce_{self._reduction}")(x, axes)
+            result = Reduce(combine, tuple(sorted(axes)))(x)
             result = result if start is None else self._step(jnp.full_like(result, start), result)
         else:
             result = self._folded(x, axes, start, where)
@@ -126,25 +131,18 @@ class ufunc:
         total: Array = lax.scan(step, jnp.broadcast_to(start, kept), (rows, masks))[0]
         return total
 
-    def _scanned(self, rows: Array, restarts: Array) -> Array:
-        """Running results down the first axis, which start again at the marked rows."""
-
-        def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            total = jnp.where(row[1], row[0], self._step(total, row[0]))
-            return total, total
-
-        return lax.scan(step, rows[0], (rows, restarts))[1] if len(rows) else rows
-
     def accumulate(
         self, a: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: None = None
     ) -> Array:
         x = self._combinable("accumulate", a, dtype, out)
         axis = normalize_axis(axis, x.ndim)
-        if self._running is not None and x.dtype.kind != "b":
-            running: Array = getattr(lax, f"cum{self._running}")(x, axis)
-            return running
+        if (combine := self._primitive(x)) in _ARITHMETIC:
+            return Cumulative(combine, axis, False)(x)
         rows = jnp.moveaxis(x, axis, 0)
-        return jnp.moveaxis(self._scanned(rows, jnp.arange(len(rows)) == 0), 0, axis)
+        if not len(rows):
+            return x
+        later = lax.scan(lambda total, row: (self._step(total, row),) * 2, rows[0], rows[1:])[1]
+        return jnp.moveaxis(jnp.concatenate([rows[:1], later]), 0, axis)
 
     def reduceat(
         self,
@@ -173,8 +171,8 @@ class ufunc:
         """A copy of `a` with the function applied at each index, as often as that is listed."""
         require_copying(inplace)
         x = to_array(a)
-        if self._update is not None:
-            updated: Array = getattr(x.at[indices], self._update)(b)
+        if self._primitive(x) in _ARITHMETIC:
+            updated: Array = getattr(x.at[indices], str(self._combine))(b)
             return updated
         places = jnp.arange(x.size).reshape(x.shape)[indices]
         others = [] if b is None else [jnp.broadcast_to(b, places.shape).ravel()]

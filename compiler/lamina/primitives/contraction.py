@@ -51,6 +51,9 @@ class DotGeneral(Primitive):
         return list(range(lhs_rank)), rhs, [*self.lhs_batch, *lhs_free, *(rhs[i] for i in rhs_free)]
 
     def evaluate(self, lhs: Buffer, rhs: Buffer) -> Any:
+        is_plain = self.lhs_contract == (1,) and self.rhs_contract == (0,) and not self.keeps_zeros
+        if is_plain and lhs.ndim == 2 >= rhs.ndim and not self.lhs_batch:
+            return np.dot(pointwise.widened(lhs), pointwise.widened(rhs))
         lhs_free, rhs_free = self._free(lhs.ndim, rhs.ndim)
         left = _grouped(lhs, self.lhs_batch, lhs_free, self.lhs_contract)
         right = _grouped(rhs, self.rhs_batch, self.rhs_contract, rhs_free)

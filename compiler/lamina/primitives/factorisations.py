@@ -1,4 +1,4 @@
-"""Cholesky, LU, QR, the Hermitian eigenproblem and the SVD.
+"""Cholesky, LU, QR, eigenproblems and the SVD.
 
 Each derivative is written in the factors and in solves with them, so it has derivatives too.
 """
@@ -13,12 +13,13 @@ import numpy as np
 
 from lamina.core.array import Array, Buffer
 from lamina.core.conversion import scalar
+from lamina.core.errors import explain
 from lamina.core.primitive import Mask, Operation, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import matrices, reductions, shapes
 from lamina.primitives.elementwise import add, convert, div, neg, scale, select, sub
 from lamina.primitives.matrices import adjoint, as_columns, as_rows, on_diagonal, product, triangle
-from lamina.primitives.solves import SwapRows, TriangularSolve, fortran_routine
+from lamina.primitives.solves import LuSolve, SwapRows, TriangularSolve, fortran_routine
 from lamina_dialects.types import COMPLEXES
 
 
@@ -209,6 +210,25 @@ class Eigh(Spectral):
             turn = scale(product(adjoint(vectors), moved), _inverse_gaps(values, a))
             tangents.append(product(vectors, turn))
         return tangents
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eig(Spectral):
+    name = "eig"
+
+    def factor(self, a: Buffer) -> Sequence[Buffer]:
+        return np.linalg.eig(_finite(a)) if self.vectors else (np.linalg.eigvals(_finite(a)),)
+
+    def tangents(self, a: Array, da: Array, *factors: Array) -> Sequence[Tangent]:
+        if self.vectors:
+            cause = "the eigenvectors of a general matrix have no derivative here."
+            raise NotImplementedError(
+                explain(cause, "use `eigvals`, or `eigh` if it is Hermitian.")
+            )
+        # A V = V W gives dW as the diagonal of V⁻¹ dA V.
+        _, vectors = Eig(vectors=True)(a)
+        moved = product(convert(da, vectors.dtype), vectors)
+        return (matrices.diagonal(LuSolve()(vectors, *Lu()(vectors), moved)),)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -73,6 +74,10 @@ class Reduce(Primitive):
     def evaluate(self, x: Buffer) -> Any:
         x = widened(x)
         initial = identity(self.combine, x.dtype)
+        if x.size > 4096 and self.axes == (x.ndim - 1,) and x.shape[-1] < 8:
+            # NumPy would run its inner loop along the short axis, once for each result.
+            columns = np.moveaxis(x, -1, 0)
+            return functools.reduce(UFUNCS[self.combine], columns, np.array(initial, x.dtype))
         return UFUNCS[self.combine].reduce(x, self.axes, x.dtype, initial=initial)
 
     def _kept(self, rank: int) -> list[int]:

@@ -90,6 +90,15 @@ def eigh(a: TensorType, *, vectors: bool) -> tuple[TensorType, ...]:
     return (values, a) if vectors else (values,)
 
 
+@define("eig")
+def eig(a: TensorType, *, vectors: bool) -> tuple[TensorType, ...]:
+    """Complex eigenvalues in LAPACK's order, then right eigenvectors of length 1, as columns."""
+    batch, size = _squares(a)
+    dtype = np.result_type(a.dtype, np.complex64)
+    values = TensorType((*batch, size), dtype)
+    return (values, TensorType(a.shape, dtype)) if vectors else (values,)
+
+
 @define("svd")
 def svd(a: TensorType, *, full: bool, vectors: bool) -> tuple[TensorType, ...]:
     """Falling singular values, then `U` and `Vᴴ`, of any sign. `full` ones are square."""

@@ -105,7 +105,8 @@ def sliding_windows(x: np.ndarray[Any, Any], **attributes: int) -> np.ndarray[An
     strides[axis] = step * attributes["stride"]
     # NumPy cannot describe bfloat16 to itself, so the view is made of raw bytes.
     raw = x.view(f"V{x.itemsize}")
-    return np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=False).view(x.dtype)
+    view = np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=False)
+    return np.asarray(view.view(x.dtype))
 
 
 @define("pad")

@@ -118,3 +118,22 @@ func.func @nothing_computes_on_no_elements(%arg0: tensor<0x3xf32>) -> (tensor<0x
   %1 = "lamina.reduce"(%0) {axes = array<i64: 0>, combine = "max"} : (tensor<0x3xf32>) -> tensor<3xf32>
   return %0, %1 : tensor<0x3xf32>, tensor<3xf32>
 }
+
+// CHECK-LABEL: func.func @padding_moves_before_a_transpose
+// CHECK: "lamina.pad"(%arg0, %arg1) {{.*}} -> tensor<8x10xf32>
+// CHECK-NEXT: "lamina.transpose"
+func.func @padding_moves_before_a_transpose(%x: tensor<8x9xf32>, %fill: tensor<f32>) -> tensor<10x8xf32> {
+  %turned = "lamina.transpose"(%x) {permutation = [1, 0]} : (tensor<8x9xf32>) -> tensor<9x8xf32>
+  %padded = "lamina.pad"(%turned, %fill) {low = [1, 0], high = [0, 0]} : (tensor<9x8xf32>, tensor<f32>) -> tensor<10x8xf32>
+  return %padded : tensor<10x8xf32>
+}
+
+// CHECK-LABEL: func.func @stacking_moves_before_a_merge
+// CHECK: concatenate{{.*}} -> tensor<8x9x2xf32>
+// CHECK-NEXT: "lamina.reshape"
+func.func @stacking_moves_before_a_merge(%x: tensor<8x9xf32>, %y: tensor<72x1xf32>) -> tensor<72x2xf32> {
+  %made = "lamina.exp"(%x) : (tensor<8x9xf32>) -> tensor<8x9xf32>
+  %merged = "lamina.reshape"(%made) {shape = [72, 1]} : (tensor<8x9xf32>) -> tensor<72x1xf32>
+  %pairs = "laminax.concatenate"(%merged, %y) {axis = 1} : (tensor<72x1xf32>, tensor<72x1xf32>) -> tensor<72x2xf32>
+  return %pairs : tensor<72x2xf32>
+}

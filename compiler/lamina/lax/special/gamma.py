@@ -73,7 +73,7 @@ def gamma_sign(x: Array) -> Array:
     return select(_is_pole(x) | (x != x), math.nan, sign)
 
 
-@special("gammaln", lambda _, x: digamma(x))
+@special("gammaln", lambda _, x: polygamma(0, x))
 def lgamma(x: Array) -> Array:
     size = abs(x)
     t, product, divisor = _reduced(size)
@@ -86,7 +86,7 @@ def lgamma(x: Array) -> Array:
     return select(size == math.inf, x, select(x < 0, reflected, direct))
 
 
-@special("gamma", lambda value, x: value * digamma(x))
+@special("gamma", lambda value, x: value * polygamma(0, x))
 def gamma(x: Array) -> Array:
     size = abs(x)
     t, product, divisor = _reduced(size)
@@ -138,7 +138,11 @@ def _hurwitz_anywhere(s: Array | int, q: Array) -> Array:
     )
 
 
-@special("zeta", None, lambda _, s, q: -s * zeta(s + 1, q))
+def _zeta_slope(result: Array, s: Array, q: Array) -> Array:
+    return -s * zeta(s + 1, q)
+
+
+@special("zeta", None, _zeta_slope)
 def zeta(s: Array, q: Array) -> Array:
     is_undefined = (s < 1) | ((q < 0) & (q != floor(q)) & (s != floor(s)))
     return select(s == 1, math.inf, select(is_undefined, math.nan, _hurwitz_anywhere(s, q)))
@@ -154,6 +158,8 @@ def _whole_zeta(s: int) -> Special:
 def polygamma(m: ArrayLike, x: ArrayLike) -> Array:
     """The derivative of order `m` of `digamma`."""
     x = to_array(x)
+    if isinstance(m, int) and m == 0:
+        return digamma(x)
     if isinstance(m, int) and m > 0:
         return _whole_zeta(m + 1)(x) * float((-1) ** (m + 1) * math.factorial(m))
     order = floor(convert(to_array(m), x.dtype))  # Flat, as a count is.

@@ -8,15 +8,21 @@ from lamina.core.array import Array, ArrayLike
 from lamina.lax import linalg
 from lamina.lax.arguments import require_choice
 from lamina.numpy.promotion import inexact, promoted
-from lamina.primitives.factorisations import Eigh
+from lamina.primitives.factorisations import Eig, Eigh
 from lamina.primitives.matrices import adjoint
 
 __all__ = [
-    "EighResult", "QRResult", "SVDResult", "cholesky", "eigh", "eigvalsh", "qr", "svd", "svdvals",
+    "EigResult", "EighResult", "QRResult", "SVDResult", "cholesky", "eig", "eigh", "eigvals",
+    "eigvalsh", "qr", "svd", "svdvals",
 ]  # fmt: skip
 
 
 class EighResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+class EigResult(NamedTuple):
     eigenvalues: Array
     eigenvectors: Array
 
@@ -64,6 +70,15 @@ def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -
 
 def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
     return Eigh(vectors=False)(_hermitian(a, "eigvalsh", UPLO, symmetrize_input))[0]
+
+
+def eig(a: ArrayLike) -> EigResult:
+    """Always complex. For a derivative, use `eigvals`."""
+    return EigResult(*Eig(vectors=True)(matrix_argument(a, "eig", square=True)))
+
+
+def eigvals(a: ArrayLike) -> Array:
+    return Eig(vectors=False)(matrix_argument(a, "eigvals", square=True))[0]
 
 
 def svd(

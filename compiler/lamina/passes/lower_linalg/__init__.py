@@ -93,6 +93,7 @@ _FOR_ONE_MATRIX: dict[str, Callable[..., Sequence[Matrix]]] = {
     "triangular_solve": _triangular_solve,
     "qr": _qr,
     "eigh": _eigh,
+    "eig": functools.partial(_iterated, lapack.eig),
     "svd": _svd,
 }
 

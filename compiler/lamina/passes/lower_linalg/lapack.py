@@ -150,6 +150,27 @@ def eigh(a: Matrix, *, vectors: bool) -> tuple[Matrix, Sequence[Matrix]]:
     return info.equals(0), [found, *([basis.H] if vectors else [])]
 
 
+def eig(a: Matrix, *, vectors: bool) -> tuple[Matrix, Sequence[Matrix]]:
+    n, job = a.shape[0], "V" if vectors else "N"
+    values, work = [_Output((n, 1), a.dtype)], [_Work(BLOCK * (3 * n + 2 * BLOCK), a.dtype)]
+    if a.is_complex:
+        work.append(_Work(2 * n, real_dtype(a.dtype), False))
+    else:
+        values *= 2  # The real and the imaginary parts.
+    sides = _Output((1, 1), a.dtype), 1, _Output((n, n) if vectors else (1, 1), a.dtype), n
+    _, *parts, _, rows, info = _call(
+        "geev", a, "N", job, n, _Updated(a.T), n, *values, *sides, *work, _INFO
+    )
+    if vectors and not a.is_complex:
+        # A conjugate pair shares two rows: its real part, then the first one's imaginary part.
+        padded = rows.op("pad", a.constant(0), low=(1, 0), high=(1, 0))
+        is_first, is_second = parts[1] > 0, parts[1] < 0
+        imag = where(is_first, padded[2:, :], where(is_second, -rows, 0))
+        rows = where(is_second, padded[:n, :], rows).op("complex", imag)
+    found = parts[0] if a.is_complex else parts[0].op("complex", parts[1])
+    return info.equals(0), [found, *([rows.T] if vectors else [])]
+
+
 def svd(a: Matrix, *, full: bool, vectors: bool) -> tuple[Matrix, Sequence[Matrix]]:
     (rows, columns), real = a.shape, real_dtype(a.dtype)
     short, long = sorted(a.shape)

@@ -21,7 +21,7 @@ __all__ = ["gaussian_kde", "mode", "rankdata", "sem"]
 
 class ModeResult(NamedTuple):
     mode: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
 
 
 def _along(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
