@@ -1,6 +1,7 @@
 """Fusion, buffer plans and schedules keep what a program means, at every vector width.
 
-The programs hold small whole numbers, so results are exact in any order of summation.
+The programs hold small whole numbers, so results are exact in any order of summation. Their
+buffers lie against guard pages, so a stray load or store ends the test run.
 LAMINA_FUZZ_SEEDS=FIRST:LAST runs other seeds.
 """
 
@@ -10,7 +11,7 @@ import random
 import numpy as np
 import pytest
 
-from lamina import execution
+from codegen.guarded import run_guarded
 from lamina.codegen.cpu import point, schedule, staging
 from lamina.passes import plan_buffers
 from lamina.passes.fusion import footprints, products, tile_sizes, tiles
@@ -143,19 +144,18 @@ def small_tiles(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_compiled_equals_interpreted(seed, request, monkeypatch):
+def test_compiled_equals_interpreted(seed, request):
     if seed % 2:
         request.getfixturevalue("small_tiles")
-    if seed % 5 == 0 and cpu.host_target().has("avx2"):
-        monkeypatch.setattr(cpu, "host_target", lambda: cpu.target_named("haswell"))
+    target = cpu.host_target()
+    if seed % 5 < 2 and target.has("avx2"):
+        target = cpu.target_named(("haswell", "x86-64-v2")[seed % 5])
     function, arguments = random_program(seed)
+    results = run_guarded(function, target, arguments, at_end=seed % 4 < 2)
     try:
         expected = run(function, *arguments)
     except CheckFailedError:
-        with pytest.raises(IndexError):
-            execution.compile(function, [], "a test")(*arguments)
+        assert results is None
         return
-    originals = [argument.copy() for argument in arguments]
-    results = execution.compile(function, [], "a test")(*arguments)
-    for actual, wanted in zip([*results, *arguments], [*expected, *originals], strict=True):
+    for actual, wanted in zip(results, [*expected, *arguments], strict=True):
         np.testing.assert_array_equal(actual, wanted, strict=True)
