@@ -100,7 +100,7 @@ def _factor_reuse(kernel: Kernel) -> list[int]:
 def _is_cuttable(kernel: Kernel, axis: Axis) -> bool:
     if kernel.scatter is not None:
         target = kernel.stores[0].array
-        is_small = target.type.size <= min(LARGEST_PARTIAL, kernel.size // UPDATES_PER_PARTIAL)
+        is_small = 2 * UPDATES_PER_PARTIAL * target.type.size <= kernel.size
         commutes = kernel.scatter != "set" and target.dtype not in (F16, BF16)
         return (
             is_small and commutes if axis in colliding_axes(kernel) else not is_tiny(target.shape)
