@@ -148,7 +148,14 @@ def _cover(loop: Loop, points: list[Point], body: Body, carries: Carries) -> Car
                 bounds = (first, min(first + width - 1, bounds[1]))
             mask = lane_mask(length - offset - copy * width, width) if masked else None
             placed.append((Coordinate(base, copy * width, copy, copies), bounds, width, mask))
-        return body([point.at(loop.axis, *at) for point in points for at in placed], carries)
+        grid = {point: [point.at(loop.axis, *at) for at in placed] for point in points}
+        for point, row in grid.items():
+            for copy, each in enumerate(row):
+                each.twins = {
+                    axis: grid[twin][copy] for axis, twin in point.twins.items() if twin in grid
+                }
+                each.twins |= {loop.axis: row[0]} if copy else {}
+        return body([each for row in grid.values() for each in row], carries)
 
     done = code.index(0)
     if span.longest >= step and not (loop.always_masked and is_ragged and loop.copies == 1):

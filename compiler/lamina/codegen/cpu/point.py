@@ -92,6 +92,8 @@ class Point:
     width: int
     mask: Reg | None
     values: dict[Term, Reg] = field(default_factory=dict)
+    # For each unrolled axis, the first copy along it. Terms that lack the axis are taken from there.
+    twins: dict[Axis, Point] = field(default_factory=dict)
 
     def at(
         self,
@@ -112,6 +114,9 @@ class Point:
         value = self.values.get(term)
         if value is not None:
             return value
+        for axis, twin in self.twins.items():
+            if not term.axes & axis.axes:
+                return twin.value(term)
         code = self.reader.frame.code
         outer, code.location = code.location, term.location or code.location
         if isinstance(term, Apply):
