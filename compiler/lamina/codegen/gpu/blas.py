@@ -26,7 +26,7 @@ from lamina.codegen.register import Reg
 from lamina_dialects.ir import Value
 from lamina_dialects.types import BF16, BOOL, F16, F32, F64, I32, TensorType
 
-LARGE_PRODUCT = 1 << 20  # Multiplications for each multiprocessor: several launches' worth of time.
+LARGE_PRODUCT = 1 << 18  # Multiplications for each multiprocessor: several launches' worth of time.
 SHALLOW_PRODUCT = 32  # Its time is that of writing the result, which a fused epilogue does once.
 
 # cuBLAS's numbers.

@@ -28,7 +28,8 @@ class DeviceCode(Code):
         self.gpu = target
         self.kernels: list[str] = []
         self._is_amd = target.triple.startswith("amdgcn")
-        self.atomic_scope = 'syncscope("agent") ' if self._is_amd else ""
+        # An atomic op need only be seen by the other threads of the card.
+        self.atomic_scope = 'syncscope("agent") ' if self._is_amd else 'syncscope("device") '
 
     def text(self) -> str:
         return f"gpu.module @kernels {{\n{super().text()}\n}}"

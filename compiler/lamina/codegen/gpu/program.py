@@ -77,6 +77,7 @@ class GpuProgram:
 
 @emit_op.register
 def _emit_op(host: Host, op: Op, places: Places) -> Sequence[Storage]:
+    host.device.location = op.location
     memories = [place for place in places if place is not None]
     if op.name == "constant" and not is_tiny(op.result.shape):
         # Each kernel that reads it has its own copy, so only its strides matter here.

@@ -25,7 +25,7 @@ from lamina_dialects.ops import OPS
 
 # Scalar operations that one block does in about the time of a launch. A loop's data is in cache.
 BLOCK_WORK = 1 << 15
-BLOCK_WORK_IN_LOOPS = 1 << 18
+BLOCK_WORK_IN_LOOPS = 1 << 17
 SERIAL_WORK = 1 << 11  # The same, for one thread.
 LARGEST_BLOCK = 512  # A larger one would leave each thread too few registers.
 THREAD_POINTS = 256  # The most in a kernel, for one thread to be given a whole lane.
