@@ -46,3 +46,16 @@ def test_integer_corners(run):
 
 def test_a_long_float32_sum_is_accurate(run):
     assert_allclose(run(jnp.sum)(jnp.full(20_000_000, 0.1, "float32")), 2e6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_whole_powers_stay_within_four_ulp(run, dtype):
+    exponents = [-16, -9, -2, 5, 16, 60]
+    edges = [0, -0.0, inf, -inf, nan, 2 * np.finfo(dtype).max ** 0.5]
+    x = np.array([*np.random.default_rng(0).uniform(-2, 2, 200), *edges], dtype)
+    powers = run(lambda x: [x**n for n in exponents])(jnp.array(x))
+    for exponent, power in zip(exponents, map(np.asarray, powers), strict=True):
+        with np.errstate(all="ignore"):
+            expected = (x.astype(np.longdouble) ** exponent).astype(dtype)
+        np.testing.assert_array_max_ulp(power, expected, 4)
+        assert_array_equal(np.signbit(power[-6:-2]), np.signbit(expected[-6:-2]))

@@ -91,11 +91,12 @@ def test_small_powers_need_no_pow_and_stay_within_four_ulp(dtype, exponent):
     assert "pow" not in [op.name for op in function.body.ops]
 
 
+@pytest.mark.parametrize(("dtype", "ulps"), [(F32, 1), (F64, 2)], ids=str)
 @pytest.mark.parametrize("exponent", [-101, -12, -5, 5, 16, 17])
-def test_long_float32_powers_stay_within_one_ulp(exponent):
-    x = every_magnitude(F32)
+def test_long_powers_are_no_less_accurate(dtype, ulps, exponent):
+    x = every_magnitude(dtype)
     function = program(lambda b, x: b("integer_pow", x, exponent=exponent), x)
-    assert ulps_from_power(function, x, exponent) <= 1
+    assert ulps_from_power(function, x, exponent) <= ulps
 
 
 @pytest.mark.parametrize("exponent", [0, 1, 2, 7, 40])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lamina.core.array import Buffer
-from lamina_dialects.types import BF16, BOOL, F16, F32, FLOATS, INTEGERS, DType
+from lamina_dialects.types import BF16, BOOL, F16, F32, F64, FLOATS, INTEGERS, DType
 
 
 def widened(x: Buffer) -> Buffer:
@@ -86,6 +86,9 @@ def from_parts(real: Buffer, imag: Buffer) -> Buffer:
 
 
 def integer_pow(x: Buffer, exponent: int) -> Any:
+    if x.dtype in FLOATS and not -1 <= exponent <= 4:
+        # A long product rounds too often, and a divisor may overflow while the quotient does not.
+        return np.power(x.astype(F64), float(exponent))
     square, remaining, result = widened(x), abs(exponent), None
     while remaining:
         if remaining & 1:
