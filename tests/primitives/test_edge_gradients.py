@@ -20,6 +20,10 @@ def masked_rows(w):
     return jnp.where(a([True, False]), a([[1, 2], [nan, inf]]) @ w, 0).sum()
 
 
+def scattered_product(u):
+    return jnp.ones(1).at[np.zeros(len(u), int)].multiply(u)[0]
+
+
 CASES = {
     "where": (
         lambda x: jnp.where(x > 4, jnp.sqrt(x - 4), 3 * x).sum(),
@@ -39,6 +43,10 @@ CASES = {
     "asinh": (jnp.arcsinh, -1e200, 1e-200),
     "acosh": (jnp.arccosh, 1e200, 1e-200),
     "atanh": (jnp.arctanh, 1 - 2.0**-40, 2.0**39 / (1 - 2.0**-41)),
+    "asin twice": (grad(jnp.arcsin), 1e-20, 1e-20),
+    "atanh twice": (grad(jnp.arctanh), 1e-20, 2e-20),
+    "atan twice": (grad(jnp.arctan), 1e100, -2e-300),
+    "atan thrice": (hessian(jnp.arctan), 0.0, -2),
     "atan2 large": (lambda y: jnp.arctan2(y, 1e200), 1e200, 5e-201),
     "atan2 small": (lambda x: jnp.arctan2(1e-200, x), 1e-200, -5e199),
     "div": (lambda y: 1e-200 / y, 1e-200, -1e200),
@@ -57,7 +65,15 @@ CASES = {
         [0, 3, 3],
     ),
     "repeated set": (lambda u: jnp.zeros(2).at[a([1, 1, 0])].set(u).sum(), np.ones(3), [0, 1, 1]),
-    "multiply": (lambda u: jnp.ones(1).at[a([0, 0, 0])].multiply(u)[0], a([3.0, 0, 2]), [0, 6, 0]),
+    "multiply": (scattered_product, a([3.0, 0, 2]), [0, 6, 0]),
+    "multiply tiny": (scattered_product, a([1e-200, 1e-200]), [1e-200, 1e-200]),
+    "multiply infinite": (scattered_product, a([inf, 2, 3]), [6, inf, inf]),
+    "multiply thrice": (lambda u: hessian(scattered_product)(u)[0, 1], np.zeros(3), [0, 0, 1]),
+    "multiply dropped": (
+        lambda u: jnp.ones(2).at[a([1, 2, 0, 1, -3, 1, 1, 1])].multiply(u, mode="drop").sum(),
+        a([2.0, nan, 3, 5, 0, 7, 1, 1]),
+        [35, 0, 1, 14, 0, 10, 70, 70],
+    ),
 }
 
 

@@ -19,7 +19,7 @@ from lamina.core.errors import explain
 from lamina.core.primitive import Mask, Operand, Operation, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import elementwise, reductions, shapes
-from lamina.primitives.elementwise import add, convert, eq, mul, scale, select, sub
+from lamina.primitives.elementwise import add, convert, eq, mul, scale, select
 from lamina.primitives.shapes import Axes, Linear, shifted, with_batch_axes, with_batch_axis
 from lamina.primitives.tangents import add_tangents, instantiate
 from lamina_dialects.types import I64, Shape
@@ -200,23 +200,24 @@ class Scatter(Linear):
     def _product_tangent(
         self, x: Array, updates: Array, indices: Sequence[Array], dx: Tangent, dupdates: Tangent
     ) -> Tangent:
+        from lamina.primitives.cofactors import products_of_others  # It scatters too.
+
         zeros, ones = (shapes.full(x.shape, value, x.dtype) for value in (0, 1))
         through_x = None if dx is None else scale(dx, self(ones, updates, *indices))
         if dupdates is None:
             return through_x
-        accumulate, gather = replace(self, combine="add"), Gather(self.axes)
-
-        def sum_of_others(values: Array) -> Array:
-            return sub(gather(accumulate(zeros, values, *indices), *indices), values)
-
-        # An update's slope is the product of the others that land with it. Zeros cannot be divided
-        # out, so they are counted apart. A lone one stays a factor, for the second derivative.
-        is_zero = eq(updates, 0)
-        nonzero = select(is_zero, 1, updates)
-        others = elementwise.div(gather(self(x, nonzero, *indices), *indices), nonzero)
-        count = sum_of_others(convert(is_zero, x.dtype))
-        lone_zero = select(eq(count, 1), sum_of_others(select(is_zero, updates, 0)), 0)
-        slopes = mul(others, select(eq(count, 0), 1, lone_zero))
+        # An update's slope is the product of `x` and the other updates that land with it.
+        slopes, count = Gather(self.axes)(x, *indices), indices[0].size
+        if count > 1 and not self.unique:
+            keys = shapes.full(indices[0].shape, 0, I64)
+            for axis, index in zip(self.axes, indices, strict=True):
+                # Two more places than the axis has keep apart the updates that miss either end.
+                places = x.shape[axis] + 2
+                keys = add(mul(keys, places), _clamped(add(index, 1), places - 1))
+            rows = shapes.reshape(updates, (count, updates.size // count))
+            others = products_of_others(shapes.reshape(keys, (count,)), rows)
+            slopes = mul(slopes, shapes.reshape(others, updates.shape))
+        accumulate = replace(self, combine="add")
         return add_tangents(through_x, accumulate(zeros, scale(dupdates, slopes), *indices))
 
     def transpose(

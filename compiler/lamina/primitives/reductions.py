@@ -57,7 +57,7 @@ def shared_between(tangent: Array, count: Array) -> Array:
     return elementwise.scale(tangent, elementwise.convert(elementwise.div(1, count), tangent.dtype))
 
 
-def _delayed(x: Array, axis: int, steps: int, reverse: bool, fill: Any) -> Array:
+def delayed(x: Array, axis: int, steps: int, reverse: bool, fill: Any) -> Array:
     """`x` moved `steps` places in the direction of a running total."""
     widths = [(0, 0, 0)] * x.ndim
     widths[axis] = (-steps, steps, 0) if reverse else (steps, -steps, 0)
@@ -101,7 +101,7 @@ class Reduce(Primitive):
         x, tangent = (shapes.reshape(shapes.transpose(y, order), rows) for y in (x, tangent))
         last = result.ndim
         before, after = (
-            _delayed(Cumulative("mul", last, reverse)(x), last, 1, reverse, 1)
+            delayed(Cumulative("mul", last, reverse)(x), last, 1, reverse, 1)
             for reverse in (False, True)
         )
         return total(elementwise.scale(tangent, elementwise.mul(before, after)), [last])
@@ -175,7 +175,7 @@ class Cumulative(Primitive):
         return tangent
 
     def _delayed(self, x: Array, steps: int, fill: Any) -> Array:
-        return _delayed(x, self.axis, steps, self.reverse, fill)
+        return delayed(x, self.axis, steps, self.reverse, fill)
 
     def transpose(self, cotangent: Array, x: ArrayType) -> Sequence[Tangent]:
         if self.combine != "add":

@@ -46,9 +46,29 @@ def _square(x: Array) -> Array:
     return mul(x, x)
 
 
-def _one_minus_square(x: Array) -> Array:
-    # 1 - x² cancels near ±1, where these factors are exact.
-    return mul(sub(1, x), add(1, x))
+@dataclass(frozen=True)
+class OneMinusSquare(Composite, Pointwise):
+    """1 - x² cancels near ±1, and the derivative of (1 - x)(1 + x) near 0. This does neither."""
+
+    name = "one_minus_square"
+    partials = (slope(lambda _, x: mul(-2, x)),)
+
+    def formula(self, x: Array) -> Array:
+        return mul(sub(1, x), add(1, x))
+
+
+@dataclass(frozen=True)
+class AtanSlope(Composite, Pointwise):
+    """1 / (1 + x²). The chain rule would square that, which underflows long before its slope."""
+
+    name = "atan_slope"
+    partials = (slope(lambda result, x: scale(scale(mul(-2, result), x), result)),)
+
+    def formula(self, x: Array) -> Array:
+        return div(1, add(1, _square(x)))
+
+
+_one_minus_square, _atan_slope = OneMinusSquare(), AtanSlope()
 
 
 def _asinh_slope(result: Array, x: Array) -> Array:
@@ -103,7 +123,7 @@ cos: Elementwise = _unary("cos", np.cos, lambda _, x: neg(sin(x)))
 tan = _unary("tan", np.tan, lambda y, x: add(1, _square(y)))
 asin = _unary("asin", np.arcsin, lambda _, x: rsqrt(_one_minus_square(x)))
 acos = _unary("acos", np.arccos, lambda _, x: neg(rsqrt(_one_minus_square(x))))
-atan = _unary("atan", np.arctan, lambda _, x: div(1, add(1, _square(x))))
+atan = _unary("atan", np.arctan, lambda _, x: _atan_slope(x))
 
 sinh: Elementwise = _unary("sinh", np.sinh, lambda _, x: cosh(x))
 cosh: Elementwise = _unary("cosh", np.cosh, lambda _, x: sinh(x))

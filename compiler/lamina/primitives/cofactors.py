@@ -1,0 +1,37 @@
+"""The slopes of products that are gathered by key, as a multiplying scatter's are."""
+
+from __future__ import annotations
+
+from lamina.core.array import Array
+from lamina.primitives import shapes
+from lamina.primitives.elementwise import convert, eq, mul, select
+from lamina.primitives.indexing import Gather, Scatter
+from lamina.primitives.reductions import delayed
+from lamina.primitives.sorting import Argsort
+from lamina_dialects.types import I64
+
+
+def products_of_others(keys: Array, rows: Array) -> Array:
+    """For each row, the product of the other rows that have its key, which is not negative.
+
+    It only multiplies, so it is right at zeros and infinities, and so is every derivative of it.
+    """
+    order, gather = convert(Argsort()(keys), I64), Gather((0,))
+    sorted_keys, sorted_rows = gather(keys, order), gather(rows, order)
+    before, after = (_running_products(sorted_keys, sorted_rows, back) for back in (False, True))
+    return Scatter((0,), "set", unique=True)(rows, mul(before, after), order)
+
+
+def _running_products(keys: Array, rows: Array, reverse: bool) -> Array:
+    """The product of the earlier rows in each one's run of equal keys, by doubling its reach."""
+
+    def earlier(values: Array, reach: int) -> Array:
+        in_run = eq(delayed(keys, 0, reach, reverse, -1), keys)
+        moved = delayed(values, 0, reach, reverse, 1)
+        return select(shapes.broadcast(in_run, values.shape, (0,)), moved, 1)
+
+    products, reach = earlier(rows, 1), 1
+    while reach < len(keys) - 1:
+        products = mul(products, earlier(products, reach))
+        reach *= 2
+    return products
