@@ -118,6 +118,25 @@ def test_only_steps_and_branches_that_run_are_checked(run):
         total(5)
 
 
+@pytest.mark.parametrize(
+    "miss",
+    [lambda x: x[7], lambda x: x.at[-5].add(1)[0], lambda x: x[:0][x.argmax()]],
+    ids=["read", "write", "empty"],
+)
+def test_an_index_that_is_sure_to_miss_is_an_error_only_where_it_runs(run, miss):
+    def branch(x, is_taken):
+        return lax.cond(is_taken, miss, jnp.sum, x)
+
+    def loop(x, steps):
+        return lax.fori_loop(0, steps.astype(int), lambda _, total: total + miss(x), x.sum())
+
+    for function in (branch, loop):
+        slope = run(lamina.grad(function))
+        assert slope(jnp.ones(4), jnp.array(False)).tolist() == [1] * 4
+        with pytest.raises(IndexError, match=r"(?s)out of bounds.*test_loops\.py"):
+            slope(jnp.ones(4), jnp.array(True))
+
+
 def test_an_update_in_place_reads_the_old_values(run):
     shifted = run(lambda x: (-x).at[1:].set((-x)[:-1])[None])(jnp.arange(8).reshape(4, 2))
     assert shifted.ravel().tolist() == [0, -1, 0, -1, -2, -3, -4, -5]

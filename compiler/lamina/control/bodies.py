@@ -16,10 +16,11 @@ from lamina.core.conversion import scalar
 from lamina.core.dtypes import promote
 from lamina.core.errors import explain
 from lamina.core.graph import Graph, Variable, chosen, merged
+from lamina.core.guarded import Guarded
 from lamina.core.staging import Stager, trace_closed
 from lamina.core.trees import Structure, flatten_arrays, leaf_names
 from lamina.core.types import ArrayType
-from lamina.primitives.elementwise import convert
+from lamina.primitives.elementwise import as_type
 from lamina.transforms.functions import Traced
 from lamina_dialects.types import BOOL
 
@@ -31,10 +32,6 @@ def common_type(first: ArrayType, second: ArrayType) -> ArrayType | None:
     dtype, weak = promote([(first.dtype, first.weak), (second.dtype, second.weak)])
     fits = all(type.weak or type.dtype == dtype for type in (first, second))
     return ArrayType(first.shape, dtype, weak) if fits and first.shape == second.shape else None
-
-
-def as_type(x: Array, type: ArrayType) -> Array:
-    return convert(x, type.dtype, type.weak)
 
 
 def as_verdict(value: Any, test: str) -> Array:
@@ -91,9 +88,7 @@ class Carry:
 class Body:
     """A loop's body, traced again for as long as it promotes a weakly typed carry.
 
-    while not body.is_traced:
-        with body.tracing() as (step, carry, slices):
-            body.finish(next_carry, y)
+    Its user runs the step inside `tracing`, and passes the results to `finish`, until `is_traced`.
     """
 
     def __init__(self, carry: Carry, xs: Sequence[Array] = ()) -> None:
@@ -107,7 +102,7 @@ class Body:
         def names() -> list[str]:
             return ["i", *leaf_names(carry.structure, carry.root), *["x"] * len(self.xs)]
 
-        with Stager(f"the body of {carry.loop_name} is being traced", names) as stager:
+        with Guarded(), Stager(f"the body of {carry.loop_name} is being traced", names) as stager:
             step = stager.new_input(STEP)
             state = carry.structure.unflatten([stager.new_input(x.type) for x in carry.leaves])
             yield step, state, [stager.new_input(x.type.with_shape(x.shape[1:])) for x in self.xs]
@@ -129,9 +124,8 @@ class Body:
         graph = Graph([step, *unread, *inputs], self._graph.nodes, self._graph.outputs)
         operands = Groups([*governing, *self._captured], self.carry.leaves, self.xs)
         results, count = _run(loop, graph, operands), len(operands.carries)
-        return self.carry.structure.unflatten(results[:count]), self._y_structure.unflatten(
-            results[count:]
-        )
+        carry = self.carry.structure.unflatten(results[:count])
+        return carry, self._y_structure.unflatten(results[count:])
 
     def run_if(self, predicate: Array) -> Any:
         """The carry after one step if `predicate` is true, and after none otherwise."""
@@ -148,7 +142,8 @@ class Body:
     def run_while(self, test: Callable[[Any], Array]) -> Any:
         """The last carry, after as many steps as `test` allows."""
         carry, closed_over = self.carry, len(self._captured)
-        with Stager(f"the condition of {carry.loop_name} is being traced") as stager:
+        activity = f"the condition of {carry.loop_name} is being traced"
+        with Stager(activity, lambda: leaf_names(carry.structure, carry.root)) as stager:
             state = carry.structure.unflatten([stager.new_input(x.type) for x in carry.leaves])
             verdict, captured = stager.finish([test(state)])
         starts = [*verdict(*captured, *carry.leaves), *carry.leaves]

@@ -16,6 +16,7 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import scalar, to_array
 from lamina.core.dtypes import promote
 from lamina.core.errors import explain
+from lamina.core.guarded import Guarded
 from lamina.core.interpreter import stack
 from lamina.core.trees import flatten_arrays
 from lamina.lax.arguments import static_int
@@ -171,10 +172,8 @@ def scan(
     _require_functions("scan", f)
     leaves, structure = flatten_arrays(xs, "xs")
     length = _common_length(leaves, length, "scan")
-    loop, carry = (
-        Scan(NO_BODY, 0, 0, length, bool(reverse), _unrolling(unroll, length)),
-        Carry(init, "scan"),
-    )
+    loop = Scan(NO_BODY, 0, 0, length, bool(reverse), _unrolling(unroll, length))
+    carry = Carry(init, "scan")
     if runs_in_python() and length:
         rows: list[Any] = [None] * length
         for index in range(length)[:: -1 if reverse else 1]:
@@ -235,10 +234,12 @@ def _branch(
     if runs_in_python():
         return functions[min(max(int(index), 0), len(functions) - 1)](*operands)
     leaves, structure = flatten_arrays(operands, "operands")
-    branches = [
-        trace_call(f, structure.unflatten(leaves), f"the branch `{name_of(f)}` is being traced")[0]
-        for f in functions
-    ]
+    arguments = structure.unflatten(leaves)
+    with Guarded():
+        branches = [
+            trace_call(f, arguments, f"the branch `{name_of(f)}` is being traced")[0]
+            for f in functions
+        ]
     return run_branches(index, branches, names, leaves)
 
 

@@ -13,6 +13,7 @@ from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import PYTHON_SCALARS, scalar
 from lamina.core.errors import explain
+from lamina.core.guarded import is_sure_to_run
 from lamina.lax import bounds
 from lamina.lax.arguments import ShapeError, broadcast_shapes
 from lamina.numpy.creation import asarray
@@ -41,14 +42,15 @@ class _Access:
             size = x.shape[axis]
             if isinstance(index, int) and -size * wraps <= index < size:
                 self.ranges[axis] = range(index % size, index % size + 1)
-            elif isinstance(index, int) and mode == "raise":
+                continue
+            # In a branch or a loop, even an index that is sure to miss may never be used.
+            is_checked_later = mode == "raise" and not is_sure_to_run()
+            if isinstance(index, int) and mode == "raise" and not is_checked_later:
                 raise IndexError(explain(bounds.out_of_bounds(index, axis, size)))
-            elif size == 0 and 0 not in subscript.shape and mode != "drop":
-                raise IndexError(
-                    explain(f"any index is out of bounds for axis {axis} with size 0.")
-                )
-            else:
-                self.positions[axis] = bounds.resolve(index, axis, size, mode, wraps)
+            if size == 0 and 0 not in subscript.shape and mode != "drop" and not is_checked_later:
+                cause = f"any index is out of bounds for axis {axis} with size 0."
+                raise IndexError(explain(cause))
+            self.positions[axis] = bounds.resolve(index, axis, size, mode, wraps)
         self.is_scalar = math.prod(subscript.grid) == 1
 
     def inside(self) -> list[Array]:
@@ -138,9 +140,8 @@ def _fitted(values: Array, shape: tuple[int, ...]) -> Array:
     while values.ndim > len(shape) and values.shape[0] == 1:
         values = values.reshape(values.shape[1:])
     if broadcast_shapes(values.shape, shape) != shape:
-        raise ShapeError(
-            explain(f"an update of shape {values.shape} does not fit the shape {shape}.")
-        )
+        cause = f"an update of shape {values.shape} does not fit the shape {shape}."
+        raise ShapeError(explain(cause, "give values that broadcast to what the index selects."))
     return shapes.broadcast_to(values, shape)
 
 

@@ -299,6 +299,10 @@ def convert(x: Array, dtype: DType, weak: bool = False) -> Array:
     return x if x.type is ArrayType(x.shape, dtype, weak) else Convert(dtype, weak)(x)
 
 
+def as_type(x: Array, type: ArrayType) -> Array:
+    return convert(x, type.dtype, type.weak)
+
+
 @dataclass(frozen=True)
 class Bitcast(Pointwise):
     """Read the same bits as another dtype of the same width."""
