@@ -2,9 +2,13 @@ import os
 
 import pytest
 
+from lamina import config
+
+config.update("traceback_filtering", "off")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def no_disk_cache(tmp_path_factory):
-    """Many tests count compiles or patch the compiler, so only those that ask get the disk cache."""
+    """Many tests count compiles or patch the compiler, so only those that ask get the cache."""
     os.environ["LAMINA_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["LAMINA_CACHE_MB"] = "0"

@@ -6,6 +6,7 @@ Every name here, and every submodule, is loaded on its first use.
 from typing import TYPE_CHECKING, Any
 
 from lamina.core.lazy import export_lazily
+from lamina.core.tracebacks import filter_uncaught_exceptions
 
 __version__ = "0.1.0"
 
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
     from lamina.core.devices import Device as Device
     from lamina.core.dtypes import float0 as float0
     from lamina.core.types import ShapeDtypeStruct as ShapeDtypeStruct
+    from lamina.option_blocks import debug_nans as debug_nans
+    from lamina.option_blocks import default_matmul_precision as default_matmul_precision
+    from lamina.option_blocks import enable_x64 as enable_x64
+    from lamina.transforms.closures import closure_convert as closure_convert
+    from lamina.transforms.closures import custom_gradient as custom_gradient
     from lamina.transforms.custom_derivatives import custom_jvp as custom_jvp
     from lamina.transforms.custom_derivatives import custom_vjp as custom_vjp
     from lamina.transforms.derivatives import grad as grad
@@ -28,15 +34,22 @@ if TYPE_CHECKING:
     from lamina.transforms.derivatives import stop_gradient as stop_gradient
     from lamina.transforms.derivatives import value_and_grad as value_and_grad
     from lamina.transforms.derivatives import vjp as vjp
+    from lamina.transforms.inspection import ensure_compile_time_eval as ensure_compile_time_eval
+    from lamina.transforms.inspection import make_jaxpr as make_jaxpr
+    from lamina.transforms.inspection import named_call as named_call
+    from lamina.transforms.inspection import named_scope as named_scope
+    from lamina.transforms.inspection import typeof as typeof
     from lamina.transforms.jacobians import hessian as hessian
     from lamina.transforms.jacobians import jacfwd as jacfwd
     from lamina.transforms.jacobians import jacobian as jacobian
     from lamina.transforms.jacobians import jacrev as jacrev
+    from lamina.transforms.jit import clear_caches as clear_caches
     from lamina.transforms.jit import disable_jit as disable_jit
     from lamina.transforms.jit import eval_shape as eval_shape
     from lamina.transforms.jit import jit as jit
     from lamina.transforms.placement import block_until_ready as block_until_ready
     from lamina.transforms.placement import default_backend as default_backend
+    from lamina.transforms.placement import default_device as default_device
     from lamina.transforms.placement import device_count as device_count
     from lamina.transforms.placement import device_get as device_get
     from lamina.transforms.placement import device_put as device_put
@@ -46,3 +59,6 @@ if TYPE_CHECKING:
     def __getattr__(name: str) -> Any: ...  # The submodules.
 else:
     export_lazily(__name__)
+
+filter_uncaught_exceptions()
+del filter_uncaught_exceptions

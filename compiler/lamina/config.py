@@ -1,16 +1,23 @@
-"""Options, set by `update(name, value)`. A name may start with `jax_`.
+"""Options, set by `update(name, value)`, or at start-up by a variable such as `LAMINA_DEBUG_NANS`.
+
+A name may start with `jax_`.
 
 - `enable_x64`: on by default. Off makes 32 bits the default and the widest precision.
 - `out_of_bounds`: "raise", the default, or "clamp", which is what JAX does.
 - `disable_jit`: run every jitted function as plain Python over NumPy.
+- `debug_nans`: raise `FloatingPointError` at the line that makes a NaN.
+- `traceback_filtering`: "auto", the default, or "off", which shows Lamina's own frames.
 """
 
 from typing import Any
 
 from lamina.core.settings import settings
 
+__all__ = ["override", "read", "update"]
+
 update = settings.update
 read = settings.read
+override = settings.override
 
 
 def __getattr__(name: str) -> Any:

@@ -98,7 +98,11 @@ def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """Apply `f` to each leaf of `tree`, with whatever is at the same place in the other trees."""
     leaves, treedef = flatten(tree, is_leaf)
-    columns = zip(leaves, *map(treedef.flatten_up_to, rest), strict=True)
+    try:
+        columns = zip(leaves, *map(treedef.flatten_up_to, rest), strict=True)
+    except ValueError as mismatch:
+        fix = "give every tree the containers and keys of the first."
+        raise ValueError(explain(f"the trees differ: {mismatch}", fix)) from None
     return treedef.unflatten([f(*column) for column in columns])
 
 

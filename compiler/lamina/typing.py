@@ -1,4 +1,6 @@
-"""Types for annotating code that takes arrays."""
+"""Names for annotations."""
 
-from lamina.core.array import ArrayLike as ArrayLike
-from lamina.lax.arguments import DTypeLike as DTypeLike
+from lamina.core.array import ArrayLike
+from lamina.lax.arguments import DTypeLike
+
+__all__ = ["ArrayLike", "DTypeLike"]

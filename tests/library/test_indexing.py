@@ -140,7 +140,7 @@ def test_an_index_means_its_integer_value():
 def test_an_index_out_of_range_raises(transform, access):
     function = transform(access)
     for index in (4, -5):
-        message = f"(?s)index {index} is out of bounds for axis 1 with size 4.*mode=.*test_indexing"
+        message = f"(?s)index {index} is out of bounds for axis 1 with size 4.*test_indexing.*mode="
         with pytest.raises(IndexError, match=message):
             function(jnp.ones((2, 4)), jnp.asarray(index))
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from lamina.core.array import Array
-from lamina.core.graph import Graph, Node, Variable, cached_on_graph, variables
+from lamina.core.graph import Graph, Node, Variable, cached_on_graph, subgraphs, variables
 from lamina.core.interpreter import Interpreter
 from lamina.core.primitive import Mask, Operation
 from lamina.core.staging import trace_closed
 from lamina.transforms.call import Call
-from lamina.transforms.eager import subgraphs
 
 
 def union(*masks: Iterable[bool]) -> Mask:

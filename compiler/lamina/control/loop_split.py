@@ -13,9 +13,8 @@ from lamina.control.graphs import inlined
 from lamina.control.groups import Groups
 from lamina.control.residuals import cheapest_recomputation, recomputation
 from lamina.core.array import Array
-from lamina.core.graph import Graph, Variable, merged, variables, without_dead_nodes
+from lamina.core.graph import Graph, Variable, merged, subgraphs, variables, without_dead_nodes
 from lamina.core.primitive import Mask, Stage
-from lamina.transforms.eager import subgraphs
 from lamina.transforms.partial_evaluation import split_graph
 from lamina_dialects.table import Effect
 

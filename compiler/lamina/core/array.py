@@ -94,23 +94,33 @@ class Array:
         return self.required_value("`tobytes`").tobytes(order)
 
     def __bool__(self) -> bool:
+        if self.size != 1:
+            cause = f"The truth value of an array of shape {self.shape} is ambiguous."
+            raise ValueError(explain(cause, "use `.any()` or `.all()`, or else `jnp.where`."))
         return bool(self.required_value("`bool`"))
 
+    def _scalar_value(self, use: str) -> Buffer:
+        if self.shape:
+            cause = f"only scalar arrays can be converted by {use}, but this is {self.type}."
+            raise TypeError(explain(cause, "index or reduce it first, or convert with `astype`."))
+        return self.required_value(use)
+
     def __int__(self) -> int:
-        return int(self.required_value("`int`"))
+        return int(self._scalar_value("`int`"))
 
     def __index__(self) -> int:
         return operator.index(self.required_value("an index"))
 
     def __float__(self) -> float:
-        return float(self.required_value("`float`"))
+        return float(self._scalar_value("`float`"))
 
     def __complex__(self) -> complex:
-        return complex(self.required_value("`complex`"))
+        return complex(self._scalar_value("`complex`"))
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("len() of unsized object")
+            fix = "use `.size`, or give it an axis with `jnp.atleast_1d`."
+            raise TypeError(explain("len() of unsized object: this array has no axes.", fix))
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Array]:

@@ -54,8 +54,15 @@ _WEAK_POINTS = {"i": "weak int", "u": "weak int", "c": "weak complex"}
 
 def canonical_dtype(dtype: Any) -> DType:
     """The dtype in which values of `dtype` are held: 32-bit at most, if 64-bit mode is off."""
-    given = np.dtype(dtype)
+    try:
+        given = np.dtype(dtype)
+    except TypeError:
+        fix = "name one such as `jnp.float32`; a shape is one tuple, and elements are one list."
+        raise TypeError(explain(f"{dtype!r} is not a dtype.", fix)) from None
     found = _SUPPORTED.get(given if given.isnative else given.newbyteorder())
+    if found is None and given.kind == "O":
+        cause = "arrays cannot hold the dtype object: native code cannot work on Python objects."
+        raise TypeError(explain(cause, "convert the elements to numbers with `.astype(float)`."))
     if found is None:
         cause = f"arrays cannot hold the dtype {given}."
         raise TypeError(explain(cause, "use a bool, integer, float or complex dtype."))

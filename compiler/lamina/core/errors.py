@@ -6,7 +6,12 @@ from lamina.core.source import quote, user_location
 
 
 def explain(cause: str, fix: str = "") -> str:
-    """A message that gives the cause, the user's line and the fix."""
+    """A message that gives the cause, the user's line and the fix.
+
+    A check's message is one string, in which a line that starts with "Fix: " follows the cause.
+    """
+    if not fix:
+        cause, _, fix = cause.partition("\nFix: ")
     lines = [cause]
     if (location := user_location()) is not None:
         lines.append(f"  {quote(location)}")

@@ -62,6 +62,12 @@ class Graph:
         return max((node.operation.effect for node in self.nodes), default=Effect.PURE)
 
     @functools.cached_property
+    def size(self) -> int:
+        """How many nodes it has, once every graph inside it is inlined."""
+        inner = (graph for node in self.nodes for graph in subgraphs(node.operation))
+        return len(self.nodes) + sum(graph.size for graph in inner)
+
+    @functools.cached_property
     def _last_uses(self) -> list[list[Variable]]:
         """For each node, the variables that nothing needs after it."""
         needed = set(variables(self.outputs))
@@ -101,6 +107,11 @@ class Graph:
             return [np.asarray(result) for result in self(*arrays)]
         finally:
             stack.top = top
+
+
+def subgraphs(operation: Operation) -> list[Graph]:
+    fields = (value if isinstance(value, tuple) else [value] for value in vars(operation).values())
+    return [item for items in fields for item in items if isinstance(item, Graph)]
 
 
 def variables(atoms: Iterable[Atom]) -> list[Variable]:

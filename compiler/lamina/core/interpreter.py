@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from lamina.core import errors
+from lamina.core import errors, limits
 from lamina.core.array import Array, Buffer, ConcreteArray, RemoteArray
 from lamina.core.errors import explain
+from lamina.core.settings import settings
 
 if TYPE_CHECKING:
+    from lamina.core.axes import Axis
     from lamina.core.primitive import Operation
 
 Result = TypeVar("Result")
@@ -27,8 +29,11 @@ class Interpreter:
 
     parent: Interpreter
     depth = 0
+    nesting = 0  # The depth as users count it, without the levels that only accompany another.
+    counts_as_nesting = True
     symbolic = False  # Whether this level, or one below, hides values from Python.
     finished = False
+    axis: Axis | None = None  # Of a map whose lanes have a name or devices.
 
     def __init__(self, activity: str) -> None:
         self.activity = activity  # Such as "jit is tracing `loss`".
@@ -47,6 +52,9 @@ class Interpreter:
     def __enter__(self) -> Self:
         self.parent = stack.top
         self.depth = self.parent.depth + 1
+        self.nesting = self.parent.nesting + self.counts_as_nesting
+        if self.nesting > limits.MOST_LEVELS:
+            raise limits.nested_too_deeply()
         self.symbolic = self.symbolic or self.parent.symbolic
         stack.top = self
         return self
@@ -118,6 +126,13 @@ class Tracer(Array):
     def __reduce__(self) -> NoReturn:
         self._refuse("pickling", errors.ConcretizationTypeError, "return the array first.")
 
+    def __format__(self, specification: str) -> str:
+        if not specification:
+            return repr(self)
+        fix = 'print it as the program runs, with `debug.print("{:.2f}", x)`.'
+        value = self._value_for("a format", errors.ConcretizationTypeError, fix)
+        return format(value, specification)
+
     def __repr__(self) -> str:
         value = self.known_value()
         return f"Traced<{self.type}>" + ("" if value is None else f" with value {value}")
@@ -142,6 +157,10 @@ class Evaluator(Interpreter):
         results = []
         for value, type in zip(operation.evaluate_all(*buffers), result_types, strict=True):
             results.append(ConcreteArray(np.asarray(value, type.dtype), type))
+        if settings.debug_nans:
+            from lamina.core.nans import watch_for_nans
+
+            watch_for_nans(operands, results)
         return results
 
 
@@ -150,6 +169,7 @@ EVALUATOR = Evaluator("NumPy is evaluating")
 
 class _Stack(threading.local):
     top: Interpreter = EVALUATOR
+    batching: Axis | None = None  # The axis whose batching rule is running.
     jit_disabled: bool | None = None  # Set inside `disable_jit`, where it overrides the option.
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lamina.core import limits
 from lamina.core.array import Buffer
 from lamina.core.conversion import without_repeats
 from lamina.core.graph import Atom, Graph, Variable, without_dead_nodes
@@ -19,8 +20,11 @@ from lamina_dialects.types import TensorType, is_tape
 class Lowering(Builder):
     """A builder that can also append whole graphs, and keeps their large constants aside."""
 
-    def __init__(self, constants: dict[int, tuple[int, Buffer]], location: Location | None) -> None:
+    def __init__(
+        self, constants: dict[int, tuple[int, Buffer]], location: Location | None, devices: int = 1
+    ) -> None:
         super().__init__(location)
+        self.devices = devices  # A program for one device has no use for layouts.
         self.constants = constants  # By the buffer's address: its index in the table, and itself.
 
     def graph(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
@@ -42,7 +46,7 @@ class Lowering(Builder):
 
     def block(self, arguments: Sequence[TensorType], body: Callable[..., Sequence[Value]]) -> Block:
         """The region that `body(lowering, *arguments)` builds. It may use outer values."""
-        inner = Lowering(self.constants, self.location)
+        inner = Lowering(self.constants, self.location, self.devices)
         values = [Value(type) for type in arguments]
         results = body(inner, *values)
         return Block(values, inner.ops, list(results))
@@ -67,13 +71,15 @@ def _distinct(buffer: Buffer) -> Buffer:
     return without_repeats(buffer) if buffer.ndim else buffer
 
 
-def lower(graph: Graph, name: str) -> tuple[Function, list[Buffer]]:
+def lower(graph: Graph, name: str, devices: int = 1) -> tuple[Function, list[Buffer]]:
     """The function that computes `graph`, and the table that its `captured` ops index."""
     graph = without_dead_nodes(graph)
-    build = Lowering({}, None)
+    if graph.size > limits.MOST_OPS:
+        raise limits.too_many_ops()
+    build = Lowering({}, None, devices)
     body = build.block(
         [type.tensor for type in graph.input_types],
         lambda inner, *arguments: inner.graph(graph, arguments),
     )
     table = [np.asanyarray(_distinct(held), order="C") for _, held in build.constants.values()]
-    return Function(name, body), table
+    return Function(name, body, {"devices": devices} if devices > 1 else {}), table

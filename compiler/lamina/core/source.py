@@ -8,10 +8,9 @@ import sys
 import threading
 from types import FrameType
 
+from lamina.core.tracebacks import HELPING_PACKAGES, OWN_PACKAGES, package_of
 from lamina_dialects.ir import Location
 
-# Lamina, and the libraries through which it calls itself.
-_INTERNAL_PACKAGES = frozenset({"lamina", "optree", "opt_einsum", "numpy", "contextlib"})
 _is_internal: dict[str, bool] = {}
 
 
@@ -23,17 +22,21 @@ class _Replay(threading.local):
 replay = _Replay()
 
 
+def is_internal(frame: FrameType) -> bool:
+    """Whether it runs Lamina, or a library through which Lamina calls itself."""
+    file = frame.f_code.co_filename
+    if file not in _is_internal:
+        _is_internal[file] = package_of(frame.f_globals) in OWN_PACKAGES | HELPING_PACKAGES
+    return _is_internal[file]
+
+
 def user_location() -> Location | None:
     if (location := replay.location) is not None:
         return location
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
-        internal = _is_internal.get(file)
-        if internal is None:
-            package = str(frame.f_globals.get("__name__")).partition(".")[0]
-            internal = _is_internal[file] = package in _INTERNAL_PACKAGES
-        if not internal:
+        if not (_is_internal.get(file) or is_internal(frame)):  # The first test saves a call.
             return Location(file, frame.f_lineno)
         frame = frame.f_back
     return None

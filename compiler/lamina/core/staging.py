@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from lamina.core import limits
 from lamina.core.array import Array, ConcreteArray, RemoteArray
 from lamina.core.graph import Atom, Graph, Node, Variable, variables
 from lamina.core.interpreter import EVALUATOR, Interpreter, Tracer
@@ -69,6 +70,8 @@ class Stager(Interpreter):
         return False
 
     def record(self, operation: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+        if len(self.nodes) >= limits.MOST_OPS:
+            raise limits.too_many_ops()
         atoms = list(map(self.atom, operands))
         results = list(map(Variable, operation.result_types(*[atom.type for atom in atoms])))
         self.nodes.append(Node(operation, atoms, results, user_location()))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from lamina.core.limits import require_possible
 from lamina_dialects.types import BOOL, DType, Shape, TensorType
 
 
@@ -34,6 +35,7 @@ class ArrayType:
             return cls(shape, dtype)
         self = super().__new__(cls)
         self.shape, self.dtype, self.weak = tuple(map(operator.index, shape)), np.dtype(dtype), weak
+        require_possible(self.shape)
         self.tensor = TensorType(self.shape, self.dtype)
         return cls._interned.setdefault((self.shape, self.dtype, weak), self)
 

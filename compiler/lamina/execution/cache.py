@@ -12,6 +12,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from lamina.core.settings import settings
 from lamina.execution.executable import Executable, ExecutableWithTapes, NumPyArray
 from lamina.execution.failures import Site
 from lamina.execution.startup import import_back_end
@@ -37,9 +38,11 @@ _logger = logging.getLogger("lamina")
 _entries: OrderedDict[tuple[bytes, Target], _Entry] = OrderedDict()
 
 # MLIR's context and LLVM's target machines serve one compile at a time, and a fork waits for it.
-_lock = threading.RLock()
+compiler_lock = threading.RLock()
 os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    before=compiler_lock.acquire,
+    after_in_parent=compiler_lock.release,
+    after_in_child=compiler_lock.release,
 )
 
 
@@ -55,8 +58,12 @@ def code_for(
     function: Function, reason: str, target: Target | None = None
 ) -> tuple[MachineCode, list[Site]]:
     """The code, by default for this machine's CPU, and its checks at this function's lines."""
+    if settings.debug_nans:
+        from lamina.passes.check_nans import check_nans
+
+        check_nans(function)
     digest, locations = fingerprint(function)
-    with _lock:
+    with compiler_lock:
         from lamina.targets.cpu import host_target
 
         target = target or host_target()

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from lamina.core.source import quote
+from lamina.core.tracebacks import hiding_frames
 from lamina_dialects.ir import Location
 from lamina_runtime.convention import Status
 
-_CHECK_ERRORS = {"index": IndexError, "value": ValueError}
+_CHECK_ERRORS = {"index": IndexError, "value": ValueError, "nan": FloatingPointError}
 
 
 class CompilerError(RuntimeError):
@@ -21,6 +22,10 @@ class CompilerError(RuntimeError):
         self.reproducer = reproducer
 
 
+class PeerError(RuntimeError):
+    """A call on several devices ended because of what happened on another one."""
+
+
 class Site(NamedTuple):
     """A check in compiled code."""
 
@@ -29,9 +34,17 @@ class Site(NamedTuple):
     location: Location
 
 
+@hiding_frames
 def raise_failure(sites: Sequence[Site], status: int, site: int, detail: int) -> NoReturn:
     if status == Status.CALLBACK_RAISED:
         raise _taken(detail)
+    if status == Status.PEER_FAILED:
+        raise PeerError(
+            f"this call was ended by an error or an interrupt on device {detail}."
+            if detail >= 0
+            else "the devices are not running the same program: one has left, or is in another call."
+            "\nFix: have every rank make the same calls, in the same order."
+        )
     if status == Status.OUT_OF_MEMORY:
         amount = f"{detail:,} bytes" if detail else "memory"
         raise MemoryError(f"could not allocate {amount} for a compiled function")

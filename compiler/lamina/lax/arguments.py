@@ -29,7 +29,8 @@ def static_int(value: Any, use: str) -> int:
     try:
         return operator.index(value)
     except TypeError:
-        raise TypeError(explain(f"{use} must be given in integers, not as {value!r}.")) from None
+        cause = f"{use} must be given in integers, not as {value!r}."
+        raise TypeError(explain(cause, "divide with `//`, or convert with `int`.")) from None
 
 
 def static_ints(values: Any, use: str) -> tuple[int, ...]:
@@ -49,7 +50,8 @@ def as_shape(shape: Any) -> Shape:
 def normalize_axis(axis: Any, rank: int) -> int:
     index = static_int(axis, "an axis")
     if not -rank <= index < rank:
-        raise ValueError(explain(f"axis {index} is out of bounds for array of dimension {rank}."))
+        cause = f"axis {index} is out of bounds for array of dimension {rank}."
+        raise ValueError(explain(cause, "count axes from 0, leaving out any that `vmap` maps."))
     return index % rank
 
 

@@ -46,8 +46,9 @@ def read_mode(mode: Any, unchecked: Mode) -> Mode:
 
 def out_of_bounds(index: object, axis: int, size: int) -> str:
     return (
-        f"index {index} is out of bounds for axis {axis} with size {size}. To allow it, pass "
-        "mode='clip', 'fill' or 'drop' to `x.at[index].get()`, `.set()` or `jnp.take`."
+        f"index {index} is out of bounds for axis {axis} with size {size}.\n"
+        "Fix: to allow it, pass mode='clip', 'fill' or 'drop' to `x.at[index].get()`, `.set()` or "
+        "`jnp.take`."
     )
 
 

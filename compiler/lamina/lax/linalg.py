@@ -29,7 +29,8 @@ def as_matrices(value: ArrayLike, name: str, *, square: bool = False) -> Array:
     x = to_array(value)
     if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
         wanted = "[..., n, n]" if square else "[..., m, n]"
-        raise ShapeError(explain(f"`{name}` needs an array of shape {wanted}, not {x.shape}."))
+        cause = f"`{name}` needs an array of shape {wanted}, not {x.shape}."
+        raise ShapeError(explain(cause, "pass such matrices; `lstsq` and `pinv` take any."))
     if x.dtype not in FACTORABLE:
         cause = f"`{name}` is not defined for {x.dtype}."
         raise TypeError(explain(cause, "convert it with `astype` to float32 or wider."))

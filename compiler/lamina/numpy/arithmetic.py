@@ -152,7 +152,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return result
 
 
-_NEGATIVE_POWER = "integers cannot be raised to the negative power {}; use a float base."
+_NEGATIVE_POWER = "integers cannot be raised to the negative power {}.\nFix: use a float base."
 
 float_power = binary("float_power", transcendental.power, inexact)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy as copying
 from typing import Any
 
@@ -56,7 +57,8 @@ def _stacked(nested: Any, dtype: DType) -> Array:
         return asarray(nested, dtype)
     rows = [_stacked(item, dtype) for item in nested]
     if len(distinct := {row.shape for row in rows}) > 1:
-        raise ShapeError(explain(f"the items of an array must have one shape, not {distinct}."))
+        cause = f"the items of an array must have one shape, not {distinct}."
+        raise ShapeError(explain(cause, "pad them to one shape, or keep them in a list."))
     return lax.concatenate([shapes.reshape(row, (1, *row.shape)) for row in rows], 0)
 
 
@@ -66,9 +68,10 @@ def _from_sequence(nested: Any, dtype: DTypeLike) -> Array:
     samples = {type(x) if type(x) in PYTHON_SCALARS else id(x): x for x in leaves}.values()
     kinds = [kind_of(sample) for sample in samples] or [kind_of(0.0)]
     wanted = promote(kinds)[0] if dtype is None else canonical_dtype(dtype)
-    if any(isinstance(sample, Array) for sample in samples):
-        return _stacked(nested, wanted)
-    return to_array(np.array(nested, wanted))
+    if not any(isinstance(sample, Array) for sample in samples):
+        with contextlib.suppress(ValueError):  # If it is ragged, `_stacked` says where.
+            return to_array(np.array(nested, wanted))
+    return _stacked(nested, wanted)
 
 
 @moves_keys

@@ -42,7 +42,12 @@ def _pieces(arrays: _Arrays, dtype: DTypeLike) -> list[Array]:
 @moves_keys
 def concatenate(arrays: _Arrays, axis: int | None = 0, dtype: DTypeLike = None) -> Array:
     pieces = _pieces(arrays, dtype)
-    return lax.concatenate([ravel(x) for x in pieces] if axis is None else pieces, axis or 0)
+    if axis is None:
+        return lax.concatenate([ravel(x) for x in pieces], 0)
+    if ndim(axis):
+        cause = "the second argument of `concatenate` is the axis, but this is an array."
+        raise TypeError(explain(cause, "put the arrays in one list: `concatenate([a, b])`."))
+    return lax.concatenate(pieces, axis)
 
 
 def concat(arrays: _Arrays, /, *, axis: int | None = 0) -> Array:
@@ -54,7 +59,8 @@ def stack(arrays: _Arrays, axis: int = 0, out: None = None, dtype: DTypeLike = N
     refuse(out=out)
     pieces = _pieces(arrays, dtype)
     if len(distinct := {x.shape for x in pieces}) > 1:
-        raise ShapeError(explain(f"all arrays to stack must have the same shape, not {distinct}."))
+        cause = f"all arrays to stack must have the same shape, not {distinct}."
+        raise ShapeError(explain(cause, "pad them to one shape, or join them with `concatenate`."))
     return lax.concatenate([lax.expand_dims(x, (axis,)) for x in pieces], axis)
 
 

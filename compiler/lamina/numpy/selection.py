@@ -60,9 +60,8 @@ def where(
     if x is None and y is None:
         return nonzero(condition, size=size, fill_value=fill_value)
     if x is None or y is None or size is not None or fill_value is not None:
-        raise ValueError(
-            explain("`where` takes both `x` and `y`, or else `size` and `fill_value`.")
-        )
+        cause = "`where` takes both `x` and `y`, or else `size` and `fill_value`."
+        raise ValueError(explain(cause, "write `where(condition, x, y)` to choose elements."))
     return elementwise.select(*aligned([convert(to_array(condition), BOOL), *promoted(x, y)]))
 
 

@@ -42,7 +42,7 @@ def parse(shape: Shape, index: Any) -> Subscript:
     ellipses = sum(entry is ... for entry in entries)
     if unnamed < 0:
         cause = f"too many indices: {len(shape) - unnamed} for an array of shape {shape}."
-        raise IndexError(explain(cause))
+        raise IndexError(explain(cause, "give one index for each axis; `vmap` removes an axis."))
     if ellipses > 1:
         raise IndexError(explain("an index can only have a single ellipsis ('...')."))
 

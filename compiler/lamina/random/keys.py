@@ -59,6 +59,9 @@ def wrap_key_data(key_bits_array: Key, *, impl: object = None, dtype: object = N
 
 def single_key(key: Key, user: str) -> Array:
     """The words of a key, for the function named `user`, which takes just one."""
+    if isinstance(key, (tuple, list)):
+        cause = f"`{user}` takes a key first, but was given a {type(key).__name__}."
+        raise TypeError(explain(cause, "there is no global seed: pass `random.key(seed)`."))
     words = key_data(key)
     if words.ndim != 1:
         cause = f"`{user}` accepts a single key, but got keys of shape {words.shape[:-1]}."

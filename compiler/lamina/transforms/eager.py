@@ -26,11 +26,6 @@ def graph_of(operation: Operation, types: Sequence[ArrayType]) -> Graph:
     return trace_closed(lambda *operands: operation.bind(operands), types)
 
 
-def subgraphs(operation: Operation) -> list[Graph]:
-    fields = (field if isinstance(field, tuple) else [field] for field in vars(operation).values())
-    return [item for field in fields for item in field if isinstance(item, Graph)]
-
-
 def run_alone(operation: Operation, operands: Sequence[Buffer]) -> list[Buffer]:
     types = [ArrayType(operand.shape, operand.dtype) for operand in operands]
     reason = "a loop ran outside jit, and no earlier one had this body and these types"

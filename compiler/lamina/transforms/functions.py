@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from lamina.core.array import Array
 from lamina.core.errors import explain
 from lamina.core.graph import Graph
 from lamina.core.staging import trace
+from lamina.core.tracebacks import hiding_frames
 from lamina.core.trees import Structure, flatten, flatten_results, leaf_names
 from lamina.core.types import ArrayType
 
@@ -26,15 +29,27 @@ def name_of(function: Function) -> str:
 
 
 def wraps(function: Function) -> Callable[[Wrapper], Wrapper]:
-    """Give a transformed function the name and documentation of the original."""
+    """Give a transformed function the original's name and documentation, and hide our frames."""
     if not callable(function):
-        raise TypeError(explain(f"Expected a callable value, got {function!r}."))
+        cause = f"Expected a callable value, got {function!r}."
+        raise TypeError(explain(cause, "pass the function itself: `grad(f)(x)`, not `grad(f(x))`."))
 
     def decorate(wrapper: Wrapper) -> Wrapper:
+        if inspect.isfunction(wrapper):
+            wrapper = cast("Wrapper", hiding_frames(wrapper))
         functools.update_wrapper(wrapper, function, updated=())
         return wrapper
 
     return decorate
+
+
+def make_findable(function: Function, wrapper: object) -> None:
+    """Pickle saves a function by its name, which a decorator's wrapper may have taken over."""
+    if inspect.isfunction(function):
+        with contextlib.suppress(AttributeError):
+            named = operator.attrgetter(function.__qualname__)(sys.modules.get(function.__module__))
+            if named is wrapper:
+                function.__qualname__ += ".__wrapped__"
 
 
 def parameters_of(function: Function) -> list[inspect.Parameter] | None:

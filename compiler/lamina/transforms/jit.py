@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import os
 import types
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from lamina.core.array import Array, ConcreteArray
 from lamina.core.conversion import borrow, to_array, type_of
@@ -18,6 +19,7 @@ from lamina.core.errors import explain
 from lamina.core.interpreter import EVALUATOR, Interpreter, stack
 from lamina.core.lowering import lower
 from lamina.core.settings import settings
+from lamina.core.tracebacks import hiding_frames
 from lamina.core.trees import Structure, convert_leaves, flatten, flatten_results
 from lamina.core.types import ArrayType, ShapeDtypeStruct
 from lamina.execution import Executable
@@ -29,6 +31,8 @@ from lamina.transforms.functions import (
     Function,
     Traced,
     argument_names,
+    as_indices,
+    make_findable,
     name_of,
     trace_function,
     wraps,
@@ -38,6 +42,9 @@ from lamina.transforms.placement import chosen_device, placed
 from lamina.transforms.selection import Selection
 from lamina_dialects.printer import print_function
 
+if TYPE_CHECKING:
+    from lamina.aot.save import Saved
+
 MOST_TRACES = 2048  # Of one function. The oldest is then forgotten.
 
 # Each static argument: its position or name, its type (since 1 == 1.0) and its value.
@@ -46,6 +53,7 @@ _Traces: TypeAlias = dict[Hashable, Traced]
 
 # Shared by all wrappers of a function, so that `jit(f)(x)` in a loop traces once.
 _traces_by_function: weakref.WeakKeyDictionary[Function, _Traces] = weakref.WeakKeyDictionary()
+_wrappers: set[weakref.ref[Jitted]] = set()
 
 
 class Jitted:
@@ -76,7 +84,9 @@ class Jitted:
         self.name = name_of(function)
         is_plain = isinstance(function, types.FunctionType)
         self._traces = _traces_by_function.setdefault(function, {}) if is_plain else {}
+        _wrappers.add(weakref.ref(self, _wrappers.discard))
 
+    @hiding_frames
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if jit_is_disabled():
             return self.function(*args, **kwargs)
@@ -110,11 +120,13 @@ class Jitted:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        make_findable(self.function, self)
         return Jitted, (self.function, self.static, self.donated, self.device)
 
     def __repr__(self) -> str:
         return f"<jit of {self.function!r}>"
 
+    @hiding_frames
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace for these arguments, any of which may be a `ShapeDtypeStruct`, and run nothing."""
         statics, leaves, structure = self._flatten(args, kwargs)
@@ -290,6 +302,31 @@ class Compiled:
             raise TypeError(explain(cause, "lower it again, or call the jitted function itself."))
         return lowered.jitted._run(lowered.traced, arrays, tuple(positional), kwargs)
 
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        target: str | None = None,
+        cpu: str | None = None,
+        threads: int | None = None,
+        dynamic_argnums: int | Iterable[int] = (),
+    ) -> Saved:
+        """Write `libNAME.so`, `.a` or `.o`, and `NAME.h` beside it, as `lamina compile` does.
+
+        The first axis of the arguments in `dynamic_argnums` is left until run time.
+        """
+        from pathlib import Path
+
+        from lamina.aot.options import choose_target
+        from lamina.transforms.saving import leaves_with_rows, save_lowered
+
+        lowered = self.lowered
+        machine = choose_target(
+            target or (lowered.gpu.gpu.architecture if lowered.gpu else "cpu"), cpu
+        )
+        has_rows = leaves_with_rows(lowered, as_indices(dynamic_argnums))
+        return save_lowered(lowered, Path(path), machine, threads, has_rows)
+
 
 @overload
 def jit(
@@ -302,6 +339,8 @@ def jit(
     donate_argnames: str | Iterable[str] | None = None,
     device: Device | None = None,
     backend: str | None = None,
+    inline: bool = False,
+    keep_unused: bool = False,
 ) -> Jitted: ...
 @overload
 def jit(
@@ -312,6 +351,8 @@ def jit(
     donate_argnames: str | Iterable[str] | None = None,
     device: Device | None = None,
     backend: str | None = None,
+    inline: bool = False,
+    keep_unused: bool = False,
 ) -> Callable[[Function], Jitted]: ...
 def jit(
     fun: Any = ...,
@@ -323,12 +364,15 @@ def jit(
     donate_argnames: str | Iterable[str] | None = None,
     device: Device | None = None,
     backend: str | None = None,
+    inline: bool = False,
+    keep_unused: bool = False,
 ) -> Jitted | Callable[[Function], Jitted]:
     """Compile `fun` to one native function, once for each combination of argument types.
 
     Static arguments are any hashable Python values; each new one traces the function again.
     A donated array is deleted by the call. It runs where its arrays are, unless `device` or
-    `backend` names a place. With no function, this gives a decorator.
+    `backend` names a place. With no function, this gives a decorator. `inline` and
+    `keep_unused` change nothing: an inner `jit` is always inlined, and no argument is dropped.
     """
 
     def decorate(function: Function) -> Jitted:
@@ -344,6 +388,14 @@ def jit(
 def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes of `fun(*args, **kwargs)`, found without computing anything."""
     return jit(fun).eval_shape(*args, **kwargs)
+
+
+def clear_caches() -> None:
+    """Have every function traced again at its next call."""
+    _traces_by_function.clear()
+    for reference in _wrappers.copy():
+        if jitted := reference():
+            jitted.clear_cache()
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from lamina.core.array import Array, Buffer, ConcreteArray, RemoteArray, refuse_
 from lamina.core.conversion import without_repeats
 from lamina.core.devices import Device
 from lamina.core.errors import explain
-from lamina.core.graph import Graph, cached_on_graph
+from lamina.core.graph import Graph, cached_on_graph, subgraphs
 from lamina.core.interpreter import Tracer
 from lamina.core.lowering import lower
 from lamina.core.primitive import Operation
@@ -28,7 +28,7 @@ from lamina.execution.gpus import GpuDevice
 from lamina.primitives.shapes import Reshape, broadcast_to
 from lamina.primitives.transfer import Transfer
 from lamina.transforms.call import Call
-from lamina.transforms.eager import lower_alone, subgraphs
+from lamina.transforms.eager import lower_alone
 from lamina.transforms.functions import Traced
 from lamina_dialects.ir import Function, Location
 from lamina_dialects.table import Effect

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
@@ -37,6 +38,14 @@ def device_count(backend: str | None = None) -> int:
 
 def default_backend() -> str:
     return HOST.platform
+
+
+def default_device(device: Device) -> contextlib.AbstractContextManager[None]:
+    """A block in which new arrays go to `device`. That must be the first CPU, as it always is."""
+    if device is not HOST:
+        cause = f"{device!r} cannot be the default device."
+        raise NotImplementedError(explain(cause, "move the inputs there with `device_put`."))
+    return contextlib.nullcontext()
 
 
 def as_device(device: object) -> Device:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Literal
 
 from lamina_dialects.table import Effect, define, require, require_axes, require_same_dtype
-from lamina_dialects.types import BOOL, COMPLEXES, I64, Shape, TensorType
+from lamina_dialects.types import BOOL, COMPLEXES, I32, I64, Shape, TensorType
 
 
 def _require_window(x: TensorType, starts: tuple[TensorType, ...], sizes: Shape) -> None:
@@ -68,9 +68,26 @@ def scatter(
     return x
 
 
+@define("segment_ids")
+def segment_ids(offsets: TensorType, *, size: int) -> TensorType:
+    """For each position below `size`, the `i` for which it is in `offsets[i] : offsets[i + 1]`.
+
+    The offsets should rise from 0 to `size`. If they do not, each result is still some segment.
+    """
+    require(offsets.rank == 1 and offsets.dtype in (I32, I64), "offsets must be a row of integers")
+    require(size >= 0 and offsets.shape[0] > (size > 0), "there is no segment to hold a position")
+    return TensorType((size,), I64)
+
+
+MADE_NAN = (
+    "this line made a NaN, in its value or in its derivative.\n"
+    "Fix: look there for 0 / 0, inf - inf, 0 * inf, or the root or logarithm of a negative number."
+)
+
+
 @define("check", effect=Effect.CHECKING)
 def check(
-    holds: TensorType, detail: TensorType, *, error: Literal["index", "value"], message: str
+    holds: TensorType, detail: TensorType, *, error: Literal["index", "value", "nan"], message: str
 ) -> tuple[()]:
     """Fail the call unless all of `holds` is true.
 

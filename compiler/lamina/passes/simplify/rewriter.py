@@ -80,6 +80,7 @@ class Rewriter(Builder):
         self._uses: Counter[Value] = Counter()
         self._rebuilt: set[Block] = set()
         self._changed = False
+        self.nesting = 0  # How many ops are being appended, each for a rule of the one before.
 
     def run(self, body: Block) -> bool:
         self._uses = body.use_counts()
@@ -132,7 +133,9 @@ class Rewriter(Builder):
                 for region in op.regions:
                     self._rebuild(region, repeats=op.name in LOOPS)
         if results is None:
+            self.nesting += 1
             results = self._rewrite(op, self._rules.late)
+            self.nesting -= 1
         self.location = outer_location
         return self.keep(op) if results is None else results
 
@@ -214,7 +217,7 @@ class Rewriter(Builder):
 
 def _is_left_to_fusion(op: Op) -> bool:
     """Large views stay beside their uses, where they cost nothing. Hoisted, they are stored."""
-    if op.name in ("broadcast", "iota", "slice", "reverse", "windows", "reshape"):
+    if op.name in ("broadcast", "iota", "slice", "reverse", "windows", "reshape", "segment_ids"):
         is_stored = op.name == "reshape" and merges_axes(op.operands[0].shape, op.result.shape)
         return op.result.type.size > LARGEST_INLINE_CONSTANT and not is_stored
     return op.name == "empty"

@@ -11,6 +11,8 @@ from lamina_dialects.ir import Op, Value
 
 RULES = Rules()
 
+DEEPEST = 16  # A slice is taken through a chain of pieces by recursion, and chains can be long.
+
 
 def take(build: Rewriter, x: Value, indices: Sequence[range]) -> Value:
     """The slice of `x` that has these indices, of which each axis has at least one."""
@@ -60,7 +62,7 @@ def slice_of_broadcast(build: Rewriter, op: Op) -> Outcome:
 def slice_of_concatenate(build: Rewriter, op: Op) -> Outcome:
     """Only a slice that meets at most two pieces, so that the program cannot grow much."""
     inner = made_by(op.operands[0], "concatenate")
-    if inner is None:
+    if inner is None or build.nesting > DEEPEST:
         return None
     axis, indices = inner.attributes["axis"], _indices(op)
     met, offset = [], 0
@@ -81,7 +83,7 @@ def slice_of_concatenate(build: Rewriter, op: Op) -> Outcome:
 @RULES.on("slice")
 def slice_of_pad(build: Rewriter, op: Op) -> Outcome:
     inner = made_by(op.operands[0], "pad")
-    if inner is None:
+    if inner is None or build.nesting > DEEPEST:
         return None
     x, fill = inner.operands
     parts = list(map(_inside, _indices(op), inner.attributes["low"], x.shape))

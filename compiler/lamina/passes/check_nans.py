@@ -1,0 +1,60 @@
+"""What `debug_nans` does to a traced program, before the other passes.
+
+Before:
+    %y = "lamina.log"(%x)       at line 7
+    %z = "lamina.exp"(%y)       at line 8
+After:
+    %y = "lamina.log"(%x)
+    check that %y holds no NaN, unless %x does, at line 7
+    %z = "lamina.exp"(%y)
+
+Only a value that leaves its line is checked, since library functions make NaNs and discard them.
+A line that was handed a NaN is excused, so the order in which checks run does not matter.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from lamina_dialects.builder import Builder
+from lamina_dialects.ir import Block, Function, Location, Value
+from lamina_dialects.ops.indexing import MADE_NAN
+from lamina_dialects.types import BOOL, I64, INEXACT
+
+
+def check_nans(function: Function) -> None:
+    _check_block(function.body, None)
+
+
+def _check_block(block: Block, owner: Location | None) -> None:
+    """Ops on the line of the loop or branch that owns the block are left to that one's check."""
+    leaving = set(block.results)
+    for op in block.ops:
+        leaving.update(x for x in op.inputs() if x.op and x.op.location != op.location)
+    build = Builder()
+    # For each value made here: its line, and whether a NaN from outside that line went into it.
+    made: dict[Value, tuple[Location | None, Value]] = {}
+
+    @functools.cache
+    def holds_nan(x: Value) -> Value:
+        if x.dtype not in INEXACT:
+            return build.constant(False, BOOL)
+        return build("reduce", build("ne", x, x), combine="or", axes=tuple(range(len(x.shape))))
+
+    for op in block.ops:
+        build.location = op.location
+        excused = build.constant(False, BOOL)
+        for x in op.inputs():
+            is_of_this_line = x in made and made[x][0] == op.location
+            excused = build("or", excused, made[x][1] if is_of_this_line else holds_nan(x))
+        for region in op.regions:
+            _check_block(region, op.location)
+        build.append(op)
+        if op.name == "captured":
+            continue  # It is data, like an argument.
+        for result in op.results:
+            made[result] = op.location, excused
+            if result in leaving and result.dtype in INEXACT and op.location != owner:
+                holds = build("or", excused, build("not", holds_nan(result)))
+                build.op("check", holds, build.constant(0, I64), error="nan", message=MADE_NAN)
+    block.ops = build.ops

@@ -1,0 +1,79 @@
+"""Looking at what tracing makes of a function, and stepping outside it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lamina.core.array import Array, ConcreteArray
+from lamina.core.conversion import type_of
+from lamina.core.interpreter import EVALUATOR, Interpreter
+from lamina.core.primitive import Operation
+from lamina.core.types import ArrayType, ShapeDtypeStruct
+from lamina.transforms.functions import Function, wraps
+from lamina.transforms.jit import Lowered, jit
+from lamina_dialects.table import Effect
+
+
+def typeof(x: Any) -> ShapeDtypeStruct:
+    """The shape and dtype that tracing sees in an array or a number."""
+    type = type_of(x)
+    return ShapeDtypeStruct(type.shape, type.dtype, weak_type=type.weak)
+
+
+@dataclass(frozen=True, repr=False)
+class TracedProgram:
+    """Stands where JAX has a jaxpr. It prints as the `lamina` dialect."""
+
+    lowered: Lowered
+
+    @property
+    def in_avals(self) -> list[ArrayType]:
+        return list(self.lowered.types)
+
+    @property
+    def out_avals(self) -> list[ArrayType]:
+        return self.lowered.traced.graph.output_types
+
+    def __repr__(self) -> str:
+        return self.lowered.as_text()
+
+
+def make_jaxpr(
+    fun: Function, static_argnums: int | Iterable[int] = (), return_shape: bool = False
+) -> Function:
+    """A function that gives the program which `fun` traces to, for printing."""
+    jitted = jit(fun, static_argnums=static_argnums)
+
+    @wraps(fun)
+    def program(*args: Any, **kwargs: Any) -> Any:
+        lowered = jitted.lower(*args, **kwargs)
+        traced = TracedProgram(lowered)
+        return (traced, lowered.out_info) if return_shape else traced
+
+    return program
+
+
+@contextlib.contextmanager
+def named_scope(name: str) -> Iterator[None]:
+    """Changes nothing: Lamina labels each op with its source line instead of a name."""
+    yield
+
+
+def named_call(fun: Function, *, name: str | None = None) -> Function:
+    """`fun` itself, for the reason that `named_scope` gives."""
+    return fun
+
+
+class _EagerWhereKnown(Interpreter):
+    def apply(self, operation: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+        is_known = all(isinstance(operand, ConcreteArray) for operand in operands)
+        runs_now = is_known and operation.effect is not Effect.ORDERED
+        return (EVALUATOR if runs_now else self.parent).apply(operation, operands)
+
+
+def ensure_compile_time_eval() -> contextlib.AbstractContextManager[object]:
+    """A block in which whatever needs no traced value is computed at once, even under `jit`."""
+    return _EagerWhereKnown("constants are being evaluated")
