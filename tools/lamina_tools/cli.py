@@ -2,14 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
+from lamina_runtime.manifest import ArtefactError
+from lamina_tools.colour import for_standard_output
 from lamina_tools.errors import UsageError
 
 app = typer.Typer(
-    help="Look inside the Lamina compiler.",
+    help="Compile functions ahead of time, and look inside the Lamina compiler.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # Importing rich would double the time of `--help`.
@@ -20,28 +23,87 @@ app = typer.Typer(
 TargetOption = Annotated[
     str, typer.Option(metavar="NAME", help="cpu for this machine, or x86-64-v3, sm_90, gfx942, ...")
 ]
+FunctionArgument = Annotated[
+    str, typer.Argument(metavar="FILE.py:FUNC", help="A plain or jitted function.")
+]
+ArgumentsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--arg",
+        metavar="TYPE",
+        help="One per argument: f32[64,256], a .npy file, or a tree such as {w: f32[4], b: f32[]}.",
+    ),
+]
+
+
+@app.command()
+def compile(
+    function: FunctionArgument,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="libNAME.so", help="Or libNAME.a, or NAME.o.")
+    ],
+    arguments: ArgumentsOption = None,
+    target: Annotated[str, typer.Option(metavar="NAME", help="cpu, sm_90, gfx942, ...")] = "cpu",
+    cpu: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="native, x86-64-v2, aarch64, ... Default: portable."),
+    ] = None,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", help="1 leaves the pool out. Default: all cores.")
+    ] = None,
+) -> None:
+    """Compile a function to a C library, and write its header NAME.h.
+
+    A name for the first length, as in --arg 'f32[n,256]', leaves it until run time.
+    """
+    from lamina_tools.compiling import compile_reference
+
+    with _reporting_mistakes():
+        typer.echo(compile_reference(function, arguments or [], output, target, cpu, threads))
 
 
 @app.command()
 def dump(
-    function: Annotated[
-        str, typer.Argument(metavar="FILE.py:FUNC", help="A plain or jitted function.")
-    ],
-    arguments: Annotated[
-        list[str] | None,
-        typer.Option("--arg", metavar="TYPE", help="One per argument: f32[64,256] or a .npy file."),
-    ] = None,
+    function: FunctionArgument,
+    arguments: ArgumentsOption = None,
     stages: Annotated[
         list[str] | None,
         typer.Option("--stage", metavar="NAME", help="traced, a pass, llvm or asm. Default: all."),
     ] = None,
     target: TargetOption = "cpu",
+    html: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Write a page to explore instead.")
+    ] = None,
 ) -> None:
     """Print a function's program at each stage of compilation."""
-    from lamina_tools.stages import dump_stages
+    from lamina_tools.explorer import write_page
+    from lamina_tools.stages import ALL_STAGES, dump_stages, require_known, target_for
+    from lamina_tools.tracing import trace_reference
 
     with _reporting_mistakes():
-        typer.echo(dump_stages(function, arguments or [], stages or [], target))
+        require_known("stage", stages or [], ALL_STAGES)
+        machine, program = target_for(target), trace_reference(function, arguments or [])
+        if html:
+            write_page(program, stages or [], machine, html)
+            typer.echo(f"Wrote {html}")
+        else:
+            typer.echo(for_standard_output(dump_stages(program, stages or [], machine)))
+
+
+@app.command()
+def profile(
+    function: FunctionArgument,
+    arguments: ArgumentsOption = None,
+    seconds: Annotated[
+        float, typer.Option(metavar="S", min=0, max=3600, help="How long to keep calling it.")
+    ] = 1,
+    top: Annotated[int, typer.Option(metavar="N", min=1, help="How many parts to list.")] = 15,
+) -> None:
+    """Time each kernel of a function on the CPU, against the machine's limit."""
+    from lamina_tools.profiler import profile_reference
+
+    with _reporting_mistakes():
+        typer.echo(profile_reference(function, arguments or [], seconds, top))
 
 
 @app.command()
@@ -58,17 +120,56 @@ def opt(
     locations: Annotated[bool, typer.Option("--locations", help="Print each op's source.")] = False,
 ) -> None:
     """Run passes on a file of IR, and print the result."""
-    from lamina_tools.stages import optimize
+    from lamina_tools.opt import optimize
 
     with _reporting_mistakes():
-        typer.echo(optimize(file, passes or [], target, locations))
+        typer.echo(for_standard_output(optimize(file, passes or [], target, locations)))
+
+
+@app.command()
+def info() -> None:
+    """Show versions, the CPU's features, the devices and the cache."""
+    from lamina_tools.info import describe_machine
+
+    with _reporting_mistakes(ValueError):  # Of a variable in the environment.
+        typer.echo(describe_machine())
+
+
+@app.command()
+def cache(
+    action: Annotated[Literal["show", "clear"], typer.Argument()] = "show",
+    clear: Annotated[bool, typer.Option("--clear", help="The same as `clear`.")] = False,
+) -> None:
+    """Show the disk cache of compiled programs, or clear it."""
+    from lamina_tools.info import clear_cache, describe_cache
+
+    with _reporting_mistakes(ValueError):
+        typer.echo(clear_cache() if clear or action == "clear" else describe_cache())
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT.py", help="A program written for JAX.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...")] = None,
+    x32: Annotated[bool, typer.Option("--x32", help="Default to 32 bits, as JAX does.")] = False,
+    clamp: Annotated[
+        bool, typer.Option("--clamp", help="Allow an index out of range, as JAX does.")
+    ] = False,
+) -> None:
+    """Run a script in which `import jax` means Lamina."""
+    from lamina_tools.running import run_as_jax
+
+    with _reporting_mistakes():
+        run_as_jax(script, arguments or [], x32, clamp)
 
 
 @contextlib.contextmanager
-def _reporting_mistakes() -> Iterator[None]:
+def _reporting_mistakes(*others: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except UsageError as mistake:
+    except BrokenPipeError:
+        raise
+    except (UsageError, ArtefactError, NotImplementedError, OSError, *others) as mistake:
         typer.echo(f"Error: {mistake}", err=True)
         raise typer.Exit(1) from None
 

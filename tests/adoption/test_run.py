@@ -1,0 +1,107 @@
+"""`lamina run`, on scripts that were written for JAX."""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+SCRIPTS = sorted((Path(__file__).parents[2] / "examples" / "jax").glob("*.py"))
+LAMINA_RUN = [str(Path(sys.executable).with_name("lamina")), "run"]
+NUMBER = re.compile(r"[-+]?\d+\.?\d*(?:e[-+]\d+)?")
+
+# One process runs them all, since starting JAX takes longer than most of them do.
+DRIVER = """
+import runpy, sys, jax
+
+for script in sys.argv[1:]:
+    jax.config.update("jax_enable_x64", False)
+    runpy.run_path(script, run_name="__main__")
+    print("=====")
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(source, *arguments, options=(), **environment):
+        (tmp_path / "script.py").write_text(textwrap.dedent(source))
+        command = [*LAMINA_RUN, *options, "script.py", *arguments]
+        return subprocess.run(
+            command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
+        )
+
+    return run
+
+
+def test_each_script_prints_what_it_does_on_jax(run):
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("XLA_")}
+    plain["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # It then compiles in half the time.
+    command = [sys.executable, "-c", DRIVER, *SCRIPTS]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=plain) as jax:
+        ours = run(DRIVER, *SCRIPTS, options=["--clamp"])
+        theirs = jax.communicate()[0]
+    assert (jax.returncode, ours.returncode) == (0, 0), ours.stderr
+    assert len(SCRIPTS) >= 11
+    outputs = (text.split("=====")[:-1] for text in (ours.stdout, theirs))
+    for script, found, wanted in zip(SCRIPTS, *outputs, strict=True):
+        words = ["".join(NUMBER.sub("#", text).split()) for text in (found, wanted)]
+        assert words[0] == words[1], script.name
+        numbers = [list(map(float, NUMBER.findall(text))) for text in (found, wanted)]
+        # Sums in float32 round differently, and the scripts that train print four decimals.
+        np.testing.assert_allclose(*numbers, rtol=1e-4, atol=1.1e-4, err_msg=script.name)
+
+
+def test_jax_and_its_submodules_are_lamina_in_child_processes_too(run):
+    source = """
+        import multiprocessing, sys
+        import jax.scipy.stats.norm as norm
+        import jax.experimental.loops
+        from jax.experimental import ann, host_callback
+        from jax.numpy.linalg import solve
+        import lamina
+
+        def describe():
+            return jax.__name__, str(jax.numpy.ones(1).dtype), int(jax.numpy.arange(3)[7])
+
+        if __name__ == "__main__":
+            assert (ann, host_callback) == (lamina.ann, lamina.host_callback)
+            assert jax.experimental.loops is lamina.loops and norm is lamina.scipy.stats.norm
+            assert solve is lamina.numpy.linalg.solve and "jaxlib" not in sys.modules
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(sys.argv, describe(), pool.apply(describe))
+            sys.exit(3)
+    """
+    done = run(source, "--x32", "-h", options=["--x32", "--clamp"])
+    described = "('lamina', 'float32', 2)"
+    assert done.stdout == f"['script.py', '--x32', '-h'] {described} {described}\n", done.stderr
+    assert done.returncode == 3
+
+
+def test_the_safe_defaults_hold_and_the_traceback_is_the_scripts_own(run):
+    source = "import jax.numpy as jnp\nprint(jnp.ones(1).dtype)\njnp.arange(3)[7]"
+    done = run(source)
+    assert (done.stdout, done.returncode) == ("float64\n", 1)
+    assert "IndexError: index 7" in done.stderr
+    assert re.findall(r'File ".*?(\w+\.py)", line (\d+)', done.stderr) == [("script.py", "3")]
+    assert "indexing.py" in run(source, LAMINA_TRACEBACK_FILTERING="off").stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("import jax.experimental.pallas", "jax.experimental.pallas"),
+        ("from jax.lax import ragged_all_to_all", "jax.lax.ragged_all_to_all"),
+        ("import jax; jax.ffi.ffi_call", "jax.ffi"),
+    ],
+)
+def test_a_missing_name_says_so(run, source, name):
+    assert f"`jax` means Lamina, which lacks `{name}`" in run(source).stderr
+
+
+def test_a_missing_script_gets_one_line():
+    done = subprocess.run([*LAMINA_RUN, "nowhere.py"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "Error: there is no file nowhere.py\n")
