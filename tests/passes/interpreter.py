@@ -189,6 +189,7 @@ OPS = {name: getattr(np, name) for name in _SAME_NAMES.split()} | {
     "dynamic_update_slice": _update,
     "gather": _gather,
     "scatter": _scatter,
+    "segment_ids": lambda x, size: np.searchsorted(x[1:-1], np.arange(size), "right"),
     "check": _check,
     "reduce": _reduce,
     "arg_reduce": lambda x, combine, axis: getattr(np, f"arg{combine}")(x, axis),

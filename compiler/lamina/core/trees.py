@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import optree
@@ -29,6 +29,51 @@ Converted = TypeVar("Converted")
 register_node: Callable[..., Any] = functools.partial(
     optree.register_pytree_node, namespace=NAMESPACE
 )
+
+
+class Record(NamedTuple):
+    """The slots of a class that are its children, and those that are part of its structure."""
+
+    children: tuple[str, ...]
+    statics: tuple[str, ...]
+
+
+RECORDS: dict[type, Record] = {}
+
+
+def register_record(cls: type, children: tuple[str, ...], statics: tuple[str, ...] = ()) -> None:
+    """Make a node of a class that is nothing but slots. Native code can read and build those."""
+
+    def take_apart(node: object) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(node, n) for n in children], tuple([getattr(node, n) for n in statics])
+
+    def build(constants: tuple[Any, ...], parts: Sequence[Any]) -> object:
+        node: object = object.__new__(cls)
+        for name, value in zip(children + statics, (*parts, *constants), strict=True):
+            setattr(node, name, value)
+        return node
+
+    RECORDS[cls] = Record(children, statics)
+    register_node(cls, take_apart, build)
+
+
+class Fixed:
+    """A node whose leaves are their own tangents, as the indices of a sparse array are."""
+
+    __slots__ = ()
+
+
+def fixed_leaves(structure: Structure, leaves: Sequence[Array]) -> dict[int, Array]:
+    """The leaves inside `Fixed` nodes, by number."""
+
+    def mask(node: Structure) -> list[bool]:
+        if node.is_leaf() or issubclass(node.type, Fixed):
+            return [not node.is_leaf()] * node.num_leaves
+        return [flag for child in node.children() for flag in mask(child)]
+
+    if all(leaf.dtype.kind not in "biu" for leaf in leaves):
+        return {}
+    return {number: leaves[number] for number, flag in enumerate(mask(structure)) if flag}
 
 
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:

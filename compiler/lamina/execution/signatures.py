@@ -13,11 +13,11 @@ from optree import PyTreeKind
 
 from lamina.core.array import ConcreteArray
 from lamina.core.dtypes import canonical_dtype, default_dtype
-from lamina.core.trees import Structure
+from lamina.core.trees import RECORDS, Structure
 from lamina.core.types import ArrayType
 from lamina.execution.executable import Executable, leaf_pattern, list_pattern, ndarray_leaf
 from lamina.execution.native.plans import Kind, Leaf, Output, Pattern, Signature
-from lamina_dialects.types import BOOL, C128, F64
+from lamina_dialects.types import BOOL, C128, F64, I64
 
 LARGEST_SPARE_BYTES = 16 << 10  # Larger results cost more to fill than to make.
 
@@ -100,6 +100,12 @@ def _tree(structure: Structure, leaves: Iterator[Leaf]) -> Pattern:
         return leaf_pattern(next(leaves))
     if structure.kind == PyTreeKind.NONE:
         return _constant(None)
+    if record := RECORDS.get(structure.type):
+        model = cast(Structure, structure.one_level()).unflatten([None] * len(record.children))
+        parts = [_tree(child, leaves) for child in structure.children()]
+        parts += [_constant(getattr(model, name)) for name in record.statics]
+        offsets = [_slot_offset(structure.type, name) for name in record.children + record.statics]
+        return Pattern(Kind.RECORD, structure.type, np.array(offsets, I64).tobytes(), tuple(parts))
     keys = tuple(structure.entries())
     if structure.kind not in _CONTAINERS or not all(type(key) in (str, int) for key in keys):
         raise _OpaqueTree
@@ -133,18 +139,17 @@ def array_leaf(type: ArrayType) -> Leaf:
         takes_ndarray=is_canonical and not type.weak,
         wrapper=ConcreteArray,
         wrapper_type=type,
-        buffer_offset=_slot_offset("buffer"),
-        type_offset=_slot_offset("type"),
+        buffer_offset=_slot_offset(ConcreteArray, "buffer"),
+        type_offset=_slot_offset(ConcreteArray, "type"),
         delete=ConcreteArray.delete,
         **scalars,
     )
 
 
 @functools.cache
-def _slot_offset(name: str) -> int:
-    """Where a `ConcreteArray` keeps an attribute, found by looking."""
-    probe, mark = object.__new__(ConcreteArray), object()
+def _slot_offset(cls: type, name: str) -> int:
+    """Where an object with slots keeps an attribute, found by looking."""
+    probe: object = object.__new__(cls)
+    mark = object()
     setattr(probe, name, mark)
-    return ctypes.string_at(id(probe), ConcreteArray.__basicsize__).index(
-        bytes(ctypes.py_object(mark))
-    )
+    return ctypes.string_at(id(probe), cls.__basicsize__).index(bytes(ctypes.py_object(mark)))

@@ -74,4 +74,10 @@ class Partials:
             for one, arrays in self.accumulators.split(self.all)
         ]
         axes = [task, *self.kernel.parallel]
-        return Kernel(axes, [task], reductions=reductions, epilogue=self.kernel.epilogue)
+        return Kernel(
+            axes,
+            [task],
+            reductions=reductions,
+            epilogue=self.kernel.epilogue,
+            segment=self.kernel.segment,
+        )

@@ -40,6 +40,7 @@ TRANSPOSE_BLOCK = 8
 FAR = 256  # Rows a multiple of this apart evict each other, so each cache line is taken whole.
 LARGE_KERNEL = 1 << 13  # Points. From here on, speed is worth more code.
 SHORT_ROW = 16  # Vectors. Merging the lanes at its end costs as much as the row itself.
+SHORT_SEGMENT = 64  # Up to here, one plain accumulator is both fast and accurate.
 MOST_PARTS = 64  # Into which cuts along several axes may divide a kernel.
 
 
@@ -140,8 +141,6 @@ class _Scheduler:
         has_room = frame.width == 1 and self.target.vector_registers >= 32
         if is_long_chain and has_room and kernel.size >= LARGE_KERNEL:
             self.widest *= 2  # Two registers to a value hide each other's latency.
-        if kernel.segment and __import__("os").environ.get("SC") and len(kernel.axes) == 1:
-            self.widest = 1
         self.reduced_axes = axes_of(kernel.reduced)
         self.reduced_size = math.prod(spans[axis].longest for axis in kernel.reduced)
 
@@ -181,7 +180,15 @@ class _Scheduler:
     # The vector axis
 
     def width(self, loop: Loop) -> int:
+        if loop.segment and self.is_mostly_indirect(loop):
+            return 1
         return min(self.widest, 1 << (loop.span.longest - 1).bit_length())
+
+    def is_mostly_indirect(self, loop: Loop) -> bool:
+        """A gather is as slow for the empty lanes of a short segment, and a scatter is serial."""
+        is_slow = self.kernel.scatter is not None or loop.span.longest <= SHORT_SEGMENT
+        is_indirect = any(read.indirect & loop.axis.axes for read in self.accesses)
+        return is_slow and is_indirect and self.kernel.body_cost <= 2 * CHEAP_BODY
 
     def scalar_cost(self) -> float:
         return self.kernel.body_cost + (1 if self.widest > 1 else -math.inf)

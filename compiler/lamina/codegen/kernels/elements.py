@@ -7,9 +7,9 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeAlias
 
-from lamina.codegen.kernels.algebra import Algebra, working_dtype
-from lamina.codegen.kernels.sizes import reduced_axes
-from lamina.codegen.kernels.terms import Affine, Index, Term, flatten
+from lamina.codegen.kernels.algebra import Algebra, as_index, working_dtype
+from lamina.codegen.kernels.sizes import SHORT_AXIS, reduced_axes
+from lamina.codegen.kernels.terms import Affine, Axis, Index, Segment, Term, flatten
 from lamina_dialects.ir import Op, Value
 from lamina_dialects.ops import OPS
 from lamina_dialects.types import BOOL, FLOATS, I64, Shape
@@ -24,6 +24,9 @@ class Elements(Algebra):
         super().__init__()
         self._ops = set(ops)
         self.known: dict[tuple[Value, Index], Term] = {}
+        self.segment: Segment | None = None
+        # A running total has no way to pause at the end of a segment.
+        self._can_walk = all(op.name != "cumulative" for op in ops)
 
     def at(self, array: Value, index: Index) -> Term:
         term = self.known.get((array, index))
@@ -39,6 +42,8 @@ class Elements(Algebra):
             term = self.apply(op.name, *operands, dtype=array.dtype, attributes=op.attributes)
         else:
             term = RULES[op.name](self, op, index)
+        if term.location is None and op in self._ops:
+            term.location = op.location
         self.known[array, index] = term
         return term
 
@@ -47,6 +52,19 @@ class Elements(Algebra):
             self.clamped(self.at(start, ()), extent - size)
             for start, extent, size in zip(starts, outer, window, strict=True)
         )
+
+    def walked(self, offsets: Value, position: Affine) -> Segment | None:
+        """The segment that holds a position, if the kernel's loop can be cut so as to know it."""
+        match position:
+            case (0, [(Axis() as axis, 1)]) if self._can_walk and axis.extent > SHORT_AXIS:
+                if self.segment is None:
+                    last = offsets.shape[0] - 2
+                    self.segment = Segment(
+                        I64, axis.axes, axis.number, last + 1, axis, offsets, bounds=(0, last)
+                    )
+                if self.segment.along is axis and self.segment.offsets is offsets:
+                    return self.segment
+        return None
 
     def reduced(self, op: Op, kept: Index, along: Index) -> Term:
         """The element that a reduction takes in at `along`, in the type it accumulates in."""
@@ -219,6 +237,28 @@ def _gather(terms: Elements, op: Op, index: Index) -> Term:
         for positions, axis in zip(indices, axes, strict=True)
     )
     return terms.at(array, interleave(axes, positions, index[rank:]))
+
+
+@rule("segment_ids")
+def _segment_ids(terms: Elements, op: Op, index: Index) -> Term:
+    """The counter of a loop over segments, or else a binary search."""
+    (offsets,), (position,) = op.operands, index
+    is_whole = position.bounds() == (0, op.result.shape[0] - 1)
+    if is_whole and is_walked(op) and (segment := terms.walked(offsets, position)):
+        return terms.position(Affine.of(segment), I64)
+    last, found = offsets.shape[0] - 2, terms.constant(0, I64)
+    for bit in reversed(range(last.bit_length())):
+        further = terms.apply("add", found, terms.constant(1 << bit, I64))
+        guess = terms.position(terms.clamped(further, last), I64)
+        start = terms.convert(terms.load(offsets, (as_index(guess),)), I64)
+        has_started = terms.apply("le", start, terms.position(position, I64), dtype=BOOL)
+        found = terms.apply("select", has_started, guess, found)
+    return found
+
+
+def is_walked(op: Op | None) -> bool:
+    """Whether an op is a `segment_ids` that `fuse` has allowed to cut its users' loops."""
+    return op is not None and "walked" in op.annotations
 
 
 # Short reductions, written out.

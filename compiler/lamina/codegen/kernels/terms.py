@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from lamina_dialects.ir import Value
+from lamina_dialects.ir import Location, Value
 from lamina_dialects.types import DType
 
 Interval: TypeAlias = tuple[int, int]  # Both ends are included.
@@ -24,6 +24,7 @@ class Term:
     axes: int  # A bit for each axis that the term varies along.
     bounds: Interval = field(default=UNBOUNDED, kw_only=True)  # Of an integer.
     serial: int = field(default_factory=_serials.__next__, kw_only=True)
+    location: Location | None = field(default=None, kw_only=True)  # Of the first op to make it.
 
     def children(self) -> Iterable[Term]:
         return ()
@@ -90,6 +91,14 @@ class Axis(Term):
 
     number: int
     extent: int
+
+
+@dataclass(eq=False, slots=True)
+class Segment(Axis):
+    """Counts the ragged segments into which `offsets` cuts the loop `along` an axis."""
+
+    along: Axis
+    offsets: Value
 
 
 @dataclass(eq=False, slots=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from lamina.codegen import elementwise
+from lamina.codegen.kernels.elements import is_walked
 from lamina.codegen.kernels.kernel import domain, updates_in_place
 from lamina.codegen.kernels.sizes import is_all_tiny, needs_reduction_loop
 from lamina_dialects.ir import Block, Op, Value
@@ -25,8 +26,11 @@ def element_cost(op: Op) -> int:
     """Instructions for one point of an op's domain, apart from its operands'."""
     if OPS[op.name].elementwise:
         return max(1, elementwise.cost(op.name, op.operands[-1].dtype))
+    if op.name == "segment_ids":
+        return 0 if is_walked(op) else GATHER_COST * op.operands[0].shape[0].bit_length()
     if op.name in ("gather", "scatter"):
-        return GATHER_COST
+        indices = op.operands[-len(op.attributes["axes"]) :]
+        return 1 if all(is_walked(index.op) for index in indices) else GATHER_COST
     return 0 if op.name in VIEWS or not op.operands else 1
 
 

@@ -42,11 +42,15 @@ def matches(pattern: Pattern, value: object, buffers: Buffers) -> bool:
         return False
     if kind == Kind.CONSTANT:
         return matches_constant(pattern, value)
-    length = python.PyDict_Size(value) if kind == Kind.DICT else len(cast(list[object], value))
-    if length != len(pattern.children):
-        return False
+    length = len(pattern.children)
+    if kind != Kind.RECORD:
+        found = python.PyDict_Size(value) if kind == Kind.DICT else len(cast(list[object], value))
+        if found != length:
+            return False
     for index in range(length):
-        if kind == Kind.DICT:
+        if kind == Kind.RECORD:
+            child = slots(value, python.PyBytes_AsString(cast(bytes, pattern.value))[index])[0]
+        elif kind == Kind.DICT:
             child = python.PyDict_GetItem(value, pattern.keys[index])
         elif kind == Kind.LIST:
             child = cast(list[object], value)[index]

@@ -48,6 +48,7 @@ class Kind(IntEnum):
     NAMED_TUPLE = 3
     LIST = 4
     DICT = 5
+    RECORD = 6  # An object with a slot for each child. The `value` lists their offsets, as int64.
 
 
 class Pattern(NamedTuple):

@@ -98,6 +98,8 @@ def build(pattern: Pattern, buffers: Buffers) -> object:
         return new_reference(pattern.value)
     if kind == Kind.DICT:
         tree = python.PyDict_Copy(pattern.value)
+    elif kind == Kind.RECORD:
+        tree = python.PyType_GenericAlloc(pattern.type, 0)
     elif kind == Kind.LIST:
         tree = python.PyList_New(len(pattern.children))
     else:
@@ -112,6 +114,8 @@ def build(pattern: Pattern, buffers: Buffers) -> object:
         if kind == Kind.DICT:
             python.PyDict_SetItem(tree, pattern.keys[index], child)  # Replaces, so cannot fail.
             python.Py_DecRef(child)
+        elif kind == Kind.RECORD:
+            slots(tree, python.PyBytes_AsString(cast(bytes, pattern.value))[index])[0] = child
         elif kind == Kind.LIST:
             python.PyList_SetItem(tree, index, child)
         else:

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lamina.codegen.kernels.elements import RULES, reshape_groups
+from lamina.codegen.kernels.elements import RULES, is_walked, reshape_groups
 from lamina.codegen.kernels.kernel import updates_in_place
 from lamina.codegen.kernels.sizes import (
     REDUCTIONS,
@@ -106,6 +106,8 @@ class _Finder:
                 continue
             if op.name == "dynamic_update_slice" and not _is_mostly_new(op):
                 op.annotations["in_place"] = True
+            if op.name == "segment_ids":
+                self.stored.add(op.operands[0])
             if updates_in_place(op):
                 self.updaters.setdefault(op.operands[0], op)
                 self.stored.add(op.operands[0])
@@ -129,6 +131,8 @@ class _Finder:
         if len(uses) > MOST_USES or is_tiny(op.result.shape) or self.outlives_operand(op):
             return True
         cost, repeats = self.costs[op.result], max(use.repeats for use in uses)
+        if is_walked(op):
+            return repeats >= ALWAYS
         if op.name in VIEWS:
             # With its pivot row or column set aside, a loop can update its carry in place.
             is_pivot = op.name == "dynamic_slice" and op.operands[0] in self.block.arguments

@@ -145,7 +145,8 @@ def conversion_chain(build: Rewriter, op: Op) -> Outcome:
     (source,) = inner.operands
     if op.name == "convert":
         saturates = x.dtype in INEXACT and source.dtype in INTEGERS and wanted in INTEGERS
-        if not _holds(x.dtype, source.dtype) or (saturates and not _holds(wanted, source.dtype)):
+        is_exact = _holds(x.dtype, source.dtype) or (x in build.ranges and x.dtype != BOOL)
+        if not is_exact or (saturates and not _holds(wanted, source.dtype)):
             return None
     return build(op.name, source, dtype=wanted)
 

@@ -104,6 +104,8 @@ def _infer(build: Rewriter, op: Op) -> Range | None:
             return int(op.attributes["value"].min()), int(op.attributes["value"].max())
         case "iota":
             return 0, op.result.shape[op.attributes["axis"]] - 1
+        case "segment_ids":
+            return 0, op.operands[0].shape[0] - 2
         case "arg_reduce":
             return 0, op.operands[0].shape[op.attributes["axis"]] - 1
     if op.operands[0].dtype not in _DISCRETE:
@@ -114,7 +116,7 @@ def _infer(build: Rewriter, op: Op) -> Range | None:
     return _TRANSFERS[op.name](*[range_of(build, value) for value in op.operands])
 
 
-@RULES.on("constant", "iota", "arg_reduce", "reduce", *_TRANSFERS)
+@RULES.on("constant", "iota", "segment_ids", "arg_reduce", "reduce", *_TRANSFERS)
 def note_range(build: Rewriter, op: Op) -> Outcome:
     """Record the result's range. One that holds a single number makes it a constant."""
     result = op.result
