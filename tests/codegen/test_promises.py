@@ -50,7 +50,8 @@ def test_recomputed_copies_of_a_value_have_the_same_bits(shape):
 @pytest.mark.parametrize("shape", [(300_000, 3), (3, 300_000), (1000, 2, 1000)])
 def test_long_float32_sums_are_accurate_along_any_axis(shape):
     axes = tuple(axis for axis, extent in enumerate(shape) if extent > 3)
-    total = lamina.jit(lambda x: x.sum(axes))(np.full(shape, 0.1, "f"))
+    x = jnp.asarray(np.full(shape, 0.1, "f"))
+    total = [x.sum(axes), lamina.jit(lambda x: x.sum(axes))(x)]
     exact = np.float64(np.float32(0.1)) * np.prod([shape[axis] for axis in axes])
     np.testing.assert_allclose(total, exact, rtol=1e-6)  # As for NumPy's pairwise sum.
 

@@ -16,8 +16,8 @@ from lamina.core.primitive import Mask, Primitive, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.pointwise import widened
-from lamina_dialects.ops.reductions import Combiner
-from lamina_dialects.types import BOOL, F32, INTEGERS, DType
+from lamina_dialects.ops.reductions import Combiner, identity
+from lamina_dialects.types import C64, F32, F64, DType, Shape
 
 UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -28,19 +28,6 @@ UFUNCS: dict[str, np.ufunc] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
-
-
-def identity(combine: str, dtype: DType) -> Any:
-    """The value that `combine` leaves any other unchanged by."""
-    if combine == "and":
-        return ~np.zeros((), dtype)
-    if combine not in ("max", "min"):
-        return int(combine == "mul")
-    if dtype == BOOL:
-        return combine == "min"
-    if dtype in INTEGERS:
-        return np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max
-    return -math.inf if combine == "max" else math.inf
 
 
 def attains(x: Array, extreme: Array) -> Array:
@@ -78,7 +65,13 @@ class Reduce(Primitive):
             # NumPy would run its inner loop along the short axis, once for each result.
             columns = np.moveaxis(x, -1, 0)
             return functools.reduce(UFUNCS[self.combine], columns, np.array(initial, x.dtype))
+        if self.combine == "add" and x.dtype in (F32, C64) and self._runs_long(x.shape):
+            return x.sum(self.axes, np.promote_types(x.dtype, F64)).astype(x.dtype)
         return UFUNCS[self.combine].reduce(x, self.axes, x.dtype, initial=initial)
+
+    def _runs_long(self, shape: Shape) -> bool:
+        """NumPy sums in pairs only along the last axis. Along others, errors pile up."""
+        return math.prod(shape[axis] for axis in self.axes if axis < len(shape) - 1) > 256
 
     def _kept(self, rank: int) -> list[int]:
         return [axis for axis in range(rank) if axis not in self.axes]

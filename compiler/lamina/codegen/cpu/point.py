@@ -22,7 +22,9 @@ from lamina.codegen.kernels.terms import (
     Interval,
     Load,
     Position,
+    Segment,
     Term,
+    bounds_tests,
     flatten,
     undecided,
 )
@@ -33,6 +35,9 @@ from lamina_dialects.types import I32, I64, DType, Shape
 
 UNCACHED_BYTES = 1 << 20
 FAR_BYTES = 1024
+LONG_STREAM = 1 << 18  # Elements, which no longer stay in the L2 cache.
+LOOK_AHEAD_BYTES = 2048
+WIDE_GATHER = 8  # Lanes.
 LONGEST_SELECT_CHAIN = 4  # Larger arrays in registers go through memory to be indexed.
 
 
@@ -92,7 +97,7 @@ class Point:
     width: int
     mask: Reg | None
     values: dict[Term, Reg] = field(default_factory=dict)
-    # For each unrolled axis, the first copy along it. Terms that lack the axis are taken from there.
+    # The first copy along each unrolled axis, which has the terms that lack that axis.
     twins: dict[Axis, Point] = field(default_factory=dict)
 
     def at(
@@ -176,8 +181,7 @@ class Point:
     def _test(self, margins: Sequence[Affine]) -> Reg:
         conditions = []
         for margin in margins:
-            low, high = margin.bounds()
-            narrow = self.width > 1 and max(-low, high) < 1 << 30
+            narrow = self.width > 1 and margin.fits(I32)
             conditions.append(self.number(margin, I32 if narrow else I64) >= 0)
         conditions.sort(key=lambda condition: (condition.width, condition.scope.depth))
         holds = conditions[0]
@@ -187,10 +191,7 @@ class Point:
 
     def within(self, index: Index, shape: Shape) -> Reg | None:
         """Whether an index is inside an array, or None if it always is."""
-        margins = []
-        for position, extent in zip(index, shape, strict=True):
-            low, high = position.bounds(self.bounds)
-            margins += [position] * (low < 0) + [position.below(extent)] * (high >= extent)
+        margins = bounds_tests(index, shape, self.bounds)
         return self._test(margins) if margins else None
 
     def address(self, memory: Memory, index: Index) -> Address:
@@ -231,6 +232,8 @@ class Point:
         base, offset, stride = self.address(memory, term.index)
         inside, dtype = self.within(term.index, term.array.shape), term.dtype
         if base.width > 1:
+            if inside is None and self.width >= WIDE_GATHER and self.reader.frame.width == 1:
+                return self._gather(term, memory)
             return load(base, dtype, self.width, self.active(inside), since)
         pointer = advance(base, offset, dtype)
         if stride == 0:
@@ -255,6 +258,37 @@ class Point:
             step = flatten(index, self.reader.memory(array).strides).factor(axis)
             if abs(step) * array.dtype.itemsize >= FAR_BYTES:
                 prefetch(advance(pointer, STEPS_AHEAD * step, array.dtype))
+
+    def look_ahead(self, pointer: Reg, stride: int) -> None:
+        """The hardware does not foresee a stream that is read in short, masked pieces."""
+        segments = (axis for axis in self.coordinates if isinstance(axis, Segment))
+        if stride == 1 and any(
+            segment.along is self.vector_axis and segment.along.extent >= LONG_STREAM
+            for segment in segments
+        ):
+            prefetch(advance(pointer, LOOK_AHEAD_BYTES))
+
+    def _gather(self, term: Load, memory: Memory) -> Reg:
+        """Sorted indices repeat. If the lanes want just two elements, two loads beat a gather."""
+        since, width = self.reader.start, self.width
+        dtype = I32 if term.array.type.size < 1 << 31 else I64
+        places = self.number(flatten(term.index, memory.strides), dtype)
+        first, last = places.lane(0), places.lane(width - 1)
+        is_first = places.eq(first)
+        is_spread = (~is_first & places.ne(last)).any()
+        if self.mask is not None:
+            is_spread |= (~self.mask).any()  # The address in an idle lane may be anything.
+
+        def two() -> list[Reg]:
+            ends = (advance(memory.pointer, at.resize(I64), term.dtype) for at in (first, last))
+            return [is_first.select(*(load(end, term.dtype, since=since) for end in ends))]
+
+        def each() -> list[Reg]:
+            return [
+                load(self.address(memory, term.index).base, term.dtype, width, self.mask, since)
+            ]
+
+        return places.code.branch(is_spread, each, two)[0]
 
     def _looping(self) -> int:
         """The axes whose coordinates change at run time or by lane."""
@@ -293,6 +327,7 @@ def store_points(memory: Memory, index: Index, values: Iterable[tuple[Point, Reg
         elif abs(stride) > 1 and point.mask is None:
             runs.setdefault((base, stride), {})[offset] = value
         else:
+            point.look_ahead(advance(base, offset, memory.dtype), stride)
             store_strided(value, advance(base, offset, memory.dtype), stride or 1, point.mask)
     for (base, stride), by_offset in runs.items():
         for first in sorted(by_offset):
