@@ -6,6 +6,7 @@ A walk through MLIR's bindings costs 24 µs an op, so passes work on this mirror
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -121,6 +122,8 @@ class Op:
 
     def inferred_types(self) -> Sequence[TensorType]:
         attributes = self.attributes
+        if not attributes and not self.regions:
+            return _plain_types(self.name, *[value.type for value in self.operands])
         if self.regions:
             attributes = {**attributes, "regions": tuple(region.type for region in self.regions)}
         return infer_types(self.name, [value.type for value in self.operands], attributes)
@@ -171,6 +174,12 @@ class Function:
     name: str
     body: Block
     annotations: dict[str, Any] = field(default_factory=dict)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain_types(name: str, *operands: TensorType) -> Sequence[TensorType]:
+    """Most ops have no attributes, and each is typed again after every pass."""
+    return infer_types(name, operands, {})
 
 
 def infer_types(

@@ -14,7 +14,7 @@ from lamina.core.source import replay
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Block, Function, Location, Value
 from lamina_dialects.ops.shapes import LARGEST_INLINE_CONSTANT
-from lamina_dialects.types import TensorType, is_tape
+from lamina_dialects.types import DType, TensorType, is_tape
 
 
 class Lowering(Builder):
@@ -26,6 +26,7 @@ class Lowering(Builder):
         super().__init__(location)
         self.devices = devices  # A program for one device has no use for layouts.
         self.constants = constants  # By the buffer's address: its index in the table, and itself.
+        self._scalars: dict[tuple[DType, bytes], Value] = {}  # An unrolled loop repeats its own.
 
     def graph(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         """Append the ops of `graph`, run on `arguments`, and give its results."""
@@ -57,6 +58,11 @@ class Lowering(Builder):
         return self("captured", index=index, shape=_distinct(buffer).shape, dtype=buffer.dtype)
 
     def _constant(self, buffer: Buffer) -> Value:
+        if buffer.ndim == 0 and not is_tape(buffer.dtype):
+            key = buffer.dtype, buffer.tobytes()
+            if key not in self._scalars:
+                self._scalars[key] = self("constant", value=np.array(buffer))
+            return self._scalars[key]
         distinct = _distinct(buffer)
         if distinct.size <= LARGEST_INLINE_CONSTANT and not is_tape(buffer.dtype):
             value = self("constant", value=np.array(distinct, order="C"))
