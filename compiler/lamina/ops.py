@@ -10,8 +10,8 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import scalar, to_array
 from lamina.core.errors import explain
 from lamina.lax.arguments import ShapeError, static_int
-from lamina.primitives.reductions import Reduce, identity
-from lamina_dialects.ops.reductions import Combiner
+from lamina.primitives.reductions import Reduce
+from lamina_dialects.ops.reductions import Combiner, identity
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 

@@ -13,17 +13,22 @@ import pytest
 
 from codegen.guarded import run_guarded
 from lamina.codegen.cpu import point, schedule, staging
-from lamina.passes import plan_buffers
+from lamina.passes.buffers import sharing
 from lamina.passes.fusion import footprints, products, tile_sizes, tiles
 from lamina.targets import cpu
 from lamina_dialects.ir import Block, Function, Value
-from lamina_dialects.types import F32, F64, I32, I64, TensorType
+from lamina_dialects.types import BF16, F16, F32, F64, FLOATS, I32, I64, TensorType
 from passes.interpreter import CheckFailedError, run
 from passes.random_ir import Writer
 
 SHAPES = [(37,), (300,), (64, 3), (70, 33), (9, 130), (17, 2, 19), (33, 3, 3), (8, 16, 16)]
 SHAPES += [(129, 1), (2, 50), (260, 10), (40, 6, 6), (5,), (3, 70, 9), (32, 32)]
+DTYPES = [F32, F64, I32, F32, np.dtype(np.int8), F16, F32, BF16, np.dtype(np.int16), F64, I64]
 SEEDS = range(*map(int, os.environ.get("LAMINA_FUZZ_SEEDS", "0:240").split(":")))
+
+_SET_ROWS = {"axes": (0,), "combine": "set"}
+_ROWS_BY_ROWS = {"lhs_batch": (), "rhs_batch": (), "lhs_contract": (1,), "rhs_contract": (1,)}
+_ROWS_BY_ROWS["keeps_zeros"] = False
 
 
 class KernelWriter(Writer):
@@ -75,7 +80,7 @@ class KernelWriter(Writer):
             rhs_batch=theirs[:cut],
             lhs_contract=axes[cut:],
             rhs_contract=theirs[cut:],
-            keeps_zeros=x.dtype != I32 and self.rng.random() < 0.5,
+            keeps_zeros=x.dtype in FLOATS and self.rng.random() < 0.5,
         )
 
     def step_gram_matrix(self, x):
@@ -107,6 +112,109 @@ class KernelWriter(Writer):
         combine = self.rng.choice(["set", "add", "max"])
         return self.updated(x, taken, "scatter", taken, index, axes=axes, combine=combine)
 
+    def step_masks(self, x):
+        mask = self.build("gt", x, self.like(x.shape, x.dtype))
+        if not x.type.size or not x.shape:
+            return None
+        axis, combine = self.rng.randrange(x.type.rank), self.rng.choice(["and", "or", "xor"])
+        match self.rng.randrange(3):
+            case 0:
+                rows = self.build("reduce", mask, combine=combine, axes=(axis,))
+                mask = self.spread(rows, x.shape, (axis,))
+            case 1:
+                mask = self.build("cumulative", mask, combine="max", axis=axis, reverse=False)
+            case 2:
+                stored = self.build("scatter", mask, mask, self.index(x.shape[:1]), **_SET_ROWS)
+                mask = self.build("reverse", stored, axes=(axis,))
+        return self.build("select", mask, x, self.build("convert", mask, dtype=x.dtype))
+
+    def step_check_elements(self, x):
+        holds = self.build("ne", x, self.build.constant(self.rng.choice([-4, 101, 101]), x.dtype))
+        self.build.op("check", holds, self.build.full(x.shape, 0, I64), error="value", message="")
+
+    def step_distances(self, x):
+        """To a few centres, which are worth transposing first."""
+        if x.type.rank != 2 or x.type.size > 3000:
+            return None
+        shape = (x.shape[0], self.rng.choice([16, 21]), x.shape[1])
+        centres = self.spread(self.like(shape[1:], x.dtype), shape, (0,))
+        apart = self.build("abs", self.build("sub", self.spread(x, shape, (1,)), centres))
+        return self.build("reduce", apart, combine="add", axes=(2,))
+
+    def step_recurrence(self, x):
+        if x.type.rank != 2 or not 0 < x.shape[1] <= 70 or self.depth > 1:
+            return None
+        weights = self.build.constant(self.numbers(x.shape[1:] * 2, x.dtype), x.dtype)
+
+        def step(inner, state):
+            mixed = inner.build("dot_general", state, weights, **_ROWS_BY_ROWS)
+            return inner.step_normalise(inner.bounded(mixed)) or state
+
+        return self.loop(x, step)
+
+    def step_eliminate(self, x):
+        """Subtract a row from every row, in a loop that could work in place."""
+        if not x.shape or not x.type.size or self.depth > 1:
+            return None
+
+        def step(inner, state):
+            starts = [inner.index() for _ in x.shape]
+            pivot = inner.build("dynamic_slice", state, *starts, sizes=(1, *x.shape[1:]))
+            return inner.bounded(inner.build("sub", state, inner.spread(pivot, x.shape, ())))
+
+        return self.loop(x, step)
+
+    def loop(self, x, step):
+        """Its length is known only at run time, and in `lanes` may differ by lane."""
+        counter, state = Value(TensorType((), I64)), Value(x.type)
+        inner = KernelWriter(self.rng, self.dtype, [*self.values, counter, state], self.depth + 1)
+        result = step(inner, state)
+        end = self.build("min", self.like((), I64), self.build.constant(3, I64))
+        body = Block([counter, state], inner.build.ops, [result])
+        return self.build.op("for", self.build.constant(-1, I64), end, x, regions=[body])
+
+    def step_windows(self, x):
+        for axis in self.axes(x)[:1] if 0 < x.type.size < 3000 else ():
+            size = self.rng.randint(1, min(x.shape[axis], 9))
+            steps = {"stride": self.rng.randint(1, 3), "dilation": 1}
+            windows = self.build("windows", x, axis=axis, size=size, **steps)
+            return self.build("reduce", windows, combine="max", axes=(x.type.rank,))
+        return None
+
+    def step_segments(self, x):
+        if not x.shape or not x.type.size:
+            return None
+        rows, count = x.shape[0], self.rng.choice([2, 11])
+        offsets = [0, *sorted(self.rng.choices(range(rows + 1), k=count - 1)), rows]
+        ids = self.build("segment_ids", self.build.constant(offsets, I32), size=rows)
+        start, combine = self.like((count, *x.shape[1:]), x.dtype), self.rng.choice(["add", "max"])
+        totals = self.build("scatter", start, x, ids, axes=(0,), combine=combine)
+        return [totals, self.build("sub", x, self.build("gather", totals, ids, axes=(0,)))]
+
+    def step_histogram(self, x):
+        if not x.shape or not x.type.size:
+            return None
+        bins = self.build.constant(self.numbers(x.shape, I64), I64)
+        start = self.like((self.rng.choice([3, 9]),), x.dtype)
+        return self.build("scatter", start, x, bins, axes=(0,), combine="max")
+
+    def step_padded_view(self, x):
+        """Elements from beyond an array are computed, and must be harmless."""
+        view = self.rng.choice([self.step_slice, self.step_reverse])(x)
+        if view.shape and view.type.size:
+            rows = self.build.constant(self.numbers((self.rng.choice([9, 20]),), I64) + 3, I64)
+            halves = (2, view.shape[0] // 2, *view.shape[1:])
+            if view.shape[0] % 2:
+                view = self.build("gather", view, rows, axes=(0,))
+            else:
+                view = self.build("reshape", view, shape=halves)
+        return self.step_pad(view)
+
+    def step_top_k(self, x):
+        if not x.shape or not x.type.size:
+            return None
+        return self.build.op("top_k", x, k=self.rng.randint(1, min(x.shape[-1], 9)))[0]
+
     def step_lanes(self, x):
         if not x.shape or self.depth or x.shape[0] > 130:
             return None
@@ -117,7 +225,7 @@ class KernelWriter(Writer):
 
 
 def random_program(seed):
-    rng, dtype = random.Random(seed), (F32, F64, I32)[seed % 3]
+    rng, dtype = random.Random(seed), DTYPES[seed % len(DTYPES)]
     types = [TensorType(rng.choice(SHAPES), dtype) for _ in range(2)] + [TensorType((), I64)]
     arguments = [Value(type) for type in types]
     writer = KernelWriter(rng, dtype, arguments, depth=0)
@@ -135,7 +243,7 @@ def small_tiles(monkeypatch):
         footprints: {"SHORTEST_SPLIT_SUM": 16, "UPDATES_PER_PARTIAL": 1},
         schedule: {"LARGE_KERNEL": 64},
         staging: {"SMALLEST_KERNEL": 64, "FEWEST_READS": 2},
-        plan_buffers: {"WORTH_OVERWRITING": 64},
+        sharing: {"WORTH_OVERWRITING": 64},
         products: {"SMALLEST_MIRRORED": 9},
         point: {"UNCACHED_BYTES": 64, "FAR_BYTES": 64},
     }.items():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lamina_dialects.ops.shapes import sliding_windows
-from lamina_dialects.types import COMPLEXES, FLOATS, INTEGERS
+from lamina_dialects.types import BF16, COMPLEXES, F16, F32, FLOATS, INTEGERS
 
 
 class CheckFailedError(Exception):
@@ -86,10 +86,14 @@ def _scale(x, y):
     return np.where((x == 0) | (y == 0), 0, x * y)
 
 
+def _accumulated(x):
+    return x.astype(F32) if x.dtype in (F16, BF16) else x
+
+
 def _dot(x, y, lhs_batch, rhs_batch, lhs_contract, rhs_contract, keeps_zeros):
     def arranged(array, batch, contract):
         free = [axis for axis in range(array.ndim) if axis not in batch + contract]
-        return array.transpose(*batch, *free, *contract), len(free)
+        return _accumulated(array).transpose(*batch, *free, *contract), len(free)
 
     (x, m), (y, n) = arranged(x, lhs_batch, lhs_contract), arranged(y, rhs_batch, rhs_contract)
     b = len(lhs_batch)
@@ -99,6 +103,7 @@ def _dot(x, y, lhs_batch, rhs_batch, lhs_contract, rhs_contract, keeps_zeros):
 
 
 def _reduce(x, combine, axes):
+    x = _accumulated(x)
     if combine in ("max", "min") and x.dtype in FLOATS | INTEGERS:
         low, high = (-np.inf, np.inf) if x.dtype in FLOATS else _limits(x.dtype)
         return OPS[combine].reduce(x, axes, initial=low if combine == "max" else high)
@@ -110,7 +115,7 @@ def _limits(dtype):
 
 
 def _cumulative(x, combine, axis, reverse):
-    flipped = (axis,) if reverse else ()
+    x, flipped = _accumulated(x), (axis,) if reverse else ()
     return np.flip(OPS[combine].accumulate(np.flip(x, flipped), axis, x.dtype), flipped)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Block, Function, Value
-from lamina_dialects.types import BOOL, COMPLEXES, F64, I32, I64, TensorType
+from lamina_dialects.types import BOOL, COMPLEXES, F64, I64, INEXACT, TensorType
 
 SHAPES = [(), (1,), (4,), (6,), (2, 3), (3, 1), (4, 6), (2, 1, 3), (2, 3, 4), (9, 8), (0, 3)]
 
@@ -83,7 +83,7 @@ class Writer:
     def step_arithmetic(self, x):
         operands = [x, self.like(self.rng.choice([x.shape, x.shape, ()]), x.dtype)]
         self.rng.shuffle(operands)
-        names = ["add", "sub", "mul"] + ["scale"] * (x.dtype != I32)
+        names = ["add", "sub", "mul"] + ["scale"] * (x.dtype in INEXACT)
         return self.build(self.rng.choice(names), *operands)
 
     def step_negate(self, x):
@@ -159,7 +159,7 @@ class Writer:
             rhs_batch=tuple(range(cut)),
             lhs_contract=axes[cut:],
             rhs_contract=tuple(range(cut, len(axes))),
-            keeps_zeros=x.dtype != I32 and self.rng.random() < 0.5,
+            keeps_zeros=x.dtype in INEXACT and self.rng.random() < 0.5,
         )
 
     def step_window(self, x):

@@ -18,7 +18,7 @@ from lamina.lax.arguments import DTypeLike, normalize_axes, normalize_axis
 from lamina.lax.elementwise import convert_element_type
 from lamina.primitives import reductions, shapes
 from lamina.transforms.vmap import vmap
-from lamina_dialects.ops.reductions import Combiner
+from lamina_dialects.ops.reductions import Combiner, identity
 from lamina_dialects.types import DType
 
 __all__ = [
@@ -77,9 +77,7 @@ def known_combiner(computation: Callable[..., Any], initial: Any, dtype: DType) 
     if len(graph.nodes) != 1 or set(variables(graph.nodes[0].operands)) != set(graph.inputs):
         return None
     name: Any = graph.nodes[0].operation.name
-    is_neutral = name in reductions.UFUNCS and start.known_value() == reductions.identity(
-        name, dtype
-    )
+    is_neutral = name in reductions.UFUNCS and start.known_value() == identity(name, dtype)
     return name if is_neutral and graph.outputs[0] is graph.nodes[0].results[0] else None
 
 

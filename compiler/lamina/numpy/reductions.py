@@ -18,8 +18,8 @@ from lamina.numpy.logic import isnan
 from lamina.numpy.promotion import named
 from lamina.numpy.shapes import broadcast_to, ravel, size
 from lamina.primitives.elementwise import convert, select
-from lamina.primitives.reductions import Reduce, identity
-from lamina_dialects.ops.reductions import Combiner
+from lamina.primitives.reductions import Reduce
+from lamina_dialects.ops.reductions import Combiner, identity
 from lamina_dialects.types import BOOL, INEXACT
 
 __all__ = [

@@ -2,12 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+import math
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
 
 from lamina_dialects.table import OPS, define, require, require_axes, require_same_dtype
-from lamina_dialects.types import COMPLEXES, I64, INEXACT, NUMBERS, Shape, TensorType
+from lamina_dialects.types import (
+    BOOL,
+    COMPLEXES,
+    I64,
+    INEXACT,
+    INTEGERS,
+    NUMBERS,
+    DType,
+    Shape,
+    TensorType,
+)
 
 Combiner: TypeAlias = Literal["add", "mul", "max", "min", "and", "or", "xor"]
+
+
+def identity(combine: str, dtype: DType) -> Any:
+    """What a reduction of no elements gives."""
+    if combine == "and":
+        return ~dtype.type(0)
+    if combine not in ("max", "min"):
+        return int(combine == "mul")
+    if dtype == BOOL:
+        return combine == "min"
+    if dtype in INTEGERS:
+        return np.iinfo(dtype).min if combine == "max" else np.iinfo(dtype).max
+    return -math.inf if combine == "max" else math.inf
 
 
 def _without(shape: Shape, axes: tuple[int, ...]) -> Shape:

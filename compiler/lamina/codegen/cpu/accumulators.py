@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from lamina.codegen import elementwise
 from lamina.codegen.code import Code
@@ -14,7 +11,8 @@ from lamina.codegen.conversions import convert
 from lamina.codegen.kernels.kernel import Reduction
 from lamina.codegen.kernels.terms import Term
 from lamina.codegen.register import Reg
-from lamina_dialects.types import BOOL, F32, F64, FLOATS, DType
+from lamina_dialects.ops.reductions import identity
+from lamina_dialects.types import F32, F64, FLOATS, DType
 
 State: TypeAlias = Sequence[Reg]
 
@@ -23,14 +21,9 @@ def combine(name: str, *operands: Reg) -> Reg:
     return elementwise.apply(name, {}, operands)
 
 
-def identity(name: str, dtype: DType) -> Any:
-    if name in ("max", "min"):
-        if dtype in FLOATS:
-            return -math.inf if name == "max" else math.inf
-        if dtype == BOOL:
-            return name == "min"
-        return np.iinfo(dtype).min if name == "max" else np.iinfo(dtype).max
-    return {"mul": 1, "and": -1}.get(name, 0)
+def neutral(name: str, dtype: DType) -> Any:
+    """What changes no bit of a value that it is combined with. Adding +0.0 would change -0.0."""
+    return -0.0 if name == "add" and dtype in FLOATS else identity(name, dtype)
 
 
 def fold_lanes(state: State, merge: Callable[[State, State], State]) -> State:
@@ -54,7 +47,8 @@ class Accumulator:
         self.rounds = self.name == "add" and self.dtypes[0] in FLOATS
         # Long float32 sums are short ones, added up in float64.
         self.wide_dtypes = [F64] if self.rounds and self.dtypes[0] == F32 else self.dtypes
-        self.identities = [identity(self.name, self.dtypes[0]), 0][: len(self.dtypes)]
+        start = (neutral if reduction.keeps_negative_zero else identity)(self.name, self.dtypes[0])
+        self.identities = [start, 0] if self.is_arg else [start]
 
     def step(self, state: State, taken: State) -> State:
         if self.is_arg:

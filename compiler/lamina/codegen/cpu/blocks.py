@@ -10,7 +10,7 @@ from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.run_kernel import run_elementwise, run_kernel, run_unrolled
 from lamina.codegen.cpu.storage import Memory, Registers, Storage
 from lamina.codegen.kernels.kernel import Kernel, describe, describe_op
-from lamina.codegen.kernels.places import ARENA, INPUT, NOWHERE, YIELD, Place
+from lamina.codegen.kernels.places import ARENA, INPUT, YIELD, place_of
 from lamina.codegen.kernels.sizes import is_tiny
 from lamina.codegen.memory import advance, copy, load
 from lamina.codegen.register import POINTER, Reg
@@ -34,9 +34,12 @@ def emit_block(
 ) -> list[Storage]:
     """Results that are not tiny end up in `wanted`, unless they were updated in place."""
     frame.held.update(zip(block.arguments, arguments, strict=True))
+    outer = frame.code.location
     for op in block.ops:
+        frame.code.location = op.location
         places = [locate(frame, op, result, wanted) for result in range(len(op.results))]
         frame.held.update(zip(op.results, emit_op(frame, op, places), strict=True))
+    frame.code.location = outer
     return [frame.held[value] for value in block.results]
 
 
@@ -55,7 +58,7 @@ def locate(
     shape: Shape | None = None,
 ) -> Memory | None:
     value = op.results[result]
-    place = Place(*op.annotations[key][result]) if key in op.annotations else NOWHERE
+    place = place_of(op, key, result)
     if place.kind == ARENA:
         pointer = advance(frame.arena_base, place.number)
         return Memory.dense(pointer, value.dtype, shape or value.shape, frame.width)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lamina.codegen.cpu.accumulators import Accumulators, State
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.point import Point, store_points
 from lamina.codegen.cpu.run_kernel import run_kernel
 from lamina.codegen.kernels.algebra import Algebra
-from lamina.codegen.kernels.kernel import Kernel, Reduction, Store
+from lamina.codegen.kernels.kernel import Kernel, Store
 from lamina.codegen.kernels.terms import Affine, Axis
 from lamina.codegen.register import Reg
 from lamina_dialects.ir import Value
@@ -65,11 +66,12 @@ class Partials:
         """One more reduction, along the tasks, and then the kernel's own epilogue."""
         number, last = len(self.kernel.axes), self.tasks - 1
         task = Axis(I64, 1 << number, number, self.tasks, bounds=(0, last))
+        of_task = (Affine.of(task), *self.index)
         reductions = [
-            Reduction(
-                one.reduction.combine if one.is_arg else one.name,
-                tuple(self.terms.load(array, (Affine.of(task), *self.index)) for array in arrays),
-                one.reduction.total,
+            replace(
+                one.reduction,
+                combine=one.reduction.combine if one.is_arg else one.name,
+                terms=tuple(self.terms.load(array, of_task) for array in arrays),
             )
             for one, arrays in self.accumulators.split(self.all)
         ]

@@ -244,6 +244,7 @@ class Point:
         mask = self.active(inside)
         if stride == 1:
             self.fetch_ahead(term.array, term.index, pointer)
+            self.continue_stream(pointer)
         if abs(stride) > 1 and mask is None:
             copy, copies = self._run(term, memory)
             if copies > 1:
@@ -259,10 +260,10 @@ class Point:
             if abs(step) * array.dtype.itemsize >= FAR_BYTES:
                 prefetch(advance(pointer, STEPS_AHEAD * step, array.dtype))
 
-    def look_ahead(self, pointer: Reg, stride: int) -> None:
-        """The hardware does not foresee a stream that is read in short, masked pieces."""
+    def continue_stream(self, pointer: Reg) -> None:
+        """Nor does it keep up with an array that is taken in short, masked segments."""
         segments = (axis for axis in self.coordinates if isinstance(axis, Segment))
-        if stride == 1 and any(
+        if any(
             segment.along is self.vector_axis and segment.along.extent >= LONG_STREAM
             for segment in segments
         ):
@@ -327,7 +328,8 @@ def store_points(memory: Memory, index: Index, values: Iterable[tuple[Point, Reg
         elif abs(stride) > 1 and point.mask is None:
             runs.setdefault((base, stride), {})[offset] = value
         else:
-            point.look_ahead(advance(base, offset, memory.dtype), stride)
+            if stride == 1:
+                point.continue_stream(advance(base, offset, memory.dtype))
             store_strided(value, advance(base, offset, memory.dtype), stride or 1, point.mask)
     for (base, stride), by_offset in runs.items():
         for first in sorted(by_offset):

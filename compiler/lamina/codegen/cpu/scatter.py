@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from lamina.codegen.code import Carries
 from lamina.codegen.conversions import convert
-from lamina.codegen.cpu.accumulators import combine, fold_lanes
+from lamina.codegen.cpu.accumulators import combine, fold_lanes, neutral
 from lamina.codegen.cpu.point import Point
 from lamina.codegen.cpu.storage import Memory
 from lamina.codegen.kernels.kernel import Store
 from lamina.codegen.kernels.terms import flatten
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import Reg
-from lamina_dialects.types import BF16, F16, I64
+from lamina_dialects.types import BF16, F16, I32, I64
 
 DROPPED = -1
 
@@ -32,8 +33,10 @@ def scatter(how: str, update: Store, point: Point) -> None:
         else:
             code.when(inside, lambda: _land(how, value, pointer, point.mask))
         return
-    lanes = code.constant_vector([memory.lane_stride * lane for lane in range(point.width)], I64)
-    places, active = point.number(offsets, I64) + lanes, point.active(inside)
+    dtype = I32 if point.reader.frame.width == 1 and update.array.type.size < 1 << 31 else I64
+    lanes = code.constant_vector([memory.lane_stride * lane for lane in range(point.width)], dtype)
+    places, active = point.number(offsets, dtype), point.active(inside)
+    places = places + lanes if memory.lane_stride else places.splat(point.width)
     _land_each(how, value, memory, places if active is None else active.select(places, DROPPED))
 
 
@@ -57,17 +60,30 @@ def _land_each(how: str, values: Reg, memory: Memory, places: Reg) -> None:
         store(values, spilled_values)
 
         def one(lane: Reg) -> None:
-            place = load(advance(spilled_places, lane, I64), I64)
+            place = load(advance(spilled_places, lane, places.dtype), places.dtype)
             land(place, load(advance(spilled_values, lane, dtype), dtype))
 
         code.each(0, width, 1, one)
         return ()
 
+    def total(vector: Reg) -> Reg:
+        return fold_lanes([vector], lambda a, b: [combine(how, a[0], b[0])])[0]
+
     def as_one() -> tuple[()]:
-        land(places.lane(0), fold_lanes([values], lambda a, b: [combine(how, a[0], b[0])])[0])
+        land(first, total(values))
         return ()
 
+    def as_two() -> tuple[()]:
+        for place, lanes in ((first, is_first), (last, ~is_first)):
+            land(place, total(lanes.select(values, neutral(how, dtype))))
+        return ()
+
+    def as_several() -> Carries:
+        return code.branch((~is_first & places.ne(last)).any(), lane_by_lane, as_two)
+
+    first, last = places.lane(0), places.lane(width - 1)
+    is_first = places.eq(first)
     if how == "set" or dtype in (F16, BF16):  # Their rounding would show the change of order.
         lane_by_lane()
     else:  # Sorted indices repeat, and each repeat would wait for the store before it.
-        code.branch(places.ne(places.lane(0)).any(), lane_by_lane, as_one)
+        code.branch((~is_first).any(), as_several, as_one)

@@ -14,6 +14,7 @@ from lamina.codegen.cpu.staging import can_stage
 from lamina.codegen.kernels.kernel import Kernel, cost_of
 from lamina.codegen.kernels.sizes import MOST_IN_REGISTERS, SHORT_AXIS
 from lamina.codegen.kernels.terms import (
+    Affine,
     Axis,
     Choose,
     Index,
@@ -22,6 +23,7 @@ from lamina.codegen.kernels.terms import (
     Position,
     Term,
     axes_of,
+    bounds_tests,
     flatten,
     reachable,
     undecided,
@@ -90,10 +92,7 @@ def accesses(kernel: Kernel, frame: Frame) -> list[Access]:
 
 def merged_loops(kernel: Kernel, spans: Spans, reads: Sequence[Access]) -> list[Loop]:
     """A plain loop for each axis, or for each run of axes that every access treats as one."""
-    counted = axes_of(term for term in kernel.terms if isinstance(term, Position))
-    for term in kernel.terms:
-        if isinstance(term, Choose):
-            counted |= axes_of(part for margin in term.margins for part, _ in margin.parts)
+    counted = axes_of(part for term in kernel.terms for part in _counters(term))
     segment, loops = kernel.segment, list[Loop]()
     counted |= segment.axes if segment else 0
     for axis in kernel.axes:
@@ -116,6 +115,19 @@ def merged_loops(kernel: Kernel, spans: Spans, reads: Sequence[Access]) -> list[
             is_ragged = segment is not None and segment.along is axis
             loops.append(Loop(axis, span, segment=segment if is_ragged else None))
     return loops
+
+
+def _counters(term: Term) -> list[Term]:
+    """What a term needs as numbers, and not merely to form an address."""
+    margins: Sequence[Affine] = ()
+    match term:
+        case Position():
+            return [term]
+        case Choose():
+            margins = term.margins
+        case Load():
+            margins = bounds_tests(term.index, term.array.shape)
+    return [part for margin in margins for part, _ in margin.parts]
 
 
 def schedule(kernel: Kernel, frame: Frame, spans: Spans, *, stages: bool = True) -> Schedule:

@@ -19,10 +19,13 @@ from lamina.codegen.kernels.terms import (
     Position,
     Term,
     axes_of,
+    bounds_tests,
     undecided,
 )
 from lamina_dialects.ir import Value
 from lamina_dialects.types import BF16, F16, F32, I32, I64, INTEGERS, U32, DType
+
+CLAMP_DEPTH = 8  # Ops to look back through: a `min`, a `max`, and the kernels and tiles round them.
 
 
 def working_dtype(dtype: DType) -> DType:
@@ -50,19 +53,20 @@ class Algebra:
 
     def position(self, index: Affine, dtype: DType | None = None) -> Term:
         """An index as an integer. By default it is int32 where that fits, for narrower vectors."""
-        low, high = bounds = index.bounds()
         if dtype is None:
-            dtype = I32 if max(-low, high) < 1 << 30 else I64
+            dtype = I32 if index.fits(I32) else I64
         if not index.parts:
             return self.constant(index.constant, dtype)
         return self._shared(
-            (index, dtype), lambda: Position(dtype, index.axes, index, bounds=bounds)
+            (index, dtype), lambda: Position(dtype, index.axes, index, bounds=index.bounds())
         )
 
     def load(self, array: Value, index: Index) -> Term:
         def make() -> Term:
             axes = axes_of(term for position in index for term, _ in position.parts)
-            return Load(array.dtype, axes, array, index, bounds=_stored_bounds(array))
+            # Under a pad, what is read from beyond the array may be anything.
+            bounds = UNBOUNDED if bounds_tests(index, array.shape) else _stored_bounds(array)
+            return Load(array.dtype, axes, array, index, bounds=bounds)
 
         return self._shared((array, index), make)
 
@@ -77,8 +81,10 @@ class Algebra:
         result = operands[-1].dtype if dtype is None else dtype
 
         def make() -> Term:
-            bounds = _bounds(name, operands) if result == I64 else UNBOUNDED
-            return Apply(result, axes_of(operands), name, attributes or {}, operands, bounds=bounds)
+            term = Apply(result, axes_of(operands), name, attributes or {}, operands)
+            if result == I64:
+                term.bounds, term.affine = _bounds(name, operands), _affine(name, operands)
+            return term
 
         return self._shared((name, result, operands), make)
 
@@ -133,18 +139,24 @@ def as_index(term: Term) -> Affine:
             return Affine(term.number)
         case Position():
             return term.index
-        case Apply(name="convert", operands=[Position() as position]):
-            return position.index
-        case Apply(name="add", operands=[left, right]):
+        case Apply(affine=Affine() as index):
+            return index
+    return Affine.of(term)
+
+
+def _affine(name: str, operands: tuple[Term, ...]) -> Affine | None:
+    match name, operands:
+        case "convert", [Position() as position]:
+            index = position.index
+        case "add", [left, right]:
             index = as_index(left).plus(as_index(right))
-        case Apply(name="sub", operands=[left, right]):
+        case "sub", [left, right]:
             index = as_index(left).plus(as_index(right).times(-1))
-        case Apply(name="mul", operands=[left, Constant() as right] | [Constant() as right, left]):
+        case "mul", [left, Constant() as right] | [Constant() as right, left]:
             index = as_index(left).times(right.number)
         case _:
-            return Affine.of(term)
-    low, high = index.bounds()
-    return index if max(-low, high) < 1 << 62 else Affine.of(term)  # It might have wrapped.
+            return None
+    return index if index.fits(I64) else None  # Or it might have wrapped.
 
 
 def _bounds(name: str, operands: tuple[Term, ...]) -> Interval:
@@ -158,17 +170,17 @@ def _bounds(name: str, operands: tuple[Term, ...]) -> Interval:
     return UNBOUNDED
 
 
-def _stored_bounds(array: Value) -> Interval:
+def _stored_bounds(array: Value, depth: int = CLAMP_DEPTH) -> Interval:
     """What a clamp in an earlier kernel promises about an array of indices."""
     op = array.op
-    if op is None or array.dtype != I64:
+    if op is None or array.dtype != I64 or not depth:
         return UNBOUNDED
     if op.name in ("kernel", "tiles"):
-        return _stored_bounds(op.regions[0].results[op.results.index(array)])
+        return _stored_bounds(op.regions[0].results[op.results.index(array)], depth - 1)
     if op.name == "constant" and array.type.size:
         return int(op.attributes["value"].min()), int(op.attributes["value"].max())
     if op.name in ("max", "min") and any(x.op and x.op.name == "constant" for x in op.operands):
         pick = max if op.name == "max" else min
-        lows, highs = zip(*map(_stored_bounds, op.operands), strict=True)
+        lows, highs = zip(*(_stored_bounds(x, depth - 1) for x in op.operands), strict=True)
         return pick(lows), pick(highs)
     return UNBOUNDED

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from lamina.codegen.kernels.algebra import Algebra, as_index, working_dtype
 from lamina.codegen.kernels.sizes import SHORT_AXIS, reduced_axes
-from lamina.codegen.kernels.terms import Affine, Axis, Index, Segment, Term, flatten
+from lamina.codegen.kernels.terms import Affine, Apply, Axis, Index, Segment, Term, flatten
 from lamina_dialects.ir import Op, Value
 from lamina_dialects.ops import OPS
 from lamina_dialects.types import BOOL, FLOATS, I64, Shape
@@ -272,16 +272,25 @@ def _steps(op: Op) -> Iterator[Index]:
 @rule("reduce")
 def _reduce(terms: Elements, op: Op, index: Index) -> Term:
     combine = functools.partial(terms.apply, op.attributes["combine"])
-    total = functools.reduce(combine, [terms.reduced(op, index, step) for step in _steps(op)])
-    return terms.convert(total, op.result.dtype)
+    elements = [terms.reduced(op, index, step) for step in _steps(op)]
+    first = elements[0]
+    if op.attributes["combine"] == "add" and first.dtype in FLOATS and not _is_unsigned(first):
+        elements.insert(0, terms.constant(0.0, first.dtype))  # A sum of -0.0s is +0.0 in NumPy.
+    return terms.convert(functools.reduce(combine, elements), op.result.dtype)
+
+
+def _is_unsigned(term: Term) -> bool:
+    match term:
+        case Apply(name="mul", operands=[left, right]):
+            return left is right
+    return isinstance(term, Apply) and term.name in ("abs", "exp")
 
 
 @rule("dot_general")
 def _dot_general(terms: Elements, op: Op, index: Index) -> Term:
     multiply = "scale" if op.attributes["keeps_zeros"] else "mul"
-    first, *others = [terms.factors(op, index, step) for step in _steps(op)]
-    total = terms.apply(multiply, *first)
-    for pair in others:
+    total = terms.constant(0, working_dtype(op.result.dtype))
+    for pair in (terms.factors(op, index, step) for step in _steps(op)):
         if multiply == "mul" and total.dtype in FLOATS:
             total = terms.apply("fma", *pair, total)
         else:

@@ -47,6 +47,8 @@ class Reduction:
     combine: str
     terms: tuple[Term, ...]
     total: Total
+    # NumPy's sums start from +0.0, but its running and scattered ones from their first element.
+    keeps_negative_zero: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +156,7 @@ def as_reduction(scatter: Kernel) -> Kernel:
     axes = _axes(store.array.shape)
     index, total = _index(store.array.shape, axes), Total(store.term.dtype, axes_of(axes))
     updated = terms.apply(scatter.scatter, terms.load(scatter.updated, index), total)
-    reductions = [Reduction(scatter.scatter, (store.term,), total)]
+    reductions = [Reduction(scatter.scatter, (store.term,), total, keeps_negative_zero=True)]
     return Kernel(axes, reductions=reductions, epilogue=[Store(store.array, index, updated)])
 
 
@@ -245,7 +247,7 @@ def _add_reduction(kernel: Kernel, terms: Elements, op: Op) -> None:
     kernel.running = op.name == "cumulative"
     kernel.upper_triangle = "upper_triangle" in op.annotations
     total = Total(dtype, axes_of(kernel.axes if kernel.running else kernel.parallel))
-    kernel.reductions.append(Reduction(combine, taken, total))
+    kernel.reductions.append(Reduction(combine, taken, total, keeps_negative_zero=kernel.running))
     finished = terms.convert(total, op.result.dtype)
     if kernel.running:
         kernel.epilogue.append(Store(op.result, interleave(axes, along, kept), finished))

@@ -27,6 +27,17 @@ MOST_STACK_BYTES = 4 << 10
 ON_CPU = "on_cpu"  # The annotation of an op that has no code for a GPU.
 
 
+def place_of(op: Op, key: str, result: int) -> Place:
+    """`key` is the annotation: "buffers", or a loop's "spares"."""
+    return Place(*op.annotations[key][result]) if key in op.annotations else NOWHERE
+
+
+def set_place(op: Op, key: str, result: int, place: Place) -> None:
+    places = list(op.annotations.get(key) or [tuple(NOWHERE)] * len(op.results))
+    places[result] = tuple(place)
+    op.annotations[key] = tuple(places)
+
+
 def is_driven_by_host(op: Op) -> bool:
     """For an op that a GPU program's host meets: whether the host runs its regions too."""
     return "threads" not in op.annotations and ON_CPU not in op.annotations

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lamina_dialects.ir import Op
-from lamina_dialects.types import Shape
+from lamina_dialects.types import INTEGERS, Shape
 
 SHORT_AXIS = 7  # Up to here an axis is unrolled: a vector along it would be mostly empty.
 MOST_IN_REGISTERS = 36  # A 6 x 6 matrix. Unrolled code grows faster than the array does.
@@ -37,6 +37,14 @@ def reduced_size(op: Op) -> int:
 def needs_reduction_loop(op: Op) -> bool:
     """Shorter reductions are written out, and then fuse like any elementwise op."""
     return op.name in REDUCTIONS and reduced_size(op) > SHORT_AXIS and not is_all_tiny(op)
+
+
+def widens_integers(op: Op) -> bool:
+    """Such a conversion is done as its operand is loaded, so storing it would only add traffic."""
+    if op.name != "convert":
+        return False
+    source, result = op.operands[0].dtype, op.result.dtype
+    return source in INTEGERS and result in INTEGERS and source.itemsize <= result.itemsize
 
 
 def squeezed(shape: Shape) -> Shape:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from lamina_dialects.ir import Location, Value
-from lamina_dialects.types import DType
+from lamina_dialects.types import DType, Shape
 
 Interval: TypeAlias = tuple[int, int]  # Both ends are included.
 UNBOUNDED: Interval = (-(1 << 63), (1 << 63) - 1)
@@ -81,6 +81,11 @@ class Affine(NamedTuple):
             high += factor * (most if factor > 0 else least)
         return low, high
 
+    def fits(self, dtype: DType) -> bool:
+        """Whether a signed type holds every value, with a bit to spare for masked lanes."""
+        low, high = self.bounds()
+        return max(-low, high) < 1 << 8 * dtype.itemsize - 2
+
 
 Index: TypeAlias = tuple[Affine, ...]
 
@@ -134,6 +139,7 @@ class Apply(Term):
     name: str
     attributes: Mapping[str, Any]
     operands: tuple[Term, ...]
+    affine: Affine | None = None  # Of int64 arithmetic that an index can see through.
 
     def children(self) -> Iterable[Term]:
         return self.operands
@@ -190,6 +196,17 @@ def reachable(
             seen.add(term)
             yield term
             pending.extend(children(term) if children else term.children())
+
+
+def bounds_tests(
+    index: Index, shape: Shape, narrowed: Mapping[Any, Interval] | None = None
+) -> list[Affine]:
+    """The margins that are negative where an index has left its array. Empty if it cannot."""
+    margins = []
+    for position, extent in zip(index, shape, strict=True):
+        low, high = position.bounds(narrowed)
+        margins += [position] * (low < 0) + [position.below(extent)] * (high >= extent)
+    return margins
 
 
 def flatten(index: Index, strides: Iterable[int]) -> Affine:

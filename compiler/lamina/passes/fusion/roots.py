@@ -17,6 +17,7 @@ from lamina.codegen.kernels.sizes import (
     needs_reduction_loop,
     reduced_size,
     squeezed,
+    widens_integers,
 )
 from lamina.codegen.kernels.work import VIEWS, element_cost, known_integer
 from lamina_dialects.ir import Block, Op, Value
@@ -26,6 +27,7 @@ RECOMPUTE_BUDGET = 8  # Instructions. About what storing an element and loading 
 BROADCAST_BUDGET = 3  # For an element that a broadcast would recompute many times.
 MOST_USES = 32
 MOST_PIECES = 8  # Of a concatenation that is fused into its user.
+MOST_COPIES = SHORT_AXIS**2  # Of a term, when short reductions are written out inside each other.
 DEEPEST = 60  # Terms are built by recursion.
 ALWAYS = 1 << 62  # Repeats that no computation is worth.
 
@@ -38,6 +40,7 @@ class Use(NamedTuple):
     root: Op
     path: int  # Equal paths give equal indices. SAME_POINT is the kernel's own index.
     repeats: int  # How many times each element is wanted.
+    copies: int = 1  # How many times its code is written.
 
 
 @dataclass
@@ -119,7 +122,7 @@ class _Finder:
             for value in dict.fromkeys(op.operands):
                 own = self.costs.get(value, 1 if value.shape else 0)
                 cost += own if users[value] == 1 or own <= self.budget else 1
-            self.costs[op.result] = cost * (reduced_size(op) if op.name in REDUCTIONS else 1)
+            self.costs[op.result] = cost * _written_out(op)
             depths[op.result] = depth
 
     def is_root(self, op: Op) -> bool:
@@ -130,8 +133,10 @@ class _Finder:
             return False
         if len(uses) > MOST_USES or is_tiny(op.result.shape) or self.outlives_operand(op):
             return True
+        if max(use.copies for use in uses) * _written_out(op) > MOST_COPIES:
+            return True
         cost, repeats = self.costs[op.result], max(use.repeats for use in uses)
-        if is_walked(op):
+        if is_walked(op) or widens_integers(op):
             return repeats >= ALWAYS
         if op.name in VIEWS:
             # With its pivot row or column set aside, a loop can update its carry in place.
@@ -162,15 +167,21 @@ class _Finder:
             if _keeps_point(op, number, is_root=is_root):
                 onward.update(dict.fromkeys(uses))
                 continue
-            repeats = _repeats(op, number)
+            repeats, copies = _repeats(op, number), _written_out(op)
             for use in uses:
                 path = self.paths.setdefault((use.path, op, number), len(self.paths) + 1)
-                onward[Use(use.root, path, min(use.repeats * repeats, ALWAYS))] = None
+                wanted = min(use.repeats * repeats, ALWAYS)
+                onward[Use(use.root, path, wanted, use.copies * copies)] = None
 
 
 def _has_own_loops(op: Op) -> bool:
     has_many_pieces = op.name == "concatenate" and len(op.operands) > MOST_PIECES
     return needs_reduction_loop(op) or updates_in_place(op) or has_many_pieces or op.name == "copy"
+
+
+def _written_out(op: Op) -> int:
+    """The elements of an operand that one element's code names."""
+    return reduced_size(op) if op.name in REDUCTIONS and not needs_reduction_loop(op) else 1
 
 
 def _is_mostly_new(update: Op) -> bool:

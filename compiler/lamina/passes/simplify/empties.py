@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
 from lamina.passes.simplify.matching import made_by
 from lamina.passes.simplify.rewriter import Outcome, Rewriter, Rules
 from lamina_dialects.ir import Op, Value
 from lamina_dialects.ops import OPS
+from lamina_dialects.ops.reductions import identity
 from lamina_dialects.table import Effect
-from lamina_dialects.types import BOOL, FLOATS, DType
 
 RULES = Rules()
 
@@ -69,14 +65,4 @@ def reduction_of_nothing(build: Rewriter, op: Op) -> Outcome:
     if 0 not in op.operands[0].shape:
         return None
     dtype = op.result.dtype
-    return build.constant(_identity(op.attributes.get("combine", "add"), dtype), dtype)
-
-
-def _identity(combine: str, dtype: DType) -> Any:
-    if combine == "and" or (combine == "min" and dtype == BOOL):
-        return ~np.zeros((), dtype)
-    if combine not in ("max", "min") or dtype == BOOL:
-        return combine == "mul"
-    if dtype in FLOATS:
-        return np.inf if combine == "min" else -np.inf
-    return np.iinfo(dtype).max if combine == "min" else np.iinfo(dtype).min
+    return build.constant(identity(op.attributes.get("combine", "add"), dtype), dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lamina.codegen.kernels.elements import is_walked
 from lamina.codegen.kernels.places import NOT_CUT
 from lamina.passes.fusion.footprints import footprint
 from lamina_dialects.ir import Op, Value
@@ -10,6 +11,8 @@ from lamina_dialects.ir import Op, Value
 def can_overwrite(op: Op, result: int, value: Value) -> bool:
     """Whether each element of `value` is last read at the point that stores its replacement."""
     if op.name == "kernel":
+        if any(map(is_walked, op.regions[0].ops)):
+            return False  # A segment's first load would wait for the masked store before it.
         touched = footprint(op)
         written = touched.writes[op.results[result]]
         is_whole = all(

@@ -1,0 +1,103 @@
+"""Programs on which the back end could read stray memory, or take exponential time."""
+
+import numpy as np
+import pytest
+
+import lamina
+import lamina.numpy as jnp
+from codegen.guarded import run_guarded
+from lamina import lax
+from lamina.targets.cpu import host_target
+from lamina_dialects.types import F32, I64
+from passes.interpreter import run
+from passes.random_ir import program
+
+
+def assert_stays_inside(body, *arguments):
+    function = program(body, *arguments)
+    for at_end in (False, True):
+        result, *_ = run_guarded(function, host_target(), arguments, at_end)
+        np.testing.assert_array_equal(result, run(function, *arguments)[0], strict=True)
+
+
+def padded(build, x, rows):
+    sides = (rows,) + (0,) * (x.type.rank - 1)
+    return build("pad", x, build.constant(0, x.dtype), low=sides, high=sides)
+
+
+def test_an_index_read_beyond_its_array_is_not_trusted():
+    def body(build, table, positions):
+        low, high = (build.constant(limit, I64) for limit in (600, 640))
+        stored = build("min", build("max", positions, low), high)
+        taken = build("gather", table, build("sub", stored, low), axes=(0,))
+        total = build("reduce", build("sort", stored), combine="add", axes=(0,))
+        return build("add", padded(build, taken, 3), build("convert", total, dtype=F32))
+
+    assert_stays_inside(body, np.arange(41, dtype=F32), np.arange(590, 650))
+
+
+def test_a_merged_loop_stays_inside_a_padded_view():
+    def body(build, x):
+        rows = build("slice", x, starts=(0, 0), limits=(120, 9), strides=(1, 1))
+        view = padded(build, build("reshape", rows, shape=(20, 6, 9)), 1)
+        return build("rem", view, build.constant(7, F32))  # Too dear to write out for each side.
+
+    assert_stays_inside(body, np.arange(121 * 9, dtype=F32).reshape(121, 9))
+
+
+def fibonacci_indices(x):
+    previous = index = x.astype(int)
+    for _ in range(45):
+        previous, index = index, previous + index
+    return x[jnp.clip(index, 0, 9)]
+
+
+def narrowing_clips(x):
+    index = x.astype(int)
+    for step in range(400):
+        index = jnp.minimum(jnp.maximum(index, step - 500), 500 - step)
+    return jnp.take(x, index, mode="clip")
+
+
+def pooled_again_and_again(x):
+    x = jnp.resize(x, 10 * 4**9)
+    for _ in range(9):
+        x = x.reshape(-1, 4).max(1)
+        x += x % 2
+    return x
+
+
+def swapping_branches(x):
+    def step(count, pair):
+        pair = 2 * pair[0], pair[1]
+        for limit in range(40):
+            pair = lax.cond(count > limit, lambda a, b: (b, a), lambda a, b: (a, b), *pair)
+        return pair
+
+    return lax.fori_loop(0, 3, step, (x, -x))[0]
+
+
+@pytest.mark.parametrize(
+    "function", [fibonacci_indices, narrowing_clips, pooled_again_and_again, swapping_branches]
+)
+def test_a_long_chain_compiles(function):
+    x = jnp.arange(5000.0) % 77
+    with lamina.disable_jit():
+        expected = function(x)
+    np.testing.assert_array_equal(lamina.jit(function)(x), expected)
+
+
+@pytest.mark.parametrize("length", [5, 30, 300_000])
+def test_running_and_scattered_sums_keep_negative_zeros(length):
+    @lamina.jit
+    def sums(zeros, bins):
+        return zeros.cumsum(), jnp.full(50, -0.0, F32).at[bins].add(zeros)
+
+    for result in sums(np.full(length, -0.0, F32), np.zeros(length, int)):
+        assert np.signbit(result).all()
+
+
+@pytest.mark.parametrize("length", [2, 7, 8, 50, 300_000])
+def test_a_sum_starts_from_positive_zero_as_in_numpy(length):
+    totals = lamina.jit(lambda x: (x.sum(), x @ abs(x)))(np.full(length, -0.0, F32))
+    assert not np.signbit(totals).any()
