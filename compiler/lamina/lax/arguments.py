@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Iterable, Sequence
@@ -16,6 +17,8 @@ from lamina_dialects.types import Shape
 Axis: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
 DTypeLike: TypeAlias = Any
+
+_ONLY_INTS = frozenset({int})
 
 
 class ShapeError(TypeError, ValueError):
@@ -35,6 +38,10 @@ def static_int(value: Any, use: str) -> int:
 
 def static_ints(values: Any, use: str) -> tuple[int, ...]:
     """One integer, or a sequence of them, as a tuple."""
+    if type(values) is int:
+        return (values,)
+    if type(values) in (tuple, list) and _ONLY_INTS.issuperset(map(type, values)):
+        return tuple(values)
     if isinstance(values, Array):
         values = values.required_value(use)
     return tuple(static_int(value, use) for value in (values if np.iterable(values) else [values]))
@@ -59,7 +66,12 @@ def normalize_axes(axes: Axis | Iterable[int], rank: int) -> tuple[int, ...]:
     """Distinct axes, counted from the front, in the order given. None means all."""
     if axes is None:
         return tuple(range(rank))
-    found = tuple(normalize_axis(axis, rank) for axis in static_ints(axes, "an axis"))
+    return _distinct_axes(static_ints(axes, "an axis"), rank)
+
+
+@functools.lru_cache(maxsize=1024)
+def _distinct_axes(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    found = tuple(normalize_axis(axis, rank) for axis in axes)
     if len(set(found)) != len(found):
         raise ValueError(explain(f"the axes {axes} name one axis twice."))
     return found

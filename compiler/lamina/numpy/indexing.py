@@ -95,6 +95,8 @@ def _flipped(x: Array, ranges: dict[int, range]) -> Array:
 
 
 def _sliced(x: Array, ranges: dict[int, range]) -> Array:
+    if all(span == range(x.shape[axis]) for axis, span in ranges.items()):
+        return x
     spans = [_rising(ranges.get(axis, range(extent))) for axis, extent in enumerate(x.shape)]
     ends = [span.start for span in spans], [span.stop for span in spans]
     return _flipped(lax.slice(x, *ends, [span.step for span in spans]), ranges)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import TypeAlias, TypeVar
 
@@ -9,10 +10,11 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
 from lamina.core.dtypes import default_dtype, promote
 from lamina.core.errors import explain
+from lamina.core.types import ArrayType
 from lamina.lax.arguments import broadcast_shapes
 from lamina.primitives.elementwise import convert
 from lamina.primitives.shapes import broadcast_to
-from lamina_dialects.types import BF16, BOOL, F16, F32, F64, I32, INEXACT, DType
+from lamina_dialects.types import BF16, BOOL, F16, F32, F64, I32, INEXACT, DType, Shape
 
 # Moves a promoted dtype up to one that a function is defined for.
 Widening: TypeAlias = Callable[[DType], DType]
@@ -45,6 +47,19 @@ def kind_of(value: ArrayLike) -> tuple[DType, bool]:
 
 def promoted(*values: ArrayLike, to: Widening = unchanged) -> list[Array]:
     """Arrays of one dtype. A Python number is made in that dtype, so it needs no conversion."""
+    # The commonest case by far: the first is strongly typed, and no other changes its dtype.
+    first = values[0] if values else None
+    if isinstance(first, Array) and not first.type.weak and to(dtype := first.type.dtype) is dtype:
+        arrays = [first]
+        for other in values[1:]:
+            if isinstance(other, Array) and other.type.dtype is dtype:
+                arrays.append(other)
+            elif type(other) in (int, float) and dtype.kind == "f":
+                arrays.append(scalar(other, dtype, weak=False))
+            else:
+                break
+        else:
+            return arrays
     given = [value if type(value) in PYTHON_SCALARS else to_array(value) for value in values]
     dtype, weak = promote(map(kind_of, given))
     dtype = to(dtype)
@@ -59,11 +74,15 @@ def promoted(*values: ArrayLike, to: Widening = unchanged) -> list[Array]:
 def aligned(arrays: Iterable[Array]) -> list[Array]:
     """Arrays of one shape, except for scalars, which elementwise primitives take as they are."""
     arrays = list(arrays)
-    distinct = dict.fromkeys(x.shape for x in arrays if x.shape)
-    if len(distinct) < 2:
-        return arrays
-    shape = broadcast_shapes(*distinct)
-    return [broadcast_to(x, shape) if x.shape else x for x in arrays]
+    shape = _common_shape(*[x.type for x in arrays])
+    return arrays if shape is None else [broadcast_to(x, shape) if x.shape else x for x in arrays]
+
+
+@functools.lru_cache(maxsize=4096)
+def _common_shape(*types: ArrayType) -> Shape | None:
+    """None if nothing has to be broadcast."""
+    distinct = dict.fromkeys(type.shape for type in types if type.shape)
+    return broadcast_shapes(*distinct) if len(distinct) > 1 else None
 
 
 def operands(*values: ArrayLike, to: Widening = unchanged) -> list[Array]:

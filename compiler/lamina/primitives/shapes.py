@@ -63,9 +63,11 @@ class Broadcast(Linear):
     axes: Axes
 
     def evaluate(self, x: Buffer) -> Buffer:
-        aligned = [1] * len(self.shape)
-        for axis, extent in zip(self.axes, x.shape, strict=True):
-            aligned[axis] = extent
+        aligned, strides = [1] * len(self.shape), [0] * len(self.shape)
+        for axis, extent, stride in zip(self.axes, x.shape, x.strides, strict=True):
+            aligned[axis], strides[axis] = extent, stride * (extent > 1)
+        if x.flags.c_contiguous and x.size:  # The constructor is much faster.
+            return np.ndarray(self.shape, x.dtype, x, 0, strides)
         return np.broadcast_to(x.reshape(aligned), self.shape)
 
     def transpose(self, cotangent: Array, x: ArrayType) -> Sequence[Tangent]:
