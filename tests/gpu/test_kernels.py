@@ -180,3 +180,15 @@ def test_stencils(any_gpu, shape):
         return padded[2:] + 2 * padded[1:-1] - padded[:-2], u.at[1:-1].set(u[2:] + u[1:-1] - u[:-2])
 
     agrees(any_gpu, spread, whole_numbers(*shape))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_math_agrees_with_the_cpu(gpu, dtype):
+    limits = np.finfo(dtype)
+    edges = [0.0, -0.0, -1, np.inf, -np.inf, np.nan, limits.smallest_subnormal, limits.max]
+    x = np.r_[edges, np.geomspace(1e-20, 1e20, 4000), np.linspace(-9, 9, 4000)].astype(dtype)
+    functions = [lax.rsqrt, lambda x: x**-1.5, jnp.exp, jnp.log, jnp.sin, jnp.tanh, lax.erf]
+    compiled = lamina.jit(lambda x: [function(x) for function in functions])
+    for result, wanted in zip(compiled(lamina.device_put(x, gpu)), compiled(x), strict=True):
+        # Each is within a few units in the last place, by its own instructions.
+        np.testing.assert_allclose(result, wanted, rtol=8 * limits.eps, atol=limits.tiny)

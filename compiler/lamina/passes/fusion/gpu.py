@@ -85,12 +85,12 @@ def _is_small(op: Op, limit: int) -> bool:
     """Whether one block would do about as well as a grid."""
     if op.name in ("kernel", "sort"):
         return op.name == "kernel" and work(op) <= limit
-    if op.name == "lanes" and op.attributes["count"] > (
-        LARGEST_BLOCK if _is_lane_a_thread(op) else 1
-    ):
-        return work(op) <= limit
+    if op.name == "lanes":
+        side_by_side = LARGEST_BLOCK if _is_lane_a_thread(op) else 1
+        if op.attributes["count"] > side_by_side:
+            return work(op) <= limit
     if op.name in ("for", "while"):
-        limit = BLOCK_WORK_IN_LOOPS
+        limit = max(limit, BLOCK_WORK_IN_LOOPS)
     return all(_is_small(inner, limit) for region in op.regions for inner in region.ops)
 
 
@@ -147,13 +147,12 @@ def _share_out_lanes(op: Op, target: GpuTarget) -> None:
     (body,), count = op.regions, op.attributes["count"]
     if _is_lane_a_thread(op):
         op.annotations["threads"] = 1
-    elif all(_is_small(inner, BLOCK_WORK_IN_LOOPS * count) for inner in body.ops) or (
-        2 * count >= target.multiprocessors
-    ):
-        size = _team_size(body.ops, target)
-        op.annotations["threads"] = max(
-            size // (4 if count > 4 * target.multiprocessors else 1), target.warp
-        )
+        return
+    fills_the_card = 2 * count >= target.multiprocessors
+    if fills_the_card or all(_is_small(inner, BLOCK_WORK_IN_LOOPS * count) for inner in body.ops):
+        # With lanes to spare, smaller teams wait less at their barriers.
+        size = _team_size(body.ops, target) // (4 if count > 4 * target.multiprocessors else 1)
+        op.annotations["threads"] = max(size, target.warp)
 
 
 def _recompute_scalars(block: Block, small: set[Op]) -> None:
