@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from lamina.codegen import elementwise
 from lamina.codegen.cpu.frame import Frame
+from lamina.codegen.cpu.gather import gather
 from lamina.codegen.cpu.storage import Memory, Registers
 from lamina.codegen.cpu.strided import load_runs, load_strided, store_runs, store_strided
 from lamina.codegen.kernels.elements import dense_strides
@@ -24,6 +25,7 @@ from lamina.codegen.kernels.terms import (
     Position,
     Segment,
     Term,
+    axes_of,
     bounds_tests,
     flatten,
     undecided,
@@ -139,9 +141,8 @@ class Point:
             if not margins:
                 value = self.value(term.outside if margins is None else term.inside)
             else:
-                value = self._test(margins).select(
-                    self.value(term.inside), self.value(term.outside)
-                )
+                is_inside = self._test(margins)
+                value = is_inside.select(self.value(term.inside), self.value(term.outside))
         self.values[term], code.location = value, outer
         return value
 
@@ -204,9 +205,8 @@ class Point:
         offsets = sum(addends[1:], addends[0])
         if stride:
             offsets += pointer.code.constant_vector([stride * i for i in range(self.width)], I64)
-        return Address(
-            advance(advance(pointer, constant, memory.dtype), offsets, memory.dtype), 0, 0
-        )
+        first = advance(pointer, constant, memory.dtype)
+        return Address(advance(first, offsets, memory.dtype), 0, 0)
 
     # Loads
 
@@ -233,7 +233,9 @@ class Point:
         inside, dtype = self.within(term.index, term.array.shape), term.dtype
         if base.width > 1:
             if inside is None and self.width >= WIDE_GATHER and self.reader.frame.width == 1:
-                return self._gather(term, memory)
+                narrow = term.array.type.size < 1 << 31
+                places = self.number(flatten(term.index, memory.strides), I32 if narrow else I64)
+                return gather(memory.pointer, places, dtype, self.mask, since)
             return load(base, dtype, self.width, self.active(inside), since)
         pointer = advance(base, offset, dtype)
         if stride == 0:
@@ -269,34 +271,10 @@ class Point:
         ):
             prefetch(advance(pointer, LOOK_AHEAD_BYTES))
 
-    def _gather(self, term: Load, memory: Memory) -> Reg:
-        """Sorted indices repeat. If the lanes want just two elements, two loads beat a gather."""
-        since, width = self.reader.start, self.width
-        dtype = I32 if term.array.type.size < 1 << 31 else I64
-        places = self.number(flatten(term.index, memory.strides), dtype)
-        first, last = places.lane(0), places.lane(width - 1)
-        is_first = places.eq(first)
-        is_spread = (~is_first & places.ne(last)).any()
-        if self.mask is not None:
-            is_spread |= (~self.mask).any()  # The address in an idle lane may be anything.
-
-        def two() -> list[Reg]:
-            ends = (advance(memory.pointer, at.resize(I64), term.dtype) for at in (first, last))
-            return [is_first.select(*(load(end, term.dtype, since=since) for end in ends))]
-
-        def each() -> list[Reg]:
-            return [
-                load(self.address(memory, term.index).base, term.dtype, width, self.mask, since)
-            ]
-
-        return places.code.branch(is_spread, each, two)[0]
-
     def _looping(self) -> int:
         """The axes whose coordinates change at run time or by lane."""
-        moving = (axis for axis, at in self.coordinates.items() if at.base.constant is None)
-        return sum(axis.axes for axis in moving) | (
-            self.vector_axis.axes if self.vector_axis else 0
-        )
+        moving = [axis for axis, at in self.coordinates.items() if at.base.constant is None]
+        return axes_of([*moving, self.vector_axis] if self.vector_axis else moving)
 
     def _run(self, term: Load, memory: Memory) -> tuple[int, int]:
         """The place of a load in a run of neighbouring elements that are wanted and in bounds."""

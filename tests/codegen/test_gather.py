@@ -1,0 +1,30 @@
+"""Each way in which a vector reads at run-time places gives the elements that NumPy does."""
+
+import numpy as np
+import pytest
+
+import lamina
+
+LENGTH, COUNT = 301, 203
+PATTERNS = {
+    "one place": lambda rng: np.full(COUNT, LENGTH - 1),
+    "two far apart": lambda rng: np.repeat([0, LENGTH - 1], [COUNT - 100, 100]),
+    "sorted": lambda rng: np.sort(rng.integers(0, LENGTH, COUNT)),
+    "falling": lambda rng: np.arange(LENGTH)[::-1][:COUNT].copy(),
+    "close, in no order": lambda rng: rng.integers(LENGTH - 5, LENGTH, COUNT),
+    "anywhere": lambda rng: rng.integers(0, LENGTH, COUNT),
+    # Sixteen lanes span 30 to 33 elements, either side of what two vectors hold.
+    "at the window's edge": lambda rng: np.cumsum(rng.uniform(1.9, 2.3, COUNT)) % LENGTH,
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint64", "int8", "bool"])
+def test_elements_are_those_of_numpy(dtype):
+    rng = np.random.default_rng(0)
+    table = rng.integers(0, 2 if dtype == "bool" else 100, (2, LENGTH)).astype(dtype)
+    read = lamina.jit(lambda table, places: (table[1, places], table[:, places]))
+    for name, pattern in PATTERNS.items():
+        places = pattern(rng).astype(np.int32)
+        row, rows = read(table, places)
+        np.testing.assert_array_equal(row, table[1, places], name, strict=True)
+        np.testing.assert_array_equal(rows, table[:, places], name, strict=True)
