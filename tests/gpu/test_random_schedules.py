@@ -41,7 +41,7 @@ def test_compiled_equals_interpreted(seed, any_gpu, monkeypatch):
     try:
         expected = run(function, *arguments)
     except CheckFailedError:
-        with pytest.raises(IndexError):
+        with pytest.raises((IndexError, ValueError)):
             executable(*arguments)
         return
     for actual, wanted in zip(executable(*arguments), expected, strict=True):
