@@ -11,12 +11,19 @@ GPU_PYTHON := $(BIN)/python
 GPU_SETUP := $(INSTALLED)
 endif
 
-.PHONY: setup demo test bench test-gpu bench-gpu lint
+.PHONY: setup demo demo-c test bench test-gpu bench-gpu lint
 
 setup: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/digits.py
+
+demo-c: $(INSTALLED)
+	mkdir -p build
+	$(BIN)/lamina compile examples/newton_gradient.py:with_slopes \
+		--arg 'f64[2]' --arg 'f64[n]' -o build/libdiode.a
+	$(CC) -Wall -Ibuild examples/newton_gradient.c build/libdiode.a -lm -pthread -o build/diode
+	build/diode
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto $(ARGS)

@@ -23,6 +23,7 @@ def log_current(log_parameters: lamina.Array, voltage: lamina.Array) -> lamina.A
 
 
 log_currents = lamina.vmap(log_current, in_axes=(None, 0))
+with_slopes = lamina.vmap(lamina.value_and_grad(log_current), in_axes=(None, 0))
 
 
 @lamina.jit
@@ -30,8 +31,8 @@ def improve(
     log_parameters: lamina.Array, voltages: lamina.Array, measured: lamina.Array
 ) -> tuple[lamina.Array, lamina.Array]:
     """One Gauss-Newton step, and the error before it."""
-    misses = log_currents(log_parameters, voltages) - measured
-    gradients = lamina.vmap(lamina.grad(log_current), in_axes=(None, 0))(log_parameters, voltages)
+    predicted, gradients = with_slopes(log_parameters, voltages)
+    misses = predicted - measured
     step, *_ = jnp.linalg.lstsq(gradients, misses)
     return log_parameters - step, jnp.linalg.norm(misses)
 

@@ -208,10 +208,10 @@ def test_lapack_serves_many_threads_and_loops():
 def test_lapack_is_loaded_only_for_a_large_matrix():
     program = """
 import sys, lamina, lamina.numpy as jnp
-from lamina.execution.lapack import _library
+from lamina_runtime.lapack import library
 for size in (3, 50):
     lamina.jit(jnp.linalg.inv)(jnp.eye(size))
-    print(_library.cache_info().currsize, "scipy" in sys.modules)
+    print(library.cache_info().currsize, "scipy" in sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert output.split() == ["0", "False", "1", "False"]

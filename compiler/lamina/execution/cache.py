@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import os
 import pickle
-import threading
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -15,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from lamina.core.settings import settings
 from lamina.execution.executable import Executable, ExecutableWithTapes, NumPyArray
 from lamina.execution.failures import Site
+from lamina.execution.locking import compiler_lock
 from lamina.execution.startup import import_back_end
 from lamina.targets.target import Target
 from lamina_dialects.ir import Block, Function, Location, Value
@@ -36,14 +35,6 @@ class _Entry(NamedTuple):
 
 _logger = logging.getLogger("lamina")
 _entries: OrderedDict[tuple[bytes, Target], _Entry] = OrderedDict()
-
-# MLIR's context and LLVM's target machines serve one compile at a time, and a fork waits for it.
-compiler_lock = threading.RLock()
-os.register_at_fork(
-    before=compiler_lock.acquire,
-    after_in_parent=compiler_lock.release,
-    after_in_child=compiler_lock.release,
-)
 
 
 def compile(function: Function, constants: Sequence[NumPyArray], reason: str) -> Executable:
@@ -97,7 +88,8 @@ def _load_or_build(
         disk_cache.store("program", name, pickle.dumps(entry))
         message = "compiled %s(%s) in %.0f ms: %s"
     arguments = ", ".join(map(str, function.body.type.arguments))
-    _logger.debug(message, function.name, arguments, 1e3 * (time.perf_counter() - start), reason)
+    log = _logger.warning if settings.log_compiles else _logger.debug
+    log(message, function.name, arguments, 1e3 * (time.perf_counter() - start), reason)
     return entry
 
 

@@ -87,7 +87,7 @@ def store(kind: str, key: bytes, content: bytes) -> None:
 
 
 def entries() -> dict[str, os.stat_result]:
-    """The files that the cache holds. Any others in its folder are not counted, and never removed."""
+    """The cache's files. Any others in its folder are not counted, and never removed."""
     return dict(pair for shard in _SHARDS for pair in _files(cache_directory() / shard))
 
 

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from lamina.execution.failures import Site, raise_failure
-from lamina.execution.lapack import routine_address
+from lamina.execution.locking import made_once
 from lamina.execution.native.plans import Kind, Leaf, Output, Pattern, Program, Signature, Table
 from lamina.execution.tapes import ALLOCATOR, Owner, as_native, from_native, native_signature
 from lamina_dialects.table import RegionType
 from lamina_dialects.types import TensorType, is_tape
 from lamina_runtime.convention import CALL_BACK, Context
+from lamina_runtime.lapack import routine_address
 
 if TYPE_CHECKING:
     from lamina.execution.machine_code import MachineCode
@@ -98,7 +99,7 @@ def host_context(code: MachineCode) -> Context:
     return Context(threads=1, functions=ctypes.addressof(_addresses(code.functions)), **ALLOCATOR)
 
 
-@functools.cache
+@made_once
 def _addresses(functions: tuple[str, ...]) -> ctypes.Array[ctypes.c_void_p]:
     """A table that lasts as long as the process."""
     from lamina.execution.native.loader import call_back_address

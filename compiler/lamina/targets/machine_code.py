@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import llvmlite.binding as llvm
 
@@ -29,14 +29,19 @@ def object_code(llvm_ir: str, target: Target, *, promote_locals: bool = False) -
     The mid-level optimiser does not run: it triples compile time, and emitted code is no faster.
     `promote_locals` is for code that keeps its variables on the stack.
     """
-    machine = target_machine(target)
     with parsed(llvm_ir, target) as module:
         if promote_locals:
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
-        return bytes(machine.emit_object(module))
+            promote_to_registers(module, target)
+        return bytes(target_machine(target).emit_object(module))
+
+
+def promote_to_registers(module: llvm.ModuleRef, target: Target) -> None:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(
+        module, llvm.create_pass_builder(target_machine(target), llvm.PipelineTuningOptions())
+    )
 
 
 class Library:
@@ -65,9 +70,13 @@ class Library:
 
 
 @contextmanager
-def parsed(llvm_ir: str, target: Target) -> Iterator[llvm.ModuleRef]:
-    # A context never frees the types and constants it has seen, so each module gets its own.
-    with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
+def parsed(
+    llvm_ir: str, target: Target, shared: llvm.ContextRef | None = None
+) -> Iterator[llvm.ModuleRef]:
+    # A context never frees the types and constants it has seen, so each module gets its own,
+    # unless it is to be linked with others.
+    owner = llvm.create_context() if shared is None else nullcontext(shared)
+    with owner as context, llvm.parse_assembly(llvm_ir, context) as module:
         module.triple = target.triple
         module.data_layout = str(target_machine(target).target_data)
         module.verify()

@@ -12,7 +12,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from lamina.core.array import Array, ConcreteArray
+from lamina.core.array import Array, ConcreteArray, RemoteArray
+from lamina.core.axes import bound_axes
 from lamina.core.conversion import borrow, to_array, type_of
 from lamina.core.devices import Device
 from lamina.core.errors import explain
@@ -25,7 +26,7 @@ from lamina.core.types import ArrayType, ShapeDtypeStruct
 from lamina.execution import Executable
 from lamina.execution.dispatch import Dispatcher, make_dense
 from lamina.execution.gpus import GpuDevice
-from lamina.execution.signatures import Callee
+from lamina.execution.signatures import Callee, array_leaf
 from lamina.transforms.call import Call, compiled, jit_is_disabled
 from lamina.transforms.functions import (
     Function,
@@ -44,6 +45,8 @@ from lamina_dialects.printer import print_function
 
 if TYPE_CHECKING:
     from lamina.aot.save import Saved
+    from lamina.transforms.parallel.arrays import Kind
+    from lamina.transforms.parallel.programs import Program
 
 MOST_TRACES = 2048  # Of one function. The oldest is then forgotten.
 
@@ -108,7 +111,12 @@ class Jitted:
                 self._on_gpu = self._on_gpu or Shortcuts()
                 self._on_gpu.teach(args, traced, self.name)
             return result
-        if stack.top is EVALUATOR and not traced.captured:
+        if stack.top is EVALUATOR and (sharded := _sharded(traced.captured + arrays)):
+            call = Lowered(self, traced, statics, structure, types, sharded=sharded)
+            if self._has_run and (callee := call.partitioned().callee(traced, structure)):
+                self._learn(call, callee.executable, callee, self.donated.pick(args, kwargs))
+            self._has_run = True
+        elif stack.top is EVALUATOR and not traced.captured:
             make_dense(leaves)
             if self._has_run and not settings.disable_jit:
                 call = Lowered(self, traced, statics, structure, types)
@@ -132,7 +140,9 @@ class Jitted:
         statics, leaves, structure = self._flatten(args, kwargs)
         types = tuple(self._convert(type_of, leaves, structure))
         traced = self._trace(statics, structure, types)
-        return Lowered(self, traced, statics, structure, types, gpu_among(traced.captured + leaves))
+        operands = traced.captured + leaves
+        places = gpu_among(operands), _sharded(operands)
+        return Lowered(self, traced, statics, structure, types, *places)
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.lower(*args, **kwargs).out_info
@@ -149,17 +159,27 @@ class Jitted:
         if type(executable) is not Executable:
             return  # Other kinds have work to do in Python around each call.
         callee = Callee(
-            executable, call.arguments, call.types, call.traced.results, graph.output_types
+            executable,
+            call.arguments,
+            call.types,
+            call.traced.results,
+            graph.output_types,
+            array_leaf,
         )
+        self._learn(call, graph, callee, donated)
+
+    def _learn(
+        self, call: Lowered, key: Hashable, callee: Callee, donated: Collection[int | str]
+    ) -> None:
         if self._direct is None:
             self._direct = Dispatcher(functools.partial(Jitted.__call__, self))
             self._native_call = self._direct.call
             self.__class__ = _NativeJitted
         statics = {place: value for place, _, value in call.statics}
-        if self._direct.teach(graph, lambda: callee.direct(statics, donated)):
+        if self._direct.teach(key, lambda: callee.direct(statics, donated)):
             return
         self._flat = self._flat or Dispatcher(lambda key, leaves: None)
-        self._flat.teach(graph, lambda: callee.flat((call.statics, call.arguments)))
+        self._flat.teach(key, lambda: callee.flat((call.statics, call.arguments)))
 
     def _flatten(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -190,7 +210,7 @@ class Jitted:
     def _trace(
         self, statics: Statics, structure: Structure, types: tuple[ArrayType, ...]
     ) -> Traced:
-        key = statics, structure, types, settings.key, self.device
+        key = statics, structure, types, settings.key, self.device, bound_axes()
         if (traced := self._traces.get(key)) is not None:
             return traced
 
@@ -236,6 +256,12 @@ class _NativeJitted(Jitted):
     __call__ = vars(Jitted)["_native_call"]
 
 
+def _sharded(operands: Sequence[object]) -> tuple[Kind | None, ...]:
+    """How each is sharded, or nothing if none is."""
+    kinds = tuple(x.kind if isinstance(x, RemoteArray) else None for x in operands)
+    return kinds if any(kinds) else ()
+
+
 def _substituted(
     args: Sequence[Any], kwargs: dict[str, Any], values: dict[int | str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -255,6 +281,7 @@ class Lowered:
     arguments: Structure
     types: tuple[ArrayType, ...]
     gpu: GpuDevice | None = None
+    sharded: tuple[Kind | None, ...] = ()  # For what it captures, and then for its arguments.
 
     @property
     def out_info(self) -> Any:
@@ -268,8 +295,18 @@ class Lowered:
         """The program in the `lamina` dialect, before any pass."""
         return print_function(lower(self.traced.graph, self.jitted.name)[0])
 
+    def partitioned(self) -> Program:
+        """What each device runs, for a call that involves a mesh."""
+        from lamina.transforms.parallel.programs import program_for
+
+        graph = self.traced.graph
+        given = (kind or type for kind, type in zip(self.sharded, graph.input_types, strict=True))
+        return program_for(graph, self.jitted.name, tuple(given))
+
     def compile(self) -> Compiled:
-        if self.gpu is None:
+        if self.sharded:
+            self.partitioned().executable()
+        elif self.gpu is None:
             compiled(self.traced.graph, self.jitted.name)
         else:
             compiled_on(self.traced.graph, self.jitted.name, self.gpu)
@@ -333,6 +370,8 @@ def jit(
     fun: Function,
     /,
     *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: int | Iterable[int] | None = None,
@@ -345,6 +384,8 @@ def jit(
 @overload
 def jit(
     *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: int | Iterable[int] | None = None,
@@ -358,6 +399,8 @@ def jit(
     fun: Any = ...,
     /,
     *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: int | Iterable[int] | None = None,
@@ -373,6 +416,9 @@ def jit(
     A donated array is deleted by the call. It runs where its arrays are, unless `device` or
     `backend` names a place. With no function, this gives a decorator. `inline` and
     `keep_unused` change nothing: an inner `jit` is always inlined, and no argument is dropped.
+
+    `in_shardings` and `out_shardings` lay the arguments and results out on a mesh, for each leaf
+    or for whole subtrees. None leaves an argument as it comes, and a result to the compiler.
     """
 
     def decorate(function: Function) -> Jitted:
@@ -380,6 +426,10 @@ def jit(
         donated = Selection.of(function, donate_argnums, donate_argnames, "donate")
         if static.numbers & donated.numbers or static.names & donated.names:
             raise ValueError(explain("an argument cannot be both static and donated."))
+        if in_shardings is not None or out_shardings is not None:
+            from lamina.transforms.parallel.constraints import with_shardings
+
+            function = with_shardings(function, in_shardings, out_shardings, static)
         return Jitted(function, static, donated, chosen_device(device, backend))
 
     return decorate if fun is ... else decorate(fun)

@@ -9,7 +9,8 @@ Every value is one 64-bit word, so the subset is C with Python's syntax and mypy
   and a `NamedTuple` field that is declared as an integer is unboxed.
 - The statements are assignment, `if`, `while`, `for`, `break`, `continue` and `return`.
   The built-in functions are `len`, `min`, `max`, `range` and `ctypes.sizeof`.
-- A global integer is a constant. Nothing raises, and nothing counts references unasked.
+- A global integer is a constant, and a bytes literal is a C string.
+- Nothing raises, and nothing counts references unasked.
 """
 
 from __future__ import annotations

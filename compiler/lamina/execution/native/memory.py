@@ -41,10 +41,15 @@ def obtain(size: int) -> int:
             position = shelf.count - 1 - age
             if shelf.sizes[position] == size:
                 return take_from_shelf(position)
-    block = aligned_block(ALIGNMENT, max(size, 1))
+    block = fresh_block(size)
     while not block and shelf.count:
         libc.free(take_from_shelf(0))
-        block = aligned_block(ALIGNMENT, max(size, 1))
+        block = fresh_block(size)
+    return block
+
+
+def fresh_block(size: int) -> int:
+    block = aligned_block(ALIGNMENT, max(size, 1))
     if block and size >= 2 * HUGE_PAGE:
         start = (block + HUGE_PAGE - 1) & -HUGE_PAGE
         libc.madvise(start, block + size - start, ADVISE_HUGE_PAGES)

@@ -57,6 +57,11 @@ class _Module:
         self.declarations[name] = f"{name} = global [{size} x i8] zeroinitializer, align 64"
         return name
 
+    def string(self, text: bytes) -> str:
+        name, escaped = f"@string.{text.hex()}", "".join(f"\\{byte:02X}" for byte in text + b"\0")
+        self.declarations[name] = f'{name} = private constant [{len(text) + 1} x i8] c"{escaped}"'
+        return name
+
     def external(self, name: str, arity: int, result: Any) -> str:
         # Both ABIs pass pointers and narrower integers in the same registers as words.
         parameters = ", ".join(["i64"] * arity)
@@ -244,6 +249,8 @@ class _Function:
                 return _Value("0")
             case ast.Constant(int() as number):
                 return _Value(str(int(number)))
+            case ast.Constant(bytes() as text):
+                return self.address(self.module.string(text))
             case ast.Name() | ast.Attribute() if self.is_static(node):
                 return self.constant(self.static(node))
             case ast.Name() | ast.Attribute() | ast.Subscript():

@@ -1,0 +1,95 @@
+"""Hand a jitted function to the ahead-of-time compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lamina.aot.save import Saved, Source, save
+from lamina.core.array import Array, Buffer, ConcreteArray
+from lamina.core.conversion import to_array
+from lamina.core.lowering import lower
+from lamina.core.staging import trace_closed
+from lamina.core.trees import Structure
+from lamina.core.types import ArrayType
+from lamina.targets.target import Target
+from lamina.transforms.functions import positional_names
+from lamina_dialects.ir import Function
+from lamina_runtime.manifest import ArtefactError
+
+if TYPE_CHECKING:
+    from lamina.transforms.jit import Lowered
+
+
+def save_lowered(
+    lowered: Lowered,
+    path: Path,
+    target: Target,
+    threads: int | None = None,
+    has_rows: Sequence[bool] = (),
+    dimension: str = "n",
+) -> Saved:
+    """The first axis of the leaves that `has_rows` marks is left until run time."""
+    has_rows = has_rows or [False] * len(lowered.types)
+
+    def trace(rows: int) -> tuple[Function, list[Buffer]]:
+        types = tuple(
+            ArrayType((rows, *type.shape[1:]), type.dtype, type.weak) if marked else type
+            for type, marked in zip(lowered.types, has_rows, strict=True)
+        )
+        try:
+            return program_of(lowered, types)
+        except (TypeError, ValueError, IndexError) as error:
+            if not any(has_rows):
+                raise
+            raise ArtefactError(
+                f"{dimension} cannot be left until run time, because the function fails when it "
+                f"is {rows}: {error}"
+            ) from None
+
+    name = dimension if any(has_rows) else None
+    source = Source(trace, _arguments(lowered), lowered.traced.results, name, has_rows)
+    return save(source, path, target, threads)
+
+
+def program_of(
+    lowered: Lowered, types: tuple[ArrayType, ...], devices: int = 1
+) -> tuple[Function, list[Buffer]]:
+    """The program for these types, with all that the function closes over as constants."""
+    jitted = lowered.jitted
+    graph, captured, _ = jitted._trace(lowered.statics, lowered.arguments, types)
+    held = [x if isinstance(x, ConcreteArray) else to_array(x.__array__()) for x in captured]
+
+    def closed(*arguments: Array) -> Sequence[Array]:
+        return graph(*held, *arguments)
+
+    return lower(trace_closed(closed, types) if held else graph, jitted.name, devices)
+
+
+def leaves_with_rows(lowered: Lowered, argnums: Collection[int]) -> list[bool]:
+    positional, keywords = lowered.arguments.children()
+    trees = positional.children()
+    for number in argnums:
+        if not 0 <= number < len(trees) or not trees[number].num_leaves:
+            raise ArtefactError(f"dynamic_argnums has {number}, which is no argument with arrays")
+    marks = [n in argnums for n, tree in enumerate(trees) for _ in range(tree.num_leaves)]
+    marks += [False] * keywords.num_leaves
+    if any(marked and not type.shape for type, marked in zip(lowered.types, marks, strict=True)):
+        raise ArtefactError("dynamic_argnums names a scalar, which has no leading dimension")
+    return marks
+
+
+def _arguments(lowered: Lowered) -> dict[str, Structure]:
+    """Those that are not static, by name."""
+    positional, keywords = lowered.arguments.children()
+    declared = positional_names(lowered.jitted.function)
+    static = {place for place, *_ in lowered.statics}
+    places = [*positional.entries(), *keywords.entries()]
+    names = [declared[n] if n < len(declared) else f"arg{n}" for n in positional.entries()]
+    trees = positional.children() + keywords.children()
+    return {
+        name: tree
+        for place, name, tree in zip(places, names + keywords.entries(), trees, strict=True)
+        if place not in static
+    }

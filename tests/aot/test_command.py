@@ -1,0 +1,93 @@
+"""`lamina compile`."""
+
+import shlex
+import sys
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from aot.toolchain import needs
+from lamina_runtime import load
+from lamina_tools.cli import app
+
+MODEL = """\
+import lamina
+import lamina.numpy as jnp
+
+@lamina.jit
+def layer(params, x):
+    return jnp.tanh(x @ params["w"] + params["b"][1])
+def centre(x):
+    return x - x.mean(0)
+def noisy(x):
+    lamina.debug.print("{}", x)
+    return x
+def words(x):
+    return "no array"
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "model.py").write_text(MODEL)
+    (tmp_path / "broken.py").write_text("import nothing_of_the_kind\n")
+    return tmp_path
+
+
+def lamina(command):
+    return CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
+
+
+@needs("cc")
+@pytest.mark.parametrize("rows", ["F32[N x 256]", "f32[batch, 256]", "float32[nx256]"])
+def test_trees_and_a_named_length(rows, folder):
+    params = "{w: f32[256,2], b: (i8[], f32(2,))}"
+    result = lamina(f"compile model.py:layer --arg '{params}' --arg '{rows}' -o liblayer.so")
+    assert "Wrote liblayer.so" in result.stdout and "Needs Linux" in result.stdout
+    assert sorted(file.name for file in folder.glob("*layer*")) == ["layer.h", "liblayer.so"]
+    w, b, x = np.full((256, 2), 1 / 256, "f4"), np.float32([0, 1]), np.ones((19, 256), "f4")
+    y = load("liblayer.so")({"w": w, "b": (0, b)}, x)
+    np.testing.assert_allclose(y, np.tanh(x @ w + b), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("missing.py:f -o libf.a", "no file missing.py"),
+        ("model.py:center -o libf.a", "no function center"),
+        ("broken.py:f -o libf.a", "broken.py:1: ModuleNotFoundError"),
+        ("model.py:centre --arg flaot32[3] -o libf.a", "flaot32 is no dtype"),
+        ("model.py:centre --arg f32[3,n] -o libf.a", "only the first length can be a name"),
+        ("model.py:centre --arg '{f32[3]}' -o libf.a", "write a dict like"),
+        ("model.py:centre --arg '(f32[n], f32[m])' --arg f32 -o libf.a", "was given 2 --arg"),
+        ("model.py:words --arg f32[3] -o libf.a", "str"),
+        ("model.py:layer --arg '{w: f32[3,2], b: f32[m,2]}' --arg f32[n,3] -o f.o", "not m and n"),
+        ("model.py:centre --arg f32[n,3] -o libf.a", "`reduce` combines rows"),
+        ("model.py:noisy --arg f32[3] -o libf.a", "callback into Python"),
+        ("model.py:centre --arg f32[3] --target z80 -o libf.a", "unknown CPU 'z80'"),
+        ("model.py:centre --arg f32[3] --target gfx1 -o libf.a", "unknown GPU 'gfx1'"),
+        ("model.py:centre --arg f32[3] --cpu pentium -o libf.a", "unknown CPU 'pentium'"),
+        ("model.py:centre --arg f32[3] --threads 0 -o libf.a", "threads must be from 1"),
+        ("model.py:centre --arg f32[3] -o libf.dll", "ends in .so, .a or .o"),
+        ("model.py:centre --arg f32[3] -o nowhere/libf.a", "no folder nowhere"),
+        ("model.py:centre --arg f32[3] -o libexp.a", "hide the C library's function"),
+        ("model.py:centre --arg f32[3] -o lib2d.a", "which C does not allow"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_no_file(command, cause, folder):
+    result = lamina(f"compile {command}")
+    assert result.exit_code == 1 and not result.stdout
+    assert cause in result.stderr and result.stderr.count("Error: ") <= 2
+    assert {file.name for file in folder.iterdir()} <= {"model.py", "broken.py", "__pycache__"}
+
+
+def test_a_failed_link_keeps_the_old_files(folder, monkeypatch):
+    monkeypatch.setenv("CC", "false")
+    for name in ("libf.so", "f.h"):
+        (folder / name).write_text("old")
+    assert "failed" in lamina("compile model.py:centre --arg f32[3] -o libf.so").stderr
+    assert (folder / "libf.so").read_text() == (folder / "f.h").read_text() == "old"
+    assert not list(folder.glob(".*"))

@@ -1,0 +1,87 @@
+"""A leading dimension that is known only at run time."""
+
+import numpy as np
+import pytest
+
+import lamina
+import lamina.numpy as jnp
+from aot.toolchain import needs, save, saved_and_loaded
+from lamina import lax
+from lamina.aot import rows
+from lamina_runtime.manifest import ArtefactError
+
+RANDOM = np.random.default_rng(0)
+W = RANDOM.normal(size=(6, 6)) + 6 * np.eye(6)
+
+
+def halvings(row):
+    return lax.while_loop(lambda v: abs(v).sum() > 1, lambda v: v / 2, row)
+
+
+def label_loss(x, labels):
+    return -jnp.take_along_axis(lamina.nn.log_softmax(x), labels[:, None], 1).sum()
+
+
+INDEPENDENT = {
+    "layer": lambda x, _: lamina.nn.softmax(jnp.tanh(x @ W + W[0])),
+    "merged axes": lambda x, _: (x.reshape(-1, 3) @ W[:3, :3]).reshape(-1, 6).T.cumsum(0).T,
+    "views": lambda x, _: jnp.concatenate([jnp.pad(x[:, ::-2], [(0, 0), (1, 2)]), jnp.sort(x)], 1),
+    "lookup": lambda x, i: (jnp.asarray(W)[i] * x[jnp.arange(len(x)), i][:, None], i),
+    "gradient": lamina.grad(label_loss),
+    "lanes": lambda x, _: lamina.vmap(halvings)(x),
+    "shared loop": lambda x, _: lax.fori_loop(0, 3, lambda k, y: jnp.sin(y) + k, x),
+    "solves": lambda x, _: jnp.linalg.solve(W[:2, :2] + x[:, :4].reshape(-1, 2, 2), x[:, 4:, None]),
+    "shared matrix": lambda x, _: lamina.vmap(lambda b: jnp.linalg.solve(W, b))(x),
+}
+
+
+@needs("cc")
+@pytest.mark.parametrize("name", INDEPENDENT)
+def test_any_number_of_rows_gives_what_the_function_gives(name, tmp_path, monkeypatch):
+    if name != "layer":
+        monkeypatch.setattr(rows, "_MOST_BLOCK_ROWS", 16)  # Each size of block is a compile.
+    function, example = INDEPENDENT[name], [np.ones((5, 6)), np.zeros(5, int)]
+    artefact = saved_and_loaded(function, example, tmp_path, dynamic_argnums=(0, 1))
+    for count in (1, 16, 37, 70_000 if name == "layer" else 2):
+        arguments = RANDOM.normal(size=(count, 6)), RANDOM.integers(6, size=count)
+        with lamina.disable_jit():
+            wanted = function(*map(jnp.asarray, arguments))
+        for pair in zip(*map(lamina.tree.leaves, (artefact(*arguments), wanted)), strict=True):
+            np.testing.assert_allclose(*pair, rtol=1e-11, atol=1e-13, strict=True)
+    assert len(lamina.tree.leaves(artefact(np.ones((0, 6)), np.zeros(0, int)))[0]) == 0
+    with pytest.raises(ValueError, match="needs one n, not 3 in x, 4 in"):
+        artefact(np.ones((3, 6)), np.zeros(4, int))
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x - x.mean(0), "`reduce` combines rows"),
+        (lambda x: x @ (x.T @ x), "`dot_general` combines rows"),
+        (lambda x: (x @ x.T).sum(1), "`dot_general` pairs each row"),
+        (lambda x: x.cumsum(0), "`cumulative` works across rows"),
+        (lambda x: x[::-1], "`reverse` works across rows"),
+        (lambda x: jnp.sort(x, 0), "`sort` works across rows"),
+        (lambda x: jnp.roll(x, 1, 0), "`slice` adds or drops rows"),
+        (lambda x: x - x[0], "`slice` combines rows, or picks"),
+        (lambda x: x.at[0].set(1), "`dynamic_update_slice` works across rows"),
+        (lambda x: x[x[:, 0].astype(int)], "uses the number of rows"),
+        (lambda x: x.at[x[:, 0].astype("u4")].get(mode="clip"), "`min` uses the number"),
+        (lambda x: x[jnp.arange(len(x)) // 2], "uses the position of a row"),
+        (lambda x: x.T.reshape(-1, 6), "`reshape` works across rows"),
+        (lambda x: jnp.concatenate([x, x]).reshape(-1, 12), "`concatenate` works across rows"),
+        (lambda x: x / len(x), "`div` uses the number of rows"),
+        (lambda x: x + jnp.arange(len(x))[:, None], "uses the position of a row"),
+        (lambda x: x + np.arange(len(x))[:, None], "uses the number of rows"),
+        (lambda x: x + lamina.random.normal(lamina.random.key(0), x.shape), "position of a row"),
+        (lambda x: lax.scan(lambda c, row: (c + row, c), W[0], x)[1], "rows"),
+        (lambda x: lamina.vmap(lambda row: halvings(row @ x.T).sum())(x), "`dot_general` pairs"),
+        (lambda x: jnp.exp(x) if len(x) > 100 else jnp.sin(x), "another path for another length"),
+        (lambda x: x.T, "result 0, whose first axis is not the rows"),
+        (lambda x: x + np.ones((5, 6)), "the function fails when it is"),
+    ],
+)
+def test_anything_else_is_refused_with_its_op(function, reason, tmp_path):
+    with pytest.raises(ArtefactError, match=f"n cannot be left until run time.*{reason}"):
+        save(function, [np.ones((5, 6))], tmp_path / "f.o", dynamic_argnums=0)
+    assert not list(tmp_path.iterdir())
