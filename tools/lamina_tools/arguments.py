@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from lamina.aot.rows import FIRST
 from lamina_dialects.types import BOOL, C64, C128, ELEMENT_NAMES, NUMBERS, DType, TensorType
 from lamina_tools.errors import UsageError
 
@@ -24,11 +27,49 @@ _SPELLINGS = (
     re.compile(r"(?:tensor<)?(?P<shape>(?:\d+\s*x\s*)*)(?P<dtype>[a-z]+\d*(?:<\w+>)?)>?"),
 )
 _EXAMPLES = "write one like f32[64,256] or i64[], or name a .npy file"
+_BRACKETS = {"(": ")", "[": "]", "{": "}"}
+_SEPARATOR = re.compile(r"\s*,\s*|\s+x\s+|(?<=\d)\s*x\s*|x(?=\d)|\s+")
+_DIMENSION = re.compile(r"[a-z][a-z_]*|\?")
 
 
-def parse_argument(text: str) -> TensorType:
+@dataclass(frozen=True)
+class Argument:
+    """One array. If `dimension` names its first axis, the type has a stand-in for that length."""
+
+    type: TensorType
+    dimension: str | None = None
+    file: str | None = None  # That holds its values.
+
+
+def parse_tree(text: str) -> Any:
+    """One `Argument`, or tuples, lists and dicts of them, as in `{w: f32[4,4], b: f32[4]}`."""
+    text = text.strip()
+    if text[:1] not in _BRACKETS or text[-1] != _BRACKETS[text[0]]:
+        return parse_argument(text)
+    items = _items(text[1:-1])
+    if text[0] != "{":
+        return (list if text[0] == "[" else tuple)(map(parse_tree, items))
+    entries = [item.partition(":") for item in items]
+    if not all(colon for _, colon, _ in entries):
+        raise UsageError(f"--arg {text!r}: write a dict like {{w: f32[4,4], b: f32[4]}}")
+    return {key.strip().strip("'\""): parse_tree(value) for key, _, value in entries}
+
+
+def _items(text: str) -> list[str]:
+    """The parts between those commas that are outside all brackets."""
+    items, depth = [""], 0
+    for character in text:
+        depth += (character in _BRACKETS) - (character in _BRACKETS.values())
+        if character == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item for item in items if item.strip()]
+
+
+def parse_argument(text: str) -> Argument:
     if text.lower().endswith(".npy"):
-        return _type_in_file(text)
+        return Argument(_type_in_file(text), file=text)
     spelled = text.strip().strip("'\"").lower().replace("\N{MULTIPLICATION SIGN}", "x")
     found = next(filter(None, (spelling.fullmatch(spelled) for spelling in _SPELLINGS)), None)
     if found is None:
@@ -37,8 +78,13 @@ def parse_argument(text: str) -> TensorType:
         known = ", ".join(sorted(dtype.name for dtype in set(_DTYPES.values())))
         raise UsageError(f"--arg {text!r}: {found['dtype']} is no dtype; choose from {known}")
     shape = (found["shape"] or found.groupdict().get("tuple") or "").strip()
-    lengths = re.split(r"\s*[,x]\s*|\s+", re.sub(r"\s*[,x]$", "", shape)) if shape else []
+    lengths = _SEPARATOR.split(re.sub(r"\s*,$|(?<=\d)\s*x$", "", shape)) if shape else []
+    dimension = None
+    if lengths and _DIMENSION.fullmatch(lengths[0]):
+        dimension, lengths[0] = lengths[0].replace("?", "n"), str(FIRST)
     for length in lengths:
+        if _DIMENSION.fullmatch(length):
+            raise UsageError(f"--arg {text!r}: only the first length can be a name, not {length!r}")
         if not re.fullmatch(r"[0-9]+(_[0-9]+)*", length):
             raise UsageError(f"--arg {text!r}: a length must be a whole number, not {length!r}")
         if length[0] == "0" and len(length) > 1:
@@ -46,7 +92,7 @@ def parse_argument(text: str) -> TensorType:
     type = TensorType(tuple(map(int, lengths)), _DTYPES[found["dtype"]])
     if max((type.nbytes, *type.shape)) >= 2**63:
         raise UsageError(f"--arg {text!r} is too large for any machine")
-    return type
+    return Argument(type, dimension)
 
 
 def _type_in_file(path: str) -> TensorType:

@@ -165,11 +165,12 @@ def run(
 
 @contextlib.contextmanager
 def _reporting_mistakes(*others: type[Exception]) -> Iterator[None]:
+    kinds: list[type[Exception]] = [UsageError, ArtefactError, NotImplementedError, OSError]
     try:
         yield
     except BrokenPipeError:
         raise
-    except (UsageError, ArtefactError, NotImplementedError, OSError, *others) as mistake:
+    except tuple(kinds + list(others)) as mistake:
         typer.echo(f"Error: {mistake}", err=True)
         raise typer.Exit(1) from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import linecache
 import operator
 import runpy
 import sys
@@ -12,33 +13,42 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lamina.core.dtypes import canonical_dtype
-from lamina.core.lowering import lower
-from lamina.core.staging import trace_closed
-from lamina.core.trees import flatten_arrays
-from lamina.core.types import ArrayType
+from lamina.core.trees import flatten
+from lamina.core.types import ShapeDtypeStruct
+from lamina.transforms.jit import Lowered, jit
+from lamina.transforms.saving import program_of
 from lamina_dialects.ir import Function
-from lamina_tools.arguments import parse_argument
+from lamina_tools.arguments import Argument, parse_tree
 from lamina_tools.errors import UsageError
 
 
 def trace_reference(reference: str, arguments: Sequence[str]) -> Function:
+    lowered, leaves = lower_reference(reference, arguments)
+    if dimension := next(filter(None, (leaf.dimension for leaf in leaves)), None):
+        raise UsageError(f"a dump is of one size: write a whole number in place of {dimension!r}")
+    meshes = [kind.sharding.mesh.size for kind in lowered.sharded if kind]
+    function, _ = program_of(lowered, lowered.types, max(meshes, default=1))
+    function.name = reference.rpartition(":")[2]
+    return function
+
+
+def lower_reference(reference: str, arguments: Sequence[str]) -> tuple[Lowered, list[Argument]]:
     file, _, name = reference.rpartition(":")
     if not file or not name:
         raise UsageError(f"{reference!r} must name a file and a function, as in model.py:loss")
     path = Path(file.rstrip(":")).expanduser()  # pytest's `::` is a common habit.
-    tensors = [parse_argument(argument) for argument in arguments]
+    leaves, structure = flatten([parse_tree(argument) for argument in arguments])
     function = _load(path, name)
-    _require_arity(function, name, len(tensors))
-    types = [ArrayType(shape, canonical_dtype(dtype)) for shape, dtype in tensors]
+    _require_arity(function, name, len(arguments))
     with _users_code(path):
-        graph = trace_closed(lambda *xs: flatten_arrays(function(*xs), "the result")[0], types)
-        return lower(graph, name)[0]
+        trees = structure.unflatten(ShapeDtypeStruct(*leaf.type) for leaf in leaves)
+        return jit(function).lower(*trees), leaves
 
 
 def _load(path: Path, name: str) -> Callable[..., Any]:
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
+    linecache.checkcache()  # This process may have quoted another file of that name.
     sys.path.insert(0, str(path.resolve().parent))  # As `python FILE` would.
     with _users_code(path):
         names = runpy.run_path(str(path), run_name="__lamina_program__")

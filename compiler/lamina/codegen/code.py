@@ -18,6 +18,8 @@ import numpy as np
 
 from lamina.codegen.register import POINTER, Reg, type_text
 from lamina.targets.target import Target
+from lamina_dialects.ir import Location
+from lamina_dialects.syntax import print_string
 from lamina_dialects.types import BOOL, F32, F64, I32, I64, INTEGERS, DType
 
 Carries: TypeAlias = Sequence[Reg]
@@ -29,6 +31,7 @@ class Statement(NamedTuple):
     text: str
     operands: Sequence[Reg]
     result: Reg | None = None
+    location: Location | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -53,6 +56,8 @@ class Code:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.definitions: list[str] = []  # Finished functions and globals.
+        self.location: Location | None = None  # Of the Python that is being emitted.
+        self.is_located = False  # Whether the text shows that.
         self._numbers = itertools.count()
         self._constant_scope = Scope(0, 0)
         self._constants: dict[tuple[Any, ...], Reg] = {}
@@ -114,7 +119,9 @@ class Code:
                 depth = operand.scope.depth
         scope = self._scopes[depth]
         result = Reg(self, f"%{next(self._numbers)}", dtype, width, scope)
-        scope.statements.append(Statement(f"{result.name} = {text}", operands, result))
+        scope.statements.append(
+            Statement(f"{result.name} = {text}", operands, result, self.location)
+        )
         return self.remember(key, result)
 
     def recall(self, key: tuple[Any, ...]) -> Reg | None:
@@ -129,12 +136,14 @@ class Code:
     def here(self, text: str, operands: Sequence[Reg], dtype: DType, width: int = 1) -> Reg:
         """The result of an op that must stay in its place, but can go if it is unused."""
         result = self.fresh(dtype, width)
-        self._scopes[-1].statements.append(Statement(f"{result} = {text}", operands, result))
+        self._scopes[-1].statements.append(
+            Statement(f"{result} = {text}", operands, result, self.location)
+        )
         return result
 
     def do(self, text: str, *operands: Reg) -> None:
         """An op that is kept for its effect."""
-        self._scopes[-1].statements.append(Statement(text, operands))
+        self._scopes[-1].statements.append(Statement(text, operands, None, self.location))
 
     def call(self, function: Reg, arguments: Sequence[Reg], result: DType | None = None) -> Reg:
         """Call through a pointer. With no `result` type, the register given back is undefined."""
@@ -376,13 +385,22 @@ class Code:
                 if isinstance(statement, Scope):
                     backwards(statement)
                 elif statement.result is None or statement.result in used:
-                    lines.append(indent + statement.text)
+                    lines.append(
+                        indent + (_located(statement) if self.is_located else statement.text)
+                    )
                     for operand in statement.operands:
                         used[operand] = None
 
         backwards(root)
         lines += [self._constant_lines[value] for value in used if value in self._constant_lines]
         return lines[::-1], [value for value in used if 0 < value.scope.depth < root.depth]
+
+
+def _located(statement: Statement) -> str:
+    text, _, _, location = statement
+    if location is None or text.endswith("{"):  # An op's location follows its regions.
+        return text
+    return f"{text} loc({print_string(location.file)}:{location.line}:0)"
 
 
 def _literal(value: Any, dtype: DType) -> tuple[Any, str]:

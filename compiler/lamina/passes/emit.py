@@ -6,7 +6,7 @@ The module's attributes tell the caller what the entry needs; see `lamina_runtim
 from __future__ import annotations
 
 from lamina.codegen.code import Code
-from lamina.codegen.cpu import callback, control, lapack, sort, tapes, tiles  # noqa: F401  They register emitters.
+from lamina.codegen.cpu import callback, control, exchange, lapack, sort, tapes, tiles  # noqa: F401  They register emitters.
 from lamina.codegen.cpu.blocks import at_pointer, emit_block
 from lamina.codegen.cpu.frame import Arena, Frame, Needs, Site
 from lamina.codegen.cpu.storage import Memory, Registers
@@ -21,6 +21,7 @@ from lamina_dialects.verifier import InvalidIRError
 from lamina_runtime.convention import ENTRY, Context
 
 UNBOUNDED_WORK = 1 << 62
+LOCATED = "located"  # An annotation that asks for source locations, which cost compile time.
 
 
 def emit(function: Function, target: Target) -> str:
@@ -33,6 +34,9 @@ def emit(function: Function, target: Target) -> str:
 
         gpu = GpuProgram(function.body, target)
     code, body = Code(gpu.device.gpu.host if gpu else target), function.body
+    code.is_located = LOCATED in planned
+    if gpu:
+        gpu.device.is_located = code.is_located
     shared, per_thread = (Arena(key, planned[key]) for key in ("workspace_bytes", "thread_bytes"))
     needs = Needs(shared, per_thread)
 

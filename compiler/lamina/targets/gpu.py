@@ -11,6 +11,7 @@ from mlir.passmanager import PassManager
 from mlir.rewrite import PatternRewriter, RewritePatternSet, walk_and_apply_patterns
 
 from lamina.targets import amdgpu, nvptx
+from lamina.targets.conversion import LINE_TABLES
 from lamina.targets.cpu import host_target
 from lamina.targets.machine_code import parsed, target_machine
 from lamina.targets.target import GpuTarget
@@ -42,7 +43,7 @@ def detach_kernels(module: ir.Module) -> ir.Module:
     return kernels
 
 
-def device_llvm_ir(kernels: ir.Module, target: GpuTarget) -> str:
+def device_llvm_ir(kernels: ir.Module, target: GpuTarget, *, located: bool = False) -> str:
     """Convert detached kernels to the `llvm` dialect, in place, and give their LLVM IR."""
     _convert(kernels, "convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm")
     with kernels.context:
@@ -51,6 +52,8 @@ def device_llvm_ir(kernels: ir.Module, target: GpuTarget) -> str:
             patterns.add(f"llvm.intr.{name}", _call_by_name)
         walk_and_apply_patterns(kernels.operation, patterns.freeze())
     _convert(kernels, f"{_vendor(target).conversion(target)},reconcile-unrealized-casts")
+    if located:
+        PassManager.parse(f"builtin.module({LINE_TABLES})", kernels.context).run(kernels.operation)
     return translate(kernels.body.operations[0].operation)
 
 

@@ -67,6 +67,7 @@ class Reader:
     frame: Frame
     start: Reg = field(init=False)  # The kernel's inputs do not change after this.
     far_axis: Axis | None = None
+    segment_start: Reg | None = None  # Of the ragged segment that is being walked.
     _spilled: dict[Value, Memory] = field(default_factory=dict)
     _runs: dict[tuple[Reg, int, int, int], list[Reg]] = field(default_factory=dict)
 
@@ -238,6 +239,7 @@ class Point:
                 return gather(memory.pointer, places, dtype, self.mask, since)
             return load(base, dtype, self.width, self.active(inside), since)
         pointer = advance(base, offset, dtype)
+        self.continue_stream(memory, term.index, pointer)
         if stride == 0:
             if inside is not None:
                 # Lanes can disagree only about parts of the index that cancel in the address.
@@ -246,7 +248,6 @@ class Point:
         mask = self.active(inside)
         if stride == 1:
             self.fetch_ahead(term.array, term.index, pointer)
-            self.continue_stream(pointer)
         if abs(stride) > 1 and mask is None:
             copy, copies = self._run(term, memory)
             if copies > 1:
@@ -262,14 +263,19 @@ class Point:
             if abs(step) * array.dtype.itemsize >= FAR_BYTES:
                 prefetch(advance(pointer, STEPS_AHEAD * step, array.dtype))
 
-    def continue_stream(self, pointer: Reg) -> None:
-        """Nor does it keep up with an array that is taken in short, masked segments."""
-        segments = (axis for axis in self.coordinates if isinstance(axis, Segment))
-        if any(
-            segment.along is self.vector_axis and segment.along.extent >= LONG_STREAM
-            for segment in segments
-        ):
-            prefetch(advance(pointer, LOOK_AHEAD_BYTES))
+    def continue_stream(self, memory: Memory, index: Index, pointer: Reg) -> None:
+        """Nor does it keep up with an array that is taken a short segment at a time."""
+        for axis in self.coordinates if index else ():
+            along = axis.along if isinstance(axis, Segment) else None
+            if not along or along.extent < LONG_STREAM or index[-1] != Affine.of(along):
+                continue
+            if along is self.vector_axis:
+                prefetch(advance(pointer, LOOK_AHEAD_BYTES))
+            elif len(index) == 1 and (start := self.reader.segment_start) is not None:
+                with start.code.back_at(start):  # Once for each scalar would cost too much.
+                    first = advance(memory.pointer, start, memory.dtype)
+                    for line in (0, 64):
+                        prefetch(advance(first, LOOK_AHEAD_BYTES + line))
 
     def _looping(self) -> int:
         """The axes whose coordinates change at run time or by lane."""
@@ -306,8 +312,7 @@ def store_points(memory: Memory, index: Index, values: Iterable[tuple[Point, Reg
         elif abs(stride) > 1 and point.mask is None:
             runs.setdefault((base, stride), {})[offset] = value
         else:
-            if stride == 1:
-                point.continue_stream(advance(base, offset, memory.dtype))
+            point.continue_stream(memory, index, advance(base, offset, memory.dtype))
             store_strided(value, advance(base, offset, memory.dtype), stride or 1, point.mask)
     for (base, stride), by_offset in runs.items():
         for first in sorted(by_offset):

@@ -1,0 +1,112 @@
+"""What the explorer's picture shows of a fused program."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lamina.codegen.kernels.kernel import domain, updates_in_place
+from lamina.codegen.kernels.sizes import is_tiny
+from lamina.codegen.kernels.work import repetitions, visited_shape
+from lamina_dialects.ir import Block, Location, Op, Value
+from lamina_dialects.ops import OPS
+from lamina_dialects.types import FLOATS
+
+_NO_WORK = ("constant", "captured", "empty")
+_NO_ARITHMETIC = ("convert", "select", "bitcast")
+_UNKNOWN = -1
+
+
+class Box(NamedTuple):
+    """A kernel, or the heading of the deeper boxes that follow it."""
+
+    depth: int
+    title: str
+    fused: str = ""
+    bytes: int = 0  # Read and written by one run.
+    flops: int = 0  # Of one run. An elementary function counts as one.
+    inputs: Sequence[int] = ()  # The numbers of the boxes whose results it reads.
+    places: Sequence[Location | None] = ()
+
+
+def boxes_of(body: Block) -> list[Box]:
+    boxes: list[Box] = []
+    makers: dict[Value, int] = {}
+
+    def add(ops: Sequence[Op], members: Sequence[Op], title: str, depth: int) -> None:
+        results = [value for op in ops for value in op.results]
+        inputs = dict.fromkeys(value for op in ops for value in op.inputs() if value not in results)
+        names = Counter(op.name for op in members if op.name not in _NO_WORK)
+        boxes.append(
+            Box(
+                depth,
+                title,
+                ", ".join(
+                    name + f" \N{MULTIPLICATION SIGN}{n}" * (n > 1) for name, n in names.items()
+                ),
+                _bytes([*inputs, *results], members),
+                sum(map(_flops, members)),
+                sorted({makers[value] for value in inputs if value in makers}),
+                list(dict.fromkeys(op.location for op in members if op.location)),
+            )
+        )
+        makers.update(dict.fromkeys(results, len(boxes) - 1))
+
+    def visit(block: Block, depth: int) -> None:
+        working = (op for op in block.ops if op.name not in _NO_WORK)
+        for in_registers, run in itertools.groupby(working, _is_in_registers):
+            ops = list(run)
+            if in_registers:
+                add(ops, ops, "in registers", depth)
+                continue
+            for op in ops:
+                types = ", ".join(str(value.type) for value in op.results)
+                if op.name == "kernel" or not op.regions:
+                    members = op.regions[0].ops if op.regions else [op]
+                    add(
+                        [op], members, f"{op.name} \N{RIGHTWARDS ARROW} {types or 'a check'}", depth
+                    )
+                    continue
+                for region in op.regions:
+                    boxes.append(Box(depth, _heading(op, region), places=[op.location]))
+                    visit(region, depth + 1)
+                for result, inner in zip(op.results, op.regions[-1].results, strict=True):
+                    makers[result] = makers.get(inner, len(boxes) - 1)
+
+    visit(body, 0)
+    return boxes
+
+
+def _is_in_registers(op: Op) -> bool:
+    return not op.regions and all(is_tiny(value.shape) for value in (*op.operands, *op.results))
+
+
+def _heading(op: Op, region: Block) -> str:
+    if op.name == "tiles":
+        sizes, extents = (list(op.attributes[key]) for key in ("sizes", "extents"))
+        return f"tiles of {sizes} in {extents}: what these pass on stays in cache"
+    if op.name in ("for", "lanes") and (count := repetitions(op, _UNKNOWN)) != _UNKNOWN:
+        return f"{op.name}, {count:,} times"
+    return op.name + f", region {op.regions.index(region)}" * (len(op.regions) > 1)
+
+
+def _bytes(values: Sequence[Value], members: Sequence[Op]) -> int:
+    """An array that is only indexed, or updated in place, counts for the part that is visited."""
+    last = members[-1]
+    most = max(math.prod(domain(op)[0]) for op in members if op.results or op.operands)
+    most = math.prod(visited_shape(last)) if updates_in_place(last) else most
+    stored = (value for value in values if not is_tiny(value.shape))
+    return sum(min(value.type.size, most) * value.dtype.itemsize for value in stored)
+
+
+def _flops(op: Op) -> int:
+    if not any(operand.dtype in FLOATS for operand in op.operands):
+        return 0
+    if OPS[op.name].elementwise and op.name not in _NO_ARITHMETIC:
+        return op.result.type.size * (2 if op.name == "fma" else 1)
+    if op.name in ("reduce", "arg_reduce", "cumulative", "dot_general"):
+        return math.prod(domain(op)[0]) * (2 if op.name == "dot_general" else 1)
+    return op.operands[1].type.size if op.attributes.get("combine", "set") != "set" else 0
