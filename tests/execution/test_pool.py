@@ -27,6 +27,22 @@ def test_many_python_threads_share_the_pool(run_tasks):
             assert (runs == 50).all()
 
 
+def test_threads_may_race_to_make_the_first_call():
+    script = """
+    from concurrent.futures import ThreadPoolExecutor
+    import numpy as np
+    import lamina
+    from lamina.numpy.linalg import inv
+
+    def invert(_):
+        return [lamina.jit(lambda a: inv(a))(2 * np.eye(40))[0, 0] for _ in range(10)]
+
+    with ThreadPoolExecutor(4) as callers:
+        assert list(callers.map(invert, range(4))) == [[0.5] * 10] * 4
+    """
+    run_script(script)
+
+
 def test_workers_start_late_sleep_wake_survive_a_fork_and_let_the_process_end():
     script = """
     import os, time

@@ -14,6 +14,7 @@ import llvmlite.binding
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from lamina.execution import disk_cache
+from lamina.execution.locking import made_once
 from lamina.execution.native.callbacks import call_back
 from lamina.execution.native.cpython import NUMPY_FUNCTIONS
 from lamina.execution.native.interrupts import Watch, run_on_device
@@ -58,7 +59,7 @@ def call_back_address() -> int:
     return cast(int, _load().library.address(call_back.__name__))
 
 
-@functools.cache
+@made_once
 def native_library(*exports: Callable[..., object]) -> Library:
     """Native functions that few programs need, linked apart from the rest."""
     names = [function.__name__ for function in exports]
@@ -72,7 +73,7 @@ def native_callable(table: Table) -> Callable[..., Any]:
     return cast(Callable[..., Any], _new_function(ctypes.addressof(_load()), table, None))
 
 
-@functools.cache
+@made_once
 def _load() -> _MethodDefinition:
     functions: list[Callable[..., object]] = [trampoline, run_on_device, call_back]
     exports = [item.__name__ for item in (*functions, Threads, Watch)]
