@@ -98,6 +98,9 @@ def newton(
             # A steep slope gives short steps far from any root, but those grow, and gain little.
             is_settled = (length <= last_length) & (last_length <= allowed)
             is_done = is_short & (is_settled | (_size(reached) <= _size(value) / 4))
+            # An unknown far smaller than the others may still be far from its own value.
+            is_rough = abs(change) > atol + relative * abs(x) + eps * _size(x)
+            is_done &= ~(is_rough.any() & (_size(reached) < _size(value)))
             converged = (is_done | is_hidden) & jnp.isfinite(_size(x) + _size(value))
             return x, reached, length, converged, is_stuck | is_done, steps + 1
 

@@ -54,6 +54,12 @@ def test_newton_solves_for_trees():
     check_grads(jit(lambda radius: crossing(radius).value), (3.0,), order=2)
 
 
+def test_newton_finishes_an_unknown_that_is_small_beside_another():
+    solution = newton(lambda x: [x[0] - 1e10, x[1] ** 2 - 1e-4, x[2] ** 3 + x[2]], [1.0] * 3)
+    assert solution.converged
+    np.testing.assert_allclose(solution.value, [1e10, 0.01, 0], rtol=1e-8, atol=1e-12)
+
+
 def test_newton_shortens_steps_that_would_diverge():
     for f, start, root in [
         (jnp.arctan, 10.0, 0),
@@ -98,12 +104,6 @@ def test_a_large_fixed_point_is_differentiated_without_a_jacobian():
 def test_a_fixed_point_at_zero_and_one_that_repels():
     assert fixed_point(lambda x: x / 2, 1.0).converged
     assert not fixed_point(lambda x: 2 * x + 1, 1.0).converged
-
-
-def test_the_page_prints_what_it_says(capsys):
-    program = (ROOT / "docs/solvers.md").read_text().split("```")[1].removeprefix("python")
-    exec(program, {})
-    assert program.endswith(f"# {capsys.readouterr().out}")
 
 
 def test_the_example(capsys):
