@@ -198,6 +198,24 @@ def test_a_zero_cotangent_stays_zero_in_a_long_loop_on_scalars():
         assert_array_equal(jit(grad(f))(x), [0, 0])
 
 
+@pytest.mark.parametrize(
+    "hide", [lambda t: (t == 0) * 1.0, lambda t: 1.0 + t.astype(int), lambda t: jnp.fmax(t, -1) + 1]
+)
+def test_a_zero_tangent_stays_zero_where_a_nan_would_go_unseen(hide):
+    def roots(x):
+        for _ in range(8):
+            x = jnp.sqrt(x)
+        return x
+
+    def total(x, tangent):
+        def step(i, total):
+            return total + hide(lamina.jvp(roots, [x * i], [tangent])[1])
+
+        return lax.fori_loop(0, 200, step, 0.0)
+
+    assert lamina.jit(total)(0.0, 0.0) == 200
+
+
 def test_derivatives_of_a_loop_run_its_effects_once():
     log = []
 

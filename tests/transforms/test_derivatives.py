@@ -99,6 +99,13 @@ def test_jacobians_of_trees(jacobian):
     assert found["constant"][1].tolist() == [0, 0, 0]
 
 
+def test_jacobians_are_zero_at_integers():
+    x = jnp.array([1.0, 3.0])
+    by_x, by_count = lamina.jacrev(jnp.multiply, (0, 1), allow_int=True)(x, 2)
+    assert (by_x.tolist(), by_count.tolist()) == ([[2, 0], [0, 2]], [0, 0])
+    assert lamina.jacfwd(jnp.argmax)(x).tolist() == [0, 0]
+
+
 def test_hessian_of_a_quadratic_form():
     matrix = np.arange(9.0).reshape(3, 3)
     assert_allclose(jit(hessian(lambda x: x @ matrix @ x))(np.ones(3)), matrix + matrix.T)

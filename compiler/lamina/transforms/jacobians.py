@@ -86,7 +86,8 @@ def jacfwd(
         with _Basis(types) as basis:
             forward = run_forward(function, inputs, primals, basis.vectors(), has_aux)
         outputs = forward.typed.types
-        require_dtypes(outputs, "jacfwd", "outputs", holomorphic, complex_too=True)
+        if holomorphic:
+            require_dtypes(outputs, "jacfwd", "outputs", holomorphic, complex_too=True)
         pairs = zip(forward.tangents, outputs, strict=True)
         rows = [basis.blocks(tangent, type, basis_last=True) for tangent, type in pairs]
         return _assemble(rows, forward.structure, inputs, argnums, forward.aux)
@@ -99,6 +100,7 @@ def jacrev(
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> Function:
     """The Jacobian, a row at a time. Cheaper than `jacfwd` when outputs are the fewer."""
 
@@ -106,7 +108,7 @@ def jacrev(
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         function, chosen = with_arguments_fixed(fun, argnums, args, kwargs)
         forward, linear, residuals = linearized(function, chosen, has_aux)
-        require_reversible(linear, "jacrev", holomorphic, allow_int=False)
+        require_reversible(linear, "jacrev", holomorphic, allow_int)
         with _Basis(linear.outputs.types) as basis:
             cotangents = linear.pull_back(residuals, basis.vectors())
         pairs = zip(cotangents, linear.inputs.types, strict=True)
