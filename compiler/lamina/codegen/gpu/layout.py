@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from lamina.codegen.cpu.accesses import Access, access, accesses, merged_loops
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.nest import Loop, Spans
-from lamina.codegen.cpu.schedule import Access, access, accesses, merged_loops
 from lamina.codegen.gpu.box import Box
 from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.kernels.sizes import SHORT_AXIS
@@ -267,6 +267,6 @@ class _Chooser:
         if self.team:
             return layout
         running = max(layout.shares(self.kernel) * threads, 1)
-        most = depth // (reducers * STEPS_WORTH_A_SPLIT)
+        most = depth * reducing.copies // (reducers * STEPS_WORTH_A_SPLIT)
         splits = min(self.available // running, most, 32 * self.target.multiprocessors)
         return replace(layout, splits=splits) if splits >= 3 else layout
