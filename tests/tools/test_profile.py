@@ -1,0 +1,138 @@
+"""`lamina profile`: its parts, their counts and their work. No test depends on a time."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import lamina
+import lamina.numpy as jnp
+from lamina import lax
+from lamina.passes.pipeline import run_passes
+from lamina.targets.cpu import host_target
+from lamina.transforms.saving import program_of
+from lamina_tools.cli import app
+from lamina_tools.profiler import limits
+from lamina_tools.profiler.timing import plan, profile
+
+MODEL = """\
+import lamina.numpy as jnp
+from lamina import lax
+def model(x, w):
+    def step(_, h):
+        return jnp.tanh(h @ w)
+    return lax.fori_loop(0, 7, step, jnp.sort(x))
+def pick(table, index):
+    return table[index - 200]
+"""
+
+
+def traced(function, *arrays):
+    lowered = lamina.jit(function).lower(*arrays)
+    return program_of(lowered, lowered.types)
+
+
+def timings(function, *arrays):
+    return profile(*traced(function, *arrays), arrays, budget=0).timings
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "model.py").write_text(MODEL)
+    return lambda line: CliRunner().invoke(app, ["profile", "--seconds", "0", *line.split()])
+
+
+def test_a_kernel_is_listed_with_its_runs_limit_and_source(command):
+    output = command("model.py:model --arg f32[64,64] --arg f32[64,64]").output
+    assert re.search(r" 7 +\d+% (arithmetic|memory) .*dot_general.*for at model.py:6", output)
+    assert "model.py:5: return jnp.tanh(h @ w)" in output
+    assert "sort" in output
+
+
+def test_the_rest_are_summed_up(command):
+    output = command("model.py:model --arg f32[64,64] --arg f32[64,64] --top 1").output
+    assert output.rstrip().endswith("more parts")
+
+
+def test_values_come_from_a_file_when_made_up_ones_fail(command):
+    failure = command("model.py:pick --arg f32[100] --arg i32[50]")
+    assert failure.exit_code == 1
+    assert "model.py:8" in failure.output
+    assert ".npy" in failure.output
+    np.save("index.npy", np.full(50, 250, ">i4"))
+    assert command("model.py:pick --arg f32[100] --arg index.npy").exit_code == 0
+
+
+def test_every_length_must_be_known(command):
+    assert "one size" in command("model.py:pick --arg f32[n] --arg i32[5]").output
+
+
+def test_runs_are_counted_through_loops_and_branches():
+    def halve(x):
+        def step(state):
+            count, x = state
+            return count + 1, lax.cond(count % 4 == 0, jnp.sin, jnp.cos, x)
+
+        return lax.while_loop(lambda state: state[0] < 12, step, (0, x))[1]
+
+    runs = {
+        member.name: timing.runs
+        for timing in timings(halve, np.ones(100, np.float32))
+        if timing.part.inside and timing.part.inside[-1].name == "switch"
+        for op in timing.part.ops
+        for region in op.regions
+        for member in region.ops
+    }
+    assert (runs["sin"], runs["cos"]) == (3, 9)
+
+
+def test_a_loop_over_scalars_is_one_part():
+    def decay(xs):
+        return lax.scan(lambda s, x: (0.5 * s + x,) * 2, xs[0], xs)[1]
+
+    found = timings(decay, np.ones(1000))
+    assert [timing.runs for timing in found if "for" in {op.name for op in timing.part.ops}] == [1]
+    assert not any(timing.part.inside for timing in found)
+
+
+def test_a_loop_s_own_scalar_work_is_a_part():
+    def descend(x):
+        return lax.fori_loop(0, 5, lambda _, x: x * jnp.exp(-x.sum()), x)
+
+    (scalar,) = (t for t in timings(descend, np.ones(500)) if t.part.is_scalar and t.part.inside)
+    assert "exp" in {op.name for op in scalar.part.ops}
+    assert scalar.runs >= 5
+
+
+def test_laps_change_no_result_and_other_programs_have_none():
+    seen = []
+
+    def watched(x):
+        y = lax.fori_loop(0, 3, lambda _, x: x / x.sum() + 1, x)
+        lamina.debug.callback(lambda y: seen.append(np.array(y)), y)
+        return y
+
+    x = np.arange(1.0, 200)
+    assert "readcyclecounter" not in str(run_passes(traced(watched, x)[0], host_target()))
+    timings(watched, x)
+    np.testing.assert_array_equal(seen[-1], seen[0])
+
+
+@pytest.mark.parametrize(("dtype", "weight"), [(np.float32, 1), (np.float64, 2)])
+def test_the_work_of_a_product(dtype, weight):
+    a, b = np.ones((300, 200), dtype), np.ones((200, 100), dtype)
+    function, _ = traced(jnp.matmul, a, b)
+    plan(function)
+    moved = a.nbytes + b.nbytes + (a @ b).nbytes
+    assert limits.total_work(function.body.ops) == (moved, weight * 2 * 300 * 200 * 100)
+
+
+def test_the_limit_is_the_longer_of_two(monkeypatch):
+    monkeypatch.setattr(limits, "bandwidth", lambda footprint: 10)
+    monkeypatch.setattr(limits, "peak_flops", lambda: 100)
+    assert limits.limit(limits.Work(bytes=50, flops=100)) == (5, "memory")
+    assert limits.limit(limits.Work(bytes=50, flops=900)) == (9, "arithmetic")
