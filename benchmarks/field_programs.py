@@ -403,4 +403,156 @@ def programs(jax, jnp):
         weights = [doubles(2, width), doubles(width, width) / width**0.5, doubles(width)]
         return jax.grad(loss), (weights, doubles(count, 2))
 
+    # Simulation, finance, signals and imaging
+
+    @program
+    def lattice_boltzmann(large):
+        directions = [(i, j) for i in (-1, 0, 1) for j in (-1, 0, 1)]
+        c = np.array(directions, np.float32)
+        weights = np.array([4 / 9 / 4 ** (i * i + j * j) for i, j in directions], np.float32)
+
+        def step(_, f):
+            density = f.sum(-1, keepdims=True)
+            u = f @ c / density
+            along, speed = u @ c.T, (u**2).sum(-1, keepdims=True)
+            f = f + 1.2 * (density * weights * (1 + 3 * along + 4.5 * along**2 - 1.5 * speed) - f)
+            return jnp.stack([jnp.roll(f[..., k], d, (0, 1)) for k, d in enumerate(directions)], -1)
+
+        start = weights * (1 + 0.01 * normal(*((400, 150) if large else (20, 10)), 9))
+        return lambda f: lax.fori_loop(0, 20, step, f), (start,)
+
+    @program
+    def american_options_f64(large):
+        def price(strikes, volatilities):
+            steps = 50
+            up = jnp.exp(volatilities[:, None] / steps**0.5)
+            chance = (np.exp(0.05 / steps) - 1 / up) / (up - 1 / up)
+            spot = 100 * up ** jnp.arange(-steps, steps + 1, 2)
+            value = jnp.maximum(strikes[:, None] - spot, 0)
+            for _ in range(steps):
+                spot = spot[:, :-1] * up
+                held = chance * value[:, 1:] + (1 - chance) * value[:, :-1]
+                value = jnp.maximum(np.exp(-0.05 / steps) * held, strikes[:, None] - spot)
+            return value[:, 0]
+
+        n = 10_000 if large else 10
+        return price, (100 + 10 * doubles(n), 0.2 + 0.05 * abs(doubles(n, seed=1)))
+
+    @program
+    def legendre_series_f64(large):
+        def evaluate(coefficients, x):
+            before, now = jnp.ones_like(x), x
+            total = coefficients[0] + coefficients[1] * x
+            for n in range(2, len(coefficients)):
+                before, now = now, ((2 * n - 1) * x * now - (n - 1) * before) / n
+                total = total + coefficients[n] * now
+            return total
+
+        return evaluate, (doubles(150), np.linspace(-1, 1, 100_001 if large else 101))
+
+    @program
+    def quantum_circuit(large):
+        qubits = 18 if large else 6
+
+        def probabilities(angles, state):
+            for layer in angles:
+                for qubit in range(qubits):
+                    cos, sin = jnp.cos(layer[qubit]), -1j * jnp.sin(layer[qubit])
+                    gate = jnp.array([[cos, sin], [sin, cos]])
+                    state = jnp.moveaxis(jnp.tensordot(gate, state, (1, qubit)), 0, qubit)
+            return jnp.abs(state.reshape(-1)) ** 2
+
+        return probabilities, (normal(2, qubits), normal(*[2] * qubits).astype(np.complex64))
+
+    @program
+    def ray_tracing(large):
+        def render(rays, centres):
+            rays = rays / jnp.linalg.norm(rays, axis=-1, keepdims=True)
+            nearest, shade = jnp.full(rays.shape[:2], 1e9, rays.dtype), 0.0
+            for centre in centres:
+                along = (rays * centre).sum(-1)
+                inside = along**2 - centre @ centre + 0.5
+                depth = along - jnp.sqrt(jnp.maximum(inside, 0))
+                hit = (inside > 0) & (depth < nearest)
+                facing = ((centre - depth[..., None] * rays) * rays).sum(-1)
+                nearest, shade = jnp.where(hit, depth, nearest), jnp.where(hit, facing, shade)
+            return shade.mean(0)
+
+        ahead = np.array([0, 0, 4], np.float32)
+        rays = normal(*((480, 640) if large else (12, 16)), 3) + ahead
+        return render, (rays, normal(12, 3) + ahead)
+
+    @program
+    def game_of_life(large):
+        def step(_, alive):
+            shifts = [(i, j) for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j]
+            around = sum(jnp.roll(alive, shift, (0, 1)) for shift in shifts)
+            return ((around == 3) | ((alive == 1) & (around == 2))).astype(alive.dtype)
+
+        n = 1000 if large else 30
+        return lambda grid: lax.fori_loop(0, 30, step, grid), ((normal(n, n) > 0).astype("uint8"),)
+
+    @program
+    def sequence_alignment(large):
+        def best_scores(query, targets):
+            gaps = 2 * jnp.arange(targets.shape[1], dtype="int32")
+
+            def row(state, letter):
+                above, best = state
+                match = jnp.where(targets == letter, 3, -3).astype("int32")
+                diagonal = jnp.pad(above[:, :-1], ((0, 0), (1, 0))) + match
+                scores = jnp.maximum(jnp.maximum(diagonal, above - 2), 0)
+                scores = lax.cummax(scores + gaps, axis=1) - gaps
+                return (scores, jnp.maximum(best, scores.max(1))), None
+
+            start = jnp.zeros(targets.shape, "int32"), jnp.zeros(len(targets), "int32")
+            return lax.scan(row, start, query)[0][1]
+
+        count, length = (200, 350) if large else (4, 30)
+        letters = np.random.default_rng(0).integers(0, 4, (count + 1, length), np.int8)
+        return best_scores, (letters[0], letters[1:])
+
+    @program
+    def mel_spectrogram(large):
+        def features(audio, filters):
+            starts = 160 * jnp.arange((len(audio) - 400) // 160)
+            frames = audio[starts[:, None] + jnp.arange(400)] * np.hanning(400).astype("f")
+            return jnp.log(jnp.abs(jnp.fft.rfft(frames, 512)) ** 2 @ filters + 1e-6)
+
+        return features, (normal(480_000 if large else 2000), abs(normal(257, 80)))
+
+    @program
+    def finite_elements_f64(large):
+        def stiffness_times(u, nodes, triangles):
+            corners = nodes[triangles]
+            edges = jnp.roll(corners, -1, 1) - jnp.roll(corners, 1, 1)
+            area = abs(edges[:, 0, 0] * edges[:, 1, 1] - edges[:, 0, 1] * edges[:, 1, 0]) / 2
+            local = jnp.einsum("eik,ejk->eij", edges, edges) / (4 * area[:, None, None])
+            forces = jnp.einsum("eij,ej->ei", local, u[triangles])
+            return jnp.bincount(triangles.ravel(), forces.ravel(), length=len(u))
+
+        n = 400 if large else 8
+        nodes = np.indices((n, n)).reshape(2, -1).T + 0.05 * doubles(n * n, 2)
+        first = np.arange(n * n, dtype=np.int32).reshape(n, n)[:-1, :-1].reshape(-1, 1, 1)
+        triangles = (first + np.array([[0, 1, n], [1, n + 1, n]], np.int32)).reshape(-1, 3)
+        return stiffness_times, (doubles(n * n), np.ascontiguousarray(nodes), triangles)
+
+    @program
+    def back_projection(large):
+        def reconstruct(sinogram, angles):
+            n = sinogram.shape[1]
+            x = jnp.linspace(-n / 3, n / 3, n, dtype=sinogram.dtype)
+
+            def add_view(image, view):
+                row, angle = view
+                place = x * jnp.cos(angle) + x[:, None] * jnp.sin(angle) + n / 2 - 0.5
+                left = jnp.floor(place)
+                index, share = left.astype("int32"), place - left
+                return image + (1 - share) * row[index] + share * row[index + 1], None
+
+            return lax.scan(add_view, jnp.zeros((n, n), x.dtype), (sinogram, angles))[0]
+
+        views, n = (90, 255) if large else (10, 23)
+        return reconstruct, (normal(views, n), np.linspace(0, np.pi, views, dtype="f"))
+
     return found

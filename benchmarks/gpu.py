@@ -16,7 +16,7 @@ import numpy as np
 
 import lamina
 from benchmarks import report
-from benchmarks.__main__ import disagreements
+from benchmarks.campaign import disagreement
 from benchmarks.measure import fastest_call, measure_calls
 from benchmarks.suites import SUITES
 from benchmarks.workloads import FLOOR, HUGE, LARGE, SMALL, programs
@@ -51,7 +51,8 @@ def measure_workload(name, size):
         with jax.default_matmul_precision("highest"):
             figures[api.__name__] = measure(api, function, arguments)
     row = report.Row(name, size, figures)
-    problems = list(disagreements(row))
+    how = disagreement(figures["lamina"]["results"], figures["jax"]["results"])
+    problems = [f"{name}, {size}: Lamina {how}"] if how else []
     if not name.endswith("_f64") and "dot_general" in str(jax.make_jaxpr(function)(*arguments)):
         figures["tf32"] = measure(jax, function, arguments)
     for system in figures.values():

@@ -1,29 +1,44 @@
-"""One measurement of one system. Each runs in a fresh process, so nothing is warm or shared.
+"""Timing a call, and one program on one system."""
 
-NumPy is imported late, since the start-up figure must count that import.
-"""
-
-import functools
+import copy
+import ctypes
 import importlib
-import pickle
-import sys
 import time
 import timeit
 from pathlib import Path
 
-TIMING_SECONDS = 0.4
+import numpy as np
+
+from benchmarks.suites import programs
+
+TIMING_SECONDS = 0.2
 BATCH_SECONDS = 0.002  # Long enough to hide the clock, short enough to fall between disturbances.
-FEWEST_BATCHES = 5
-CALLBACK_STEPS = 200
+FEWEST_BATCHES = 3
+
+
+def batch_times(statement, names):
+    """The seconds that one execution takes, in each of many batches."""
+    timer = timeit.Timer(statement, globals=names)
+    once = timer.timeit(1)
+    if once > TIMING_SECONDS:
+        return [once, timer.timeit(1)]
+    once = min(once, *timer.repeat(2, 1))
+    number = max(1, int(BATCH_SECONDS / once))
+    batches = max(FEWEST_BATCHES, int(TIMING_SECONDS / (number * once)))
+    return [seconds / number for seconds in timer.repeat(batches, number)]
 
 
 def fastest_call(statement, **names):
-    """The least time that one execution takes, in seconds."""
-    timer = timeit.Timer(statement, globals=names)
-    once = min(timer.repeat(2, 1))
-    number = max(1, int(BATCH_SECONDS / once))
-    batches = max(FEWEST_BATCHES, int(TIMING_SECONDS / (number * once)))
-    return min(timer.repeat(batches, number)) / number
+    return min(batch_times(statement, names))
+
+
+def awaited_call(result):
+    """A statement that calls `function` on `arguments`, and waits for a result like this one."""
+    # A call's results are ready together, so waiting for one spares a walk of the tree.
+    statement = "function(*arguments)"
+    while isinstance(result, tuple | list):
+        statement, result = statement + "[-1]", result[-1]
+    return statement + ".block_until_ready()" * hasattr(result, "block_until_ready")
 
 
 def peak_resident_bytes():
@@ -32,82 +47,70 @@ def peak_resident_bytes():
 
 
 def measure_calls(function, arguments, wait):
-    """Run and compile times, and how far memory grows. The compile is the first call's excess."""
+    """A jitted function's compile and run times, and how far memory grows meanwhile."""
+    ctypes.CDLL(None).malloc_trim(0)  # Or the call could reuse freed pages unseen.
     Path("/proc/self/clear_refs").write_text("5")  # Forget the peak that building inputs reached.
     resident = peak_resident_bytes()
     start = time.perf_counter()
-    result = wait(function(*arguments))
-    first_call = time.perf_counter() - start
-
-    # A call's results are ready together, so waiting for the first spares a walk of the tree.
-    statement = "function(*arguments)"
-    while isinstance(result, tuple | list):
-        statement, result = statement + "[0]", result[0]
-    if hasattr(result, "block_until_ready"):
-        statement += ".block_until_ready()"
-    del result
+    function.lower(*arguments).compile()
+    compile = time.perf_counter() - start
+    statement = awaited_call(wait(function(*arguments)))
     run = fastest_call(statement, function=function, arguments=arguments)
-    return {"run": run, "compile": first_call - run, "memory": peak_resident_bytes() - resident}
+    return {"run": run, "compile": compile, "memory": peak_resident_bytes() - resident}
 
 
-def measure_startup(system):
-    """The time from before the import to a first result, then that of one trivial call."""
-    start = time.perf_counter()
+def started(system):
+    """Lamina or JAX after one compile. That of the first is paid once, and counts as start-up."""
     api = importlib.import_module(system)
-    import numpy as np
-
-    increment, x = api.jit(lambda x: x + 1), api.device_put(np.ones(4, np.float32))
-    increment(x).block_until_ready()
-    startup = time.perf_counter() - start
-    call = fastest_call("increment(x).block_until_ready()", increment=increment, x=x)
-    eager = fastest_call("(x + x).block_until_ready()", x=x)
-    return {"startup": startup, "call": call, "eager": eager, **measure_callbacks(api, x)}
+    if system == "jax":
+        # By default it hands a call to another thread, and whoever waits pays for two wake-ups.
+        api.config.update("jax_cpu_enable_async_dispatch", False)
+    api.jit(lambda x: x + 1)(np.ones(4, np.float32)).block_until_ready()
+    return api
 
 
-def measure_callbacks(api, x):
-    """The time of one callback that does nothing, as a step of a compiled loop."""
-    steps = {
-        "debug.callback": lambda _, x: api.debug.callback(lambda x: None, x, ordered=True) or x,
-        "pure_callback": lambda _, x: api.pure_callback(lambda x: x, x, x),
-    }
-    figures = {}
-    for name, step in steps.items():
-        loop = api.jit(functools.partial(api.lax.fori_loop, 0, CALLBACK_STEPS, step))
-        seconds = fastest_call("loop(x).block_until_ready()", loop=loop, x=x)
-        figures[name] = seconds / CALLBACK_STEPS
-    return figures
-
-
-def measure_workload(system, name, size):
-    import numpy as np
-
-    from benchmarks.suites import programs
-
-    large = size == "large"
-    api = importlib.import_module("jax" if system == "numba" else system)
+def build(api, name, size):
     api.config.update("jax_enable_x64", name.endswith("_f64"))
-    function, arguments = programs(api, importlib.import_module(f"{api.__name__}.numpy"))[name](
-        large
-    )
-    if system == "numba":
-        from numba import njit as jit
-
-        from benchmarks.numba_programs import PROGRAMS
-
-        function = PROGRAMS[name](large)
-    else:
-        jit = api.jit
-        function, arguments = jit(function), api.block_until_ready(api.device_put(arguments))
-    # Starting a compiler is paid once in a process, and the start-up figure reports it.
-    api.block_until_ready(jit(lambda x: x + 1)(np.ones(4, np.float32)))
-
-    figures = measure_calls(function, arguments, api.block_until_ready)
-    results = [np.asarray(leaf) for leaf in api.tree.leaves(function(*arguments))]
-    data = sum(np.asarray(leaf).nbytes for leaf in api.tree.leaves(arguments) + results)
-    return {**figures, "data": data, "results": results}
+    return programs(api, api.numpy)[name](size == "large")
 
 
-if __name__ == "__main__":
-    destination, system, *workload = sys.argv[1:]
-    figures = measure_workload(system, *workload) if workload else measure_startup(system)
-    Path(destination).write_bytes(pickle.dumps(figures))
+def measure_compiled(system, name, *sizes):
+    api = started(system)
+    for size in sizes:
+        function, given = build(api, name, size)  # Kept, or JAX would free them during the call.
+        function, arguments = api.jit(function), api.block_until_ready(api.device_put(given))
+        figures = measure_calls(function, arguments, api.block_until_ready)
+        results = [np.asarray(leaf) for leaf in api.tree.leaves(function(*arguments))]
+        if system == "lamina" and size == "large":
+            figures["bytes"] = sum(leaf.nbytes for leaf in api.tree.leaves(arguments) + results)
+            figures["flops"] = _flops(function.lower(*arguments))
+        yield size, {**figures, "results": results}
+
+
+def _flops(lowered):
+    from lamina.transforms.saving import program_of
+    from lamina_tools.profiler.limits import total_work
+    from lamina_tools.profiler.timing import plan
+
+    function, _ = program_of(lowered, lowered.types)
+    plan(function, stop_after="lower-complex")  # Later passes may compute a value twice.
+    return total_work(function.body.ops).flops
+
+
+def measure_peer(system, name, *sizes):
+    """NumPy runs the program itself, and Numba a version written for it."""
+    import optree
+
+    from benchmarks import on_numpy
+
+    for size in sizes:
+        if system == "numba":
+            from benchmarks.numba_programs import PROGRAMS
+
+            function = PROGRAMS[name](size == "large")
+            arguments = build(importlib.import_module("lamina"), name, size)[1]
+        else:
+            function, arguments = programs(on_numpy.api, on_numpy.numpy)[name](size == "large")
+        results = optree.tree_leaves(function(*copy.deepcopy(arguments)))  # `+=` writes in place.
+        run = fastest_call("function(*arguments)", function=function, arguments=arguments)
+        yield size, {"run": run, "results": results}

@@ -1,4 +1,4 @@
-"""Three of the workloads as a practised Numba user writes them.
+"""The programs that are loops over scalars, as a practised Numba user writes them.
 
 That means explicit loops, no allocation in a step, and a derivative worked out by hand.
 """
@@ -121,9 +121,86 @@ def diffuse(start):
     return now
 
 
+def time_warping(a, b):
+    above = np.full(len(b) + 1, np.inf)
+    above[0] = 0
+    for x in a:
+        corner, left, above[0] = above[0], np.inf, np.inf
+        for column in range(len(b)):
+            up = above[column + 1]
+            left = abs(x - b[column]) + min(left, min(up, corner))
+            corner, above[column + 1] = up, left
+    return above[-1]
+
+
+def tridiagonal(off, diagonal, b):
+    d, x = diagonal.copy(), b.copy()
+    for i in range(1, len(x)):
+        w = off[i - 1] / d[i - 1]
+        d[i] -= w * off[i - 1]
+        x[i] -= w * x[i - 1]
+    x[-1] /= d[-1]
+    for i in range(len(x) - 2, -1, -1):
+        x[i] = (x[i] - off[i] * x[i + 1]) / d[i]
+    return x
+
+
+def mandelbrot(xs, ys):
+    total = 0
+    for row in numba.prange(len(ys)):
+        for x in xs:
+            a, b, steps = x, ys[row], 0
+            while a * a + b * b < 4 and steps < 50:
+                a, b, steps = a * a - b * b + x, (a + a) * b + ys[row], steps + 1
+            total += steps
+    return total / (len(xs) * len(ys))
+
+
+def smooth_rows(x):
+    smooth = np.empty_like(x)
+    for row in numba.prange(len(x)):
+        state = x[row, 0]
+        for column in range(x.shape[1]):
+            state = smooth[row, column] = np.float32(0.9) * state + np.float32(0.1) * x[row, column]
+    return smooth
+
+
+def pendulums(states):
+    after = np.empty_like(states)
+    for row in numba.prange(len(states)):
+        angle, speed = states[row, 0], states[row, 1]
+        for _ in range(200):
+            speed -= 0.01 * math.sin(angle)
+            angle += 0.01 * speed
+        after[row, 0], after[row, 1] = angle, speed
+    return after
+
+
+def histogram(x):
+    counts = np.zeros(256, x.dtype)
+    for value in x:
+        counts[min(max(int(value * np.float32(30) + np.float32(128)), 0), 255)] += np.float32(1)
+    return counts
+
+
+def serial(function):
+    compiled = numba.njit(function, fastmath={"contract"}, error_model="numpy")
+    return lambda large: compiled
+
+
+def threaded_if_large(function):
+    return lambda large: numba.njit(function, fastmath={"contract"}, parallel=large)
+
+
 # Each entry takes `large` and gives a function of the same arguments as the workload's.
 PROGRAMS = {
     "ode_grad_f64": lambda large: functools.partial(ode_gradient, 20_000 if large else 200),
     "kalman_f64": lambda large: kalman_likelihood,
-    "heat_stencil": lambda large: numba.njit(diffuse, parallel=large),
+    "heat_stencil": threaded_if_large(diffuse),
+    "time_warping_f64": serial(time_warping),
+    "tridiagonal_f64": serial(tridiagonal),
+    "mandelbrot": threaded_if_large(mandelbrot),
+    "smooth_rows": threaded_if_large(smooth_rows),
+    "pendulums_f64": threaded_if_large(pendulums),
+    "histogram": serial(histogram),
 }

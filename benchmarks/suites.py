@@ -10,6 +10,16 @@ SUITES = {
     suite: list(module.programs(SimpleNamespace(lax=None), None))
     for suite, module in MODULES.items()
 }
+NAMES = [name for names in SUITES.values() for name in names]
+SIZES = ("small", "large")
+
+SCRIPTS = {
+    "startup": (),
+    "artefacts": (),
+    "graph": (),
+    "sparse": ("--entries", "1000", "1000000"),
+}
+"""Modules that measure one thing in their own way and print Markdown, with their arguments."""
 
 
 def programs(api, numpy):

@@ -6,7 +6,8 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import lamina
-from benchmarks.__main__ import NAMES, TOLERANCES
+from benchmarks.campaign import TOLERANCES
+from benchmarks.suites import NAMES
 from benchmarks.suites import programs as workloads
 from benchmarks.workloads import SMALL
 from random_programs.program import programs

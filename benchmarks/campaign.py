@@ -1,0 +1,103 @@
+"""Takes the measurements. Each function gives plain data, which can be saved as JSON."""
+
+import importlib.metadata
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import overheads
+from benchmarks.measure import measure_compiled, measure_peer
+from benchmarks.processes import busy_cores, run_module, run_probe
+from benchmarks.suites import SCRIPTS, SIZES
+
+COMPILERS = ("lamina", "jax")
+CORES = len(os.sched_getaffinity(0))
+
+# Of a result's largest element. Sums are ordered differently, and a solver stops at a residual.
+TOLERANCES = {np.dtype(np.float32): 2e-4, np.dtype(np.float64): 1e-7}
+
+
+def disagreement(results, expected, same_types=True):
+    """How one system's results differ from another's, if they do."""
+    for result, wanted in zip(map(np.asarray, results), expected, strict=True):
+        if result.shape != wanted.shape or (same_types and result.dtype != wanted.dtype):
+            return f"gives another type, {result.dtype}{list(result.shape)}"
+        error = np.abs(result - wanted).max() / np.abs(wanted).max()
+        if not error <= TOLERANCES.get(wanted.real.dtype, 0):
+            return f"is off by {error:.1e}"
+    return None
+
+
+def machine():
+    from lamina_tools.profiler.limits import bandwidth, peak_flops
+
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "cpu": models[0] if models else os.uname().machine,
+        "cores": CORES,
+        "peak": peak_flops(),
+        "bandwidth": {str(mebibytes): bandwidth(mebibytes << 20) for mebibytes in (1, 16, 128)},
+        "versions": {name: importlib.metadata.version(name) for name in ("jax", "numpy", "numba")},
+    }
+
+
+def program(name, sizes):
+    """For each size, each system's figures, or the "problem" that leaves it without any."""
+    from benchmarks.numba_programs import PROGRAMS as NUMBA_PROGRAMS  # GPU hosts may lack Numba.
+
+    found = {system: run_probe(measure_compiled, system, name, *sizes) for system in COMPILERS}
+    for system in ("numpy", "numba") if name in NUMBA_PROGRAMS else ("numpy",):
+        found[system] = run_probe(measure_peer, system, name, *sizes)
+    return {size: _row(found, size) for size in sizes}
+
+
+def _row(found, size):
+    from lamina_tools.profiler.limits import Work, limit
+
+    row = {system: own.get(size) or {"problem": own["problem"]} for system, own in found.items()}
+    results = {system: own.pop("results") for system, own in row.items() if "results" in own}
+    oracle = "jax" if "jax" in results else "lamina"
+    for system in results.keys() - {oracle} if oracle in results else ():
+        if how := disagreement(results[system], results[oracle], system in COMPILERS):
+            row[system] = {"problem": how, "wrong": True}
+    if "bytes" in (ours := row["lamina"]):
+        ours["limit"], ours["bound"] = limit(Work(ours["bytes"], ours["flops"]))
+    return row
+
+
+def calls():
+    return {system: run_probe(overheads.measure_trivial_calls, system) for system in COMPILERS}
+
+
+def interfaces():
+    return {
+        name: {s: run_probe(overheads.measure_interfaces, s, name, *SIZES) for s in COMPILERS}
+        for name in overheads.INTERFACE_PROGRAMS
+    }
+
+
+def compiles():
+    return {system: run_probe(overheads.measure_long_compiles, system) for system in COMPILERS}
+
+
+def threads():
+    probe = overheads.measure_typical_times
+    figures = {
+        "1 thread": run_probe(probe, "lamina", LAMINA_THREADS="1"),
+        f"{CORES} threads": run_probe(probe, "lamina"),
+        f"{4 * CORES} threads": run_probe(probe, "lamina", LAMINA_THREADS=str(4 * CORES)),
+    }
+    for title, system in (("on busy cores", "lamina"), ("JAX on busy cores", "jax")):
+        with busy_cores(CORES):
+            figures[title] = run_probe(probe, system)
+    return figures
+
+
+def script(name):
+    printed, problem = run_module(name, *SCRIPTS[name])
+    return {"problem": problem} if problem else {"markdown": printed.strip()}
+
+
+OVERHEADS = {each.__name__: each for each in (calls, interfaces, compiles, threads)}

@@ -1,0 +1,218 @@
+"""Saved figures as tables, and as the end of docs/performance.md."""
+
+import contextlib
+import io
+import re
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean, median
+
+from benchmarks.chart import chart
+from benchmarks.report import Row, duration, print_problems, table
+from benchmarks.suites import FLOOR, SCRIPTS, SIZES, SUITES
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+CHART = PAGE.with_suffix(".svg")
+BEGIN, END = "<!-- figures: begin -->", "<!-- figures: end -->"
+TITLES = {"lamina": "Lamina", "jax": "JAX", "numpy": "NumPy", "numba": "Numba"}
+NO_COUNTERPART = re.compile(r"(?:NumPy has no |'numpy.ndarray' object has no attribute ')(\w+)")
+
+
+def publish(figures):
+    before, _, rest = PAGE.read_text().partition(BEGIN)
+    with contextlib.redirect_stdout(io.StringIO()) as tables:
+        print_figures(figures, f"\n![JAX's run time over Lamina's, by program]({CHART.name})")
+    PAGE.write_text(f"{before}{BEGIN}\n{tables.getvalue()}{END}{rest.partition(END)[2]}")
+    CHART.write_text(chart({suite: _ratios(figures, names) for suite, names in SUITES.items()}))
+
+
+def rows_of(figures, names):
+    return [Row(name, *entry) for name in names for entry in figures.get(name, {}).items()]
+
+
+def _ratios(figures, names):
+    ratios = defaultdict(dict)
+    for row in rows_of(figures, names):
+        if row.has("run"):
+            ratios[row.name][row.size] = row.ratio("run")
+    return ratios
+
+
+def print_figures(figures, picture=None):
+    _print_machine(figures["machine"])
+    suites = {suite: rows_of(figures, names) for suite, names in SUITES.items()}
+    _print_summary(suites)
+    if picture:
+        print(picture)
+    for suite, rows in suites.items():
+        _print_programs(suite.capitalize(), rows)
+    print_problems("Left out", _problems([row for rows in suites.values() for row in rows]))
+    for name, print_one in _OVERHEADS.items():
+        if name in figures:
+            print_one(figures[name])
+    for name in filter(figures.get, SCRIPTS):
+        text = figures[name].get("markdown") or f"Not measured: {figures[name]['problem']}"
+        print(f"\n{text}" if text.startswith("#") else f"\n### {name.capitalize()}\n\n{text}")
+
+
+def _print_machine(machine):
+    peers = ", ".join(f"{TITLES[name]} {version}" for name, version in machine["versions"].items())
+    rates = ", ".join(
+        f"{rate / 1e9:.0f} GB/s in {n} MiB" for n, rate in machine["bandwidth"].items()
+    )
+    print(
+        f"{machine['cpu']}, cores: {machine['cores']}. Measured limits: "
+        f"{machine['peak'] / 1e9:.0f} GFLOP/s in float32; {rates}.\n"
+        f"Against {peers}. A ratio above 1 favours Lamina, and a loss is in bold."
+    )
+
+
+def _times(ratio):
+    text = f"{ratio:.0f}x" if ratio >= 10 else f"{ratio:.1f}x" if ratio >= 2 else f"{ratio:.2f}x"
+    return text if ratio >= 1 else f"**{text}**"
+
+
+def _best_peer(row):
+    peers = [peer for peer in ("numpy", "numba") if row.has("run", peer)]
+    return min(peers, key=lambda peer: row.figures[peer]["run"], default=None)
+
+
+def _print_summary(suites):
+    def averages(ratios):
+        return f"{_times(geometric_mean(ratios))} / {_times(median(ratios))}" if ratios else ""
+
+    def line(title, rows):
+        runs = [row.ratio("run") for row in rows]
+        peers = [row.ratio("run", peer) for row in rows if (peer := _best_peer(row))]
+        return [
+            title,
+            str(len(rows)),
+            averages(runs),
+            _times(min(runs)),
+            averages([row.ratio("compile") for row in rows]),
+            averages(peers) + f" of {len(peers)}" * bool(peers),
+        ]
+
+    groups = {}
+    for suite, rows in suites.items():
+        small, large = ([r for r in rows if r.size == size and r.has("run")] for size in SIZES)
+        groups |= {f"{suite}, small": small, f"{suite}, large": large}
+        if any(row.name in FLOOR for row in large):
+            groups[f"{suite}, large without †"] = [row for row in large if row.name not in FLOOR]
+    table(
+        "Geometric mean / median of the ratios",
+        ["programs", "count", "run, JAX", "lowest", "compile, JAX", "run, NumPy or Numba"],
+        [line(title, rows) for title, rows in groups.items() if rows],
+    )
+
+
+def _print_programs(title, rows):
+    def run_cells(row):
+        if "run" not in row.figures.get("lamina", ()):
+            return [""] * 3
+        peer = _best_peer(row)
+        return [
+            duration(row.figures["lamina"]["run"]),
+            _times(row.ratio("run")) if row.has("run") else "",
+            _times(row.ratio("run", peer)) + "ⁿ" * (peer == "numba") if peer else "",
+        ]
+
+    def line(name, small, large):
+        ours, last = large.figures.get("lamina", {}), large if large.has("run") else small
+        share = f"{ours['limit'] / ours['run']:.0%} {ours['bound'][0]}" if "limit" in ours else ""
+        costs = ["", "", ""]
+        if last.has("run"):
+            memory = (
+                str(round(last.figures[system]["memory"] / 1e6)) for system in ("lamina", "jax")
+            )
+            costs = [last.cells("compile")[0], _times(last.ratio("compile")), " / ".join(memory)]
+        return [name + " †" * (name in FLOOR), *run_cells(small), *run_cells(large), share, *costs]
+
+    found = {(row.name, row.size): row for row in rows}
+    runs = [heading for size in SIZES for heading in (size, "JAX", "NumPy")]
+    table(
+        title,
+        ["program", *runs, "of limit", "compile", "JAX", "MB / JAX's"],
+        [
+            line(name, *(found.get((name, size), Row(name, size, {})) for size in SIZES))
+            for name in dict.fromkeys(row.name for row in rows)
+        ],
+    )
+
+
+def _problems(rows):
+    names = defaultdict(dict)
+    for row in rows:
+        for system, figures in row.figures.items():
+            problem = figures.get("problem", "")
+            if missing := NO_COUNTERPART.search(problem):
+                if not row.has("run", "numba"):
+                    names[f"NumPy has no `{missing[1]}`"][row.name] = None
+            elif problem:
+                names[f"{TITLES[system]}: {problem}"][f"{row.name} ({row.size})"] = None
+    return [f"{problem}: {', '.join(programs)}." for problem, programs in names.items()]
+
+
+def _cell(figures, key):
+    return duration(figures[key]) if key in figures else figures.get("problem", "")
+
+
+def _versus(figures, key):
+    row = Row(key, "", figures)
+    ratio = _times(row.ratio(key)) if row.has(key) else ""
+    return [_cell(figures["lamina"], key), _cell(figures["jax"], key), ratio]
+
+
+def _keys(figures):
+    return [key for key in {k: None for own in figures.values() for k in own} if key != "problem"]
+
+
+def _print_calls(figures):
+    lines = [[key, *_versus(figures, key)] for key in _keys(figures)]
+    table("Overheads", ["", "Lamina", "JAX", "ratio"], lines)
+
+
+def _print_compiles(figures):
+    lines = [[f"{int(key):,}", *_versus(figures, key)] for key in _keys(figures)]
+    table("Compile time against a program's size", ["operations", "Lamina", "JAX", "ratio"], lines)
+
+
+def _print_interfaces(figures):
+    def cell(at_size, title):
+        ours, _, ratio = _versus(at_size, title)
+        return f"{ours}, {ratio}" if ratio else ours
+
+    rows = {
+        f"{name}, {size}": {system: own.get(size) or own for system, own in systems.items()}
+        for name, systems in figures.items()
+        for size in SIZES
+    }
+    titles = [key for key in _keys(next(iter(rows.values()))) if key not in SIZES]
+    table(
+        "Interfaces: Lamina's time, and its ratio to JAX called the same way",
+        ["program", *titles],
+        [[name, *(cell(at_size, title) for title in titles)] for name, at_size in rows.items()],
+    )
+
+
+def _print_threads(figures):
+    one, *others = figures.values()
+
+    def cell(own, key):
+        return (
+            f"{one[key] / own[key]:.2f}x" if key in one and key in own else own.get("problem", "")
+        )
+
+    table(
+        "Threads: mean speed, relative to Lamina on one thread",
+        ["program", *figures],
+        [[key, _cell(one, key), *(cell(own, key) for own in others)] for key in _keys(figures)],
+    )
+
+
+_OVERHEADS = {
+    "calls": _print_calls,
+    "interfaces": _print_interfaces,
+    "compiles": _print_compiles,
+    "threads": _print_threads,
+}

@@ -1,0 +1,71 @@
+"""Runs each measurement in a fresh process, so that nothing is warm or shared.
+
+A probe is a generator of (key, figure). What it has given survives if it then fails or hangs.
+"""
+
+import contextlib
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+PATIENCE_SECONDS = 60
+ENVIRONMENT = {
+    "JAX_PLATFORMS": "cpu",
+    # An installed package has its bytecode cached, so Lamina's checkout must be allowed that too.
+    "PYTHONDONTWRITEBYTECODE": "",
+    "LAMINA_CACHE_MB": "0",  # No compile comes from the disk.
+}
+
+
+def run_module(module, *arguments, **variables):
+    """What it printed, and why it stopped early if it did."""
+    try:
+        process = subprocess.run(
+            [sys.executable, "-m", f"benchmarks.{module}", *arguments],
+            env={**os.environ, **ENVIRONMENT, **variables},
+            cwd=Path(__file__).parent.parent,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return "", f"over {PATIENCE_SECONDS} s"
+    last_words = process.stderr.strip().splitlines() or [f"status {process.returncode}"]
+    return process.stdout, last_words[-1] if process.returncode else None
+
+
+def run_probe(probe, *arguments, **variables):
+    """Its figures by key. If it stopped early, the reason is under "problem"."""
+    with tempfile.TemporaryDirectory() as folder:
+        names = probe.__module__, probe.__name__
+        _, problem = run_module("processes", folder, *names, *arguments, **variables)
+        files = sorted(Path(folder).glob("*.pickle"), key=lambda file: int(file.stem))
+        figures = dict(pickle.loads(file.read_bytes()) for file in files)
+    return {**figures, "problem": problem} if problem else figures
+
+
+@contextlib.contextmanager
+def busy_cores(count):
+    spin = f"import time\nend = time.time() + {2 * PATIENCE_SECONDS}\nwhile time.time() < end: pass"
+    neighbours = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for neighbour in neighbours:
+            neighbour.kill()
+            neighbour.wait()
+
+
+def _give(folder, module, probe, *arguments):
+    for number, item in enumerate(getattr(importlib.import_module(module), probe)(*arguments)):
+        partial = Path(folder, "partial")
+        partial.write_bytes(pickle.dumps(item))
+        partial.rename(Path(folder, f"{number}.pickle"))
+
+
+if __name__ == "__main__":
+    _give(*sys.argv[1:])
