@@ -54,12 +54,12 @@ def largest_finite(array):
 
 
 @np.errstate(all="ignore")
-def check(program, device=None):
+def check(program, device=None, compiling=lamina.jit):
     function, arguments = program.load()
     expected = by_numpy(function, arguments)
     if program.differentiated:
         assume(all(np.isfinite(widened(result)).all() for result in expected))
-    compiled = lamina.jit(function, device=device)(*arguments)
+    compiled = compiling(function, device=device)(*arguments)
 
     checks = zip(
         compiled, expected, program.exact_results, tolerances(program, expected), strict=True

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from lamina.option_blocks import debug_nans as debug_nans
     from lamina.option_blocks import default_matmul_precision as default_matmul_precision
     from lamina.option_blocks import enable_x64 as enable_x64
+    from lamina.option_blocks import log_compiles as log_compiles
     from lamina.transforms.closures import closure_convert as closure_convert
     from lamina.transforms.closures import custom_gradient as custom_gradient
     from lamina.transforms.custom_derivatives import custom_jvp as custom_jvp
@@ -47,6 +48,18 @@ if TYPE_CHECKING:
     from lamina.transforms.jit import disable_jit as disable_jit
     from lamina.transforms.jit import eval_shape as eval_shape
     from lamina.transforms.jit import jit as jit
+    from lamina.transforms.parallel.arrays import (
+        make_array_from_callback as make_array_from_callback,
+    )
+    from lamina.transforms.parallel.arrays import (
+        make_array_from_process_local_data as make_array_from_process_local_data,
+    )
+    from lamina.transforms.parallel.maps import pjit as pjit
+    from lamina.transforms.parallel.maps import pmap as pmap
+    from lamina.transforms.parallel.maps import shard_map as shard_map
+    from lamina.transforms.parallel.meshes import NamedSharding as NamedSharding
+    from lamina.transforms.parallel.meshes import P as P
+    from lamina.transforms.parallel.meshes import make_mesh as make_mesh
     from lamina.transforms.placement import block_until_ready as block_until_ready
     from lamina.transforms.placement import default_backend as default_backend
     from lamina.transforms.placement import default_device as default_device
@@ -54,6 +67,10 @@ if TYPE_CHECKING:
     from lamina.transforms.placement import device_get as device_get
     from lamina.transforms.placement import device_put as device_put
     from lamina.transforms.placement import devices as devices
+    from lamina.transforms.placement import local_device_count as local_device_count
+    from lamina.transforms.placement import local_devices as local_devices
+    from lamina.transforms.placement import process_count as process_count
+    from lamina.transforms.placement import process_index as process_index
     from lamina.transforms.vmap import vmap as vmap
 
     def __getattr__(name: str) -> Any: ...  # The submodules.

@@ -8,12 +8,13 @@ from lamina.core.errors import (
     TracerIntegerConversionError,
     UnexpectedTracerError,
 )
-from lamina.execution.failures import CompilerError
+from lamina.execution.failures import CompilerError, PeerError
 
 __all__ = [
     "CompilerError",
     "ConcretizationTypeError",
     "NonConcreteBooleanIndexError",
+    "PeerError",
     "TracerArrayConversionError",
     "TracerBoolConversionError",
     "TracerIntegerConversionError",

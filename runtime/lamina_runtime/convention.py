@@ -43,6 +43,7 @@ class Status(IntEnum):
     OUT_OF_MEMORY = 3
     DEVICE_FAILED = 4  # The detail is the driver's error code.
     CALLBACK_RAISED = 5  # The detail is a reference to the exception, for the caller to take.
+    PEER_FAILED = 6  # Another device has left the call. The detail is its number, or -1.
 
 
 class Context(ctypes.Structure):
@@ -70,6 +71,7 @@ class Context(ctypes.Structure):
         # void **: LAPACK routines and callbacks.
         ("functions", ctypes.c_void_p),
         ("stream", ctypes.c_void_p),
+        # For a program on several devices: see `communication`.
         ("communicator", ctypes.c_void_p),
         # DeviceTable *, for a program that runs on a GPU.
         ("device", ctypes.c_void_p),

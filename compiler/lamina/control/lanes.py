@@ -15,11 +15,13 @@ from lamina.control.loop import STEP, Loop
 from lamina.control.scan import Scan
 from lamina.core.array import Array
 from lamina.core.graph import Graph, Node, Variable, chosen, merged, prune
+from lamina.core.interpreter import stack
 from lamina.core.lowering import Lowering
 from lamina.core.primitive import Mask, Operand, Operation, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import reductions, shapes
 from lamina.primitives.tangents import add_tangents
+from lamina.transforms.batching import works_across
 from lamina.transforms.eager import graph_of
 from lamina.transforms.forward_mode import nonzero, present, with_zeros
 from lamina.transforms.partial_evaluation import split_graph
@@ -70,6 +72,10 @@ def in_lanes(
     differ: Mask | None = None,
 ) -> tuple[Sequence[Array], Sequence[bool]]:
     """Batch an operation by running it for each lane. By default all its results `differ`."""
+    if (axis := stack.batching) and works_across(operation, axis):
+        from lamina.control.lockstep import in_lockstep
+
+        return in_lockstep(operation, operands, batched, axis)
     types = [x.type.with_shape(x.shape[flag:]) for x, flag in zip(operands, batched, strict=True)]
     graph = graph_of(operation, types)
     if differ is None or all(differ):
@@ -77,12 +83,11 @@ def in_lanes(
     if operation.effect is Effect.ORDERED:
         # What the lanes share must happen once, so it runs first and leaves residuals for them.
         parts = split_graph(graph, batched)
-        known, count = chosen(operands, batched, False), parts.known_output_count
-        now = parts.known(*known)
-        residuals = [*(known[place] for place in parts.forwarded), *now[count:]]
+        known = chosen(operands, batched, False)
+        now, residuals = parts.divide(known, parts.known(*known))
         mapped = (False,) * len(residuals) + (True,) * sum(batched)
         later = _for_each_lane(parts.unknown, residuals + chosen(operands, batched), mapped, size)
-        return merged(parts.unknown_outputs, later, now[:count]), parts.unknown_outputs
+        return merged(parts.unknown_outputs, later, now), parts.unknown_outputs
     # What the lanes agree on is computed apart. Only checks can still read a lane's operands there,
     # and the lanes make those too.
     shared, needed = prune(graph, negated(differ))
@@ -108,6 +113,8 @@ def _first_lane(x: Array) -> Array:
 
 def are_better(loop: Loop, batched_body: Graph, size: int) -> bool:
     """Whether a loop that takes the same steps in every lane should still run as lanes."""
+    if works_across(loop, stack.batching):
+        return False
     if isinstance(loop, Lanes):
         return size > loop.length or loop.effect is Effect.ORDERED
     if loop.effect is Effect.ORDERED:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -64,6 +65,10 @@ class Array:
 
     def devices(self) -> set[Device]:
         return {self.device}
+
+    @property
+    def sharding(self) -> Any:
+        return importlib.import_module("lamina.sharding").SingleDeviceSharding(self.device)
 
     def is_placed(self) -> bool:
         """Whether the user chose its device. Any other array goes to wherever it is needed."""
@@ -241,6 +246,8 @@ class RemoteArray(ConcreteArray):
     """An array whose elements are not in the host's memory. `buffer` is a copy of them."""
 
     __slots__ = ()
+
+    kind: Any = None  # Of one that is sharded.
 
     def is_placed(self) -> bool:
         return True

@@ -14,6 +14,10 @@ class Device:
     def device_kind(self) -> str:
         return self.platform
 
+    @property
+    def process_index(self) -> int:
+        return 0
+
     def __repr__(self) -> str:
         return f"{self.platform.capitalize()}Device(id={self.id})"
 

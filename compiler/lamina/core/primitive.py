@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from lamina.core.array import Array, ArrayLike, Buffer
@@ -33,6 +33,7 @@ class Operation:
     """
 
     name: str
+    axis_name: Hashable  # Only a collective has one.
     # Whether the result only re-indexes its operands, so is better recomputed than saved.
     is_view: ClassVar[bool] = False
     # How many leading operands decide whether the result is weakly typed; None is all of them.

@@ -13,6 +13,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "out_of_bounds": ("raise", "clamp"),
     "disable_jit": (True, False),
     "debug_nans": (True, False),
+    "log_compiles": (True, False),
     "traceback_filtering": ("auto", "off"),
     # JAX's scripts set these. Each choice asks for no more than what Lamina always does.
     "platform_name": ("cpu",),
@@ -32,6 +33,7 @@ class Settings:
     disable_jit: bool = False
     mesh: Any = None  # What a bare `PartitionSpec` refers to. `with mesh:` sets it.
     debug_nans: bool = False
+    log_compiles: bool = False
     traceback_filtering: Literal["auto", "off"] = "auto"
     platform_name: str = "cpu"
     platforms: str = "cpu"

@@ -42,7 +42,7 @@ def raise_failure(sites: Sequence[Site], status: int, site: int, detail: int) ->
         raise PeerError(
             f"this call was ended by an error or an interrupt on device {detail}."
             if detail >= 0
-            else "the devices are not running the same program: one has left, or is in another call."
+            else "the devices are not running one program: one has left, or is in another call."
             "\nFix: have every rank make the same calls, in the same order."
         )
     if status == Status.OUT_OF_MEMORY:

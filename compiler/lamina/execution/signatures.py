@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -39,15 +39,16 @@ class Callee:
 
     executable: Executable
     arguments: Structure  # Of `(args, kwargs)`, in which None stands for each static one.
-    argument_types: Sequence[ArrayType]
+    argument_types: Sequence[Any]
     results: Structure
-    result_types: Sequence[ArrayType]
+    result_types: Sequence[Any]
+    leaf_of: Callable[[Any], Leaf]  # Takes one of those types, as `array_leaf` does.
 
     def direct(
         self, statics: Mapping[int | str, Hashable], donated: Collection[int | str]
     ) -> Signature | None:
         """For the call as the user writes it, if all its trees are plain."""
-        leaves, outputs = map(array_leaf, self.argument_types), self._outputs()
+        leaves, outputs = map(self.leaf_of, self.argument_types), self._outputs()
 
         def argument(place: int | str, tree: Structure) -> Pattern:
             if place in statics:
@@ -71,7 +72,7 @@ class Callee:
     def flat(self, key: Hashable) -> Signature:
         """For `(key, leaves)`, giving the structure and the leaves of the results."""
         outputs = self._outputs()
-        arguments = _constant(key), list_pattern(map(array_leaf, self.argument_types))
+        arguments = _constant(key), list_pattern(map(self.leaf_of, self.argument_types))
         parts = (
             Pattern(Kind.CONSTANT, None, self.results),
             list_pattern(output.leaf for output in outputs),
@@ -81,7 +82,7 @@ class Callee:
     def _outputs(self) -> tuple[Output, ...]:
         return tuple(
             Output(leaf, True, [None, None] if leaf.nbytes <= LARGEST_SPARE_BYTES else [])
-            for leaf in map(array_leaf, self.result_types)
+            for leaf in map(self.leaf_of, self.result_types)
         )
 
     def _signature(
@@ -104,7 +105,7 @@ def _tree(structure: Structure, leaves: Iterator[Leaf]) -> Pattern:
         model = cast(Structure, structure.one_level()).unflatten([None] * len(record.children))
         parts = [_tree(child, leaves) for child in structure.children()]
         parts += [_constant(getattr(model, name)) for name in record.statics]
-        offsets = [_slot_offset(structure.type, name) for name in record.children + record.statics]
+        offsets = [slot_offset(structure.type, name) for name in record.children + record.statics]
         return Pattern(Kind.RECORD, structure.type, np.array(offsets, I64).tobytes(), tuple(parts))
     keys = tuple(structure.entries())
     if structure.kind not in _CONTAINERS or not all(type(key) in (str, int) for key in keys):
@@ -139,15 +140,15 @@ def array_leaf(type: ArrayType) -> Leaf:
         takes_ndarray=is_canonical and not type.weak,
         wrapper=ConcreteArray,
         wrapper_type=type,
-        buffer_offset=_slot_offset(ConcreteArray, "buffer"),
-        type_offset=_slot_offset(ConcreteArray, "type"),
+        buffer_offset=slot_offset(ConcreteArray, "buffer"),
+        type_offset=slot_offset(ConcreteArray, "type"),
         delete=ConcreteArray.delete,
         **scalars,
     )
 
 
 @functools.cache
-def _slot_offset(cls: type, name: str) -> int:
+def slot_offset(cls: type, name: str) -> int:
     """Where an object with slots keeps an attribute, found by looking."""
     probe: object = object.__new__(cls)
     mark = object()

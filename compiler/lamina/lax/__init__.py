@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from lamina.lax import linalg as linalg
     from lamina.lax.arguments import broadcast_shapes as broadcast_shapes
     from lamina.lax.associative import *
+    from lamina.lax.collectives import *
     from lamina.lax.contraction import *
     from lamina.lax.control_flow import *
     from lamina.lax.convolution import *
@@ -22,5 +23,8 @@ if TYPE_CHECKING:
     from lamina.lax.sorting import *
     from lamina.lax.special import *
     from lamina.transforms.derivatives import stop_gradient as stop_gradient
+    from lamina.transforms.parallel.constraints import (
+        with_sharding_constraint as with_sharding_constraint,
+    )
 else:
     export_lazily(__name__)

@@ -49,9 +49,8 @@ def emit(function: Function, target: Target) -> str:
         pointers = (load(advance(buffers, number, POINTER), POINTER) for number in range(count))
         arguments = [at_pointer(frame, next(pointers), value.type) for value in body.arguments]
         outputs = [Memory.dense(next(pointers), value.dtype, value.shape) for value in body.results]
-        for result, output in zip(
-            emit_block(frame, body, arguments, outputs), outputs, strict=True
-        ):
+        results = emit_block(frame, body, arguments, outputs)
+        for result, output in zip(results, outputs, strict=True):
             if isinstance(result, Registers):
                 frame.store_elements(result.elements, output)
         if gpu:

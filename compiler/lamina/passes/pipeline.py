@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Sequence
 
 from mlir import ir
@@ -28,10 +29,26 @@ from lamina_dialects.ir import Function
 from lamina_dialects.printer import print_functions
 from lamina_dialects.verifier import InvalidIRError, verify
 
+
+def _for_several_devices(name: str) -> Pass:
+    """A pass that other programs do not even import."""
+
+    def run(function: Function, target: Target) -> bool:
+        if "devices" not in function.annotations:
+            return False
+        return bool(
+            getattr(importlib.import_module(f"lamina.passes.{name}"), name)(function, target)
+        )
+
+    return run
+
+
 PASSES: dict[str, Pass] = {
     "lower-implicit": lower_implicit,
     "lower-loops": lower_loops,
     "simplify": simplify,
+    "partition": _for_several_devices("partition"),
+    "lower-collectives": _for_several_devices("lower_collectives"),
     "lower-linalg": lower_linalg,
     "lower-sorts": lower_sorts,
     "lower-complex": lower_complex,

@@ -14,8 +14,9 @@ from lamina.core.devices import HOST, Device
 from lamina.core.dtypes import canonical_dtype
 from lamina.core.errors import explain
 from lamina.core.interpreter import Tracer, stack
-from lamina.core.trees import broadcast_prefix, flatten, flatten_arrays
+from lamina.core.trees import broadcast_prefix, flatten, flatten_arrays, leaf_names
 from lamina.core.types import ArrayType
+from lamina.execution import cpus
 from lamina.execution.gpus import BACKENDS, GpuDevice, gpu_devices, gpu_with_dlpack_name
 from lamina.primitives.transfer import transfer
 from lamina.transforms.offload import DeviceArray, moved
@@ -25,7 +26,7 @@ from lamina_runtime.devices import dlpack
 def devices(backend: str | None = None) -> list[Device]:
     """The devices of one backend, such as "gpu". The default backend is the CPU's."""
     if backend in (None, HOST.platform):
-        return [HOST]
+        return cpus.cpu_devices()
     if backend not in BACKENDS:
         choices = ", ".join(map(repr, (HOST.platform, *BACKENDS)))
         raise RuntimeError(explain(f"Unknown backend {backend!r}.", f"use one of {choices}."))
@@ -34,6 +35,23 @@ def devices(backend: str | None = None) -> list[Device]:
 
 def device_count(backend: str | None = None) -> int:
     return len(devices(backend))
+
+
+def local_devices(backend: str | None = None) -> list[Device]:
+    """Those of this process. Only in an MPI job are there others."""
+    return list(filter(cpus.is_local, devices(backend)))
+
+
+def local_device_count(backend: str | None = None) -> int:
+    return len(local_devices(backend))
+
+
+def process_index() -> int:
+    return cpus.job.rank if cpus.job else 0
+
+
+def process_count() -> int:
+    return cpus.job.size if cpus.job else 1
 
 
 def default_backend() -> str:
@@ -49,10 +67,10 @@ def default_device(device: Device) -> contextlib.AbstractContextManager[None]:
 
 
 def as_device(device: object) -> Device:
-    if device is not HOST and not isinstance(device, GpuDevice):
+    if not isinstance(device, Device):
         fix = 'use one of `devices()`, or of `devices("gpu")`.'
         raise ValueError(explain(f"{device!r} is not a device.", fix))
-    return device
+    return HOST if isinstance(device, cpus.Rank) and cpus.is_local(device) else device
 
 
 def chosen_device(device: object, backend: str | None) -> Device | None:
@@ -65,23 +83,42 @@ def chosen_device(device: object, backend: str | None) -> Device | None:
 
 
 def device_put(x: Any, device: Any = None) -> Any:
-    """The same tree, with each leaf as an `Array` on `device`, or else where it already is."""
+    """The same tree, with each leaf as an `Array` on a device or in a sharding, if given."""
     leaves, structure = flatten(x)
     targets = broadcast_prefix(device, structure, "the device")
     if not stack.top.symbolic:  # An upload is a copy already.
         pairs = zip(leaves, targets, strict=True)
         x = structure.unflatten(
-            borrow(leaf) if type(leaf) is np.ndarray and isinstance(target, GpuDevice) else leaf
+            borrow(leaf) if type(leaf) is np.ndarray and _is_copied_to(target) else leaf
             for leaf, target in pairs
         )
-    return structure.unflatten(map(placed, flatten_arrays(x, "x")[0], targets))
+    arrays = flatten_arrays(x, "x")[0]
+    if any(map(_is_sharding, targets)):
+        from lamina.transforms.parallel.meshes import as_sharding
+
+        every = zip(targets, leaf_names(structure, "x"), arrays, strict=True)
+        targets = [as_sharding(t, name, x.shape) if _is_sharding(t) else t for t, name, x in every]
+    return structure.unflatten(map(placed, arrays, targets))
 
 
-def placed(array: Array, device: object) -> Array:
+def _is_sharding(target: object) -> bool:
+    return hasattr(target, "spec") or hasattr(target, "UNCONSTRAINED")
+
+
+def _is_copied_to(target: object) -> bool:
+    return isinstance(target, GpuDevice) or _is_sharding(target)
+
+
+def placed(array: Array, device: Any) -> Array:
     """One array on `device`, which may be None."""
     if device is None:
         return array
-    target = as_device(device)
+    target = device if _is_sharding(device) else as_device(device)
+    if target is not HOST and not isinstance(target, GpuDevice):
+        from lamina.transforms.parallel.constraints import constrained
+        from lamina.transforms.parallel.meshes import on_one_device
+
+        return constrained(array, on_one_device(target) if isinstance(target, Device) else target)
     if isinstance(array, Tracer) or (stack.top.symbolic and target is not HOST):
         return transfer(array, _marker(target))
     return moved(array, target)

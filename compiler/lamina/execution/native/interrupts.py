@@ -70,6 +70,8 @@ def run_long(entry: Entry, context: Context, buffers: Words[int]) -> int:
                 python.PyErr_SetNone(watch.keyboard_interrupt)
             break
         # The user's handler chose to go on. The outputs are partial, so start again.
+        if status == Status.PEER_FAILED:
+            break  # The other ranks would not.
         if context.device:
             break  # Its caller does that, as the device's status record still says to stop.
     context.site = watch.context.site
