@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import lamina
 import lamina.numpy as jnp
 from lamina import custom_jvp, custom_vjp, grad, jit, jvp, vmap
+from lamina.custom_derivatives import SymbolicZero
 
 
 def steep_by_jvp(gain):
@@ -109,6 +110,38 @@ def test_a_pullback_can_be_a_residual():
     function = custom_vjp(lambda x: jnp.sin(x))
     function.defvjp(lambda x: lamina.vjp(jnp.sin, x), lambda pullback, c: pullback(2 * c))
     assert_allclose(jit(grad(function))(1.0), 2 * np.cos(1))
+
+
+def test_a_shape_can_be_a_residual():
+    first = custom_vjp(lambda x: x[0])
+    first.defvjp(lambda x: (x[0], x.shape), lambda shape, c: (jnp.zeros(shape).at[0].set(c),))
+    assert jit(grad(first))(np.ones(2)).tolist() == [1, 0]
+
+
+def zeros_among(tree):
+    return [isinstance(leaf, SymbolicZero) for leaf in tree]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jit, summed], ids=["eager", "jit", "vmap"])
+def test_rules_can_ask_which_tangents_are_zero(wrap):
+    by_jvp, by_vjp = custom_jvp(lambda x, y: (x * y, y)), custom_vjp(lambda x, y: (x * y, y))
+
+    def rule(primals, tangents):
+        assert zeros_among(tangents) == [False, True]
+        return by_jvp(*primals), (10 * primals[1] * tangents[0], tangents[1])
+
+    def forward(x, y):
+        assert (x.perturbed, y.perturbed) == (True, False)
+        return by_vjp(x.value, y.value), y.value
+
+    def backward(y, cotangents):
+        assert zeros_among(cotangents) == [False, True]
+        return 10 * y * cotangents[0], cotangents[1]
+
+    by_jvp.defjvp(rule, symbolic_zeros=True)
+    by_vjp.defvjp(forward, backward, symbolic_zeros=True)
+    assert grad(wrap(lambda x, y: by_jvp(x, y)[0]))(3.0, 2.0) == 20
+    assert grad(wrap(lambda x, y: by_vjp(x, y)[0]))(3.0, 2.0) == 20
 
 
 def test_a_custom_function_can_be_used_linearly_in_a_rule():

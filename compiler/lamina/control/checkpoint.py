@@ -8,15 +8,13 @@ from typing import Any, TypeAlias
 
 from lamina.control.graphs import inlined
 from lamina.control.residuals import recomputation, residuals_of
-from lamina.core.array import Array, Buffer
-from lamina.core.graph import Graph, Node, chosen, merged, prune, without_dead_nodes
+from lamina.core.array import Array
+from lamina.core.graph import Graph, Node, chosen, merged, without_dead_nodes
 from lamina.core.lowering import Lowering
-from lamina.core.primitive import Mask, Operand, Operation, Stage, Tangent
+from lamina.core.primitive import Mask, Stage
 from lamina.core.staging import trace_closed
 from lamina.core.trees import flatten_arrays
-from lamina.core.types import ArrayType
-from lamina.transforms.batching import batch_graph
-from lamina.transforms.forward_mode import jvp_graph, nonzero, present, with_zeros
+from lamina.transforms.call import Transparent
 from lamina.transforms.functions import (
     Function,
     as_indices,
@@ -27,7 +25,6 @@ from lamina.transforms.functions import (
     wraps,
 )
 from lamina.transforms.partial_evaluation import split_graph
-from lamina.transforms.transposition import known_operands, linear_mask, transpose_graph
 from lamina_dialects.ir import Value
 from lamina_dialects.table import Effect
 from lamina_dialects.types import INEXACT
@@ -37,54 +34,19 @@ Policy: TypeAlias = Callable[..., bool]
 
 
 @dataclass(frozen=True)
-class Checkpoint(Operation):
+class Checkpoint(Transparent):
     """Runs a graph. If that `repeats` earlier work, the compiler is kept from merging the two."""
 
     name = "checkpoint"
 
-    graph: Graph
     policy: Policy | None
     prevent_cse: bool
     repeats: bool = False
-
-    @property
-    def effect(self) -> Effect:
-        return self.graph.effect
-
-    def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
-        return self.graph.output_types
 
     def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
         if self.repeats and self.prevent_cse:
             operands = tuple(build("opaque", x) if x.dtype in INEXACT else x for x in operands)
         return build.graph(self.graph, operands)
-
-    def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
-        return self.graph.evaluate(*operands)
-
-    def jvp_all(
-        self, operands: Sequence[Array], tangents: Sequence[Tangent]
-    ) -> tuple[Sequence[Array], Sequence[Tangent]]:
-        graph, outputs = jvp_graph(self.graph, nonzero(tangents))
-        results = replace(self, graph=graph).bind([*operands, *present(tangents)])
-        return results[: len(outputs)], with_zeros(outputs, results[len(outputs) :])
-
-    def transpose_all(
-        self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
-    ) -> Sequence[Tangent]:
-        graph, inputs = transpose_graph(self.graph, linear_mask(operands), nonzero(cotangents))
-        arguments = known_operands(operands) + present(cotangents)
-        return with_zeros(inputs, replace(self, graph=graph).bind(arguments))
-
-    def batch_all(
-        self, operands: Sequence[Array], batched: Mask, size: int
-    ) -> tuple[Sequence[Array], Sequence[bool]]:
-        graph, outputs = batch_graph(self.graph, batched, size)
-        return replace(self, graph=graph).bind(operands), outputs
-
-    def pruned(self, used: Mask) -> tuple[Operation, Mask, Mask]:
-        graph, inputs = prune(self.graph, used)
-        return replace(self, graph=graph), inputs, used
 
     def _saves(self, node: Node) -> bool:
         operation, types = node.operation, (atom.type for atom in node.operands)

@@ -184,11 +184,8 @@ class Loop(Accumulating):
         if not all(linear.carries):
             return self._transpose_after_split(totals, cotangents, operands)
         # The cotangent of a constant is a sum over the steps, and so becomes a carry.
-        count, ys, groups = (
-            self.constant_count,
-            cotangents[self.carry_count :],
-            self.grouped(operands),
-        )
+        count, groups = self.constant_count, self.grouped(operands)
+        ys = cotangents[self.carry_count :]
         summed = (False, *linear.constants, *[False] * (len(operands) - count))
         carried = (False, *linear.constants, *linear.carries, *[False] * len(linear.xs))
         masks = (False, *linear.flat), (*linear.carries, *nonzero(ys))
@@ -221,8 +218,7 @@ class Loop(Accumulating):
         linear, known = linear_mask(operands), known_operands(operands)
         types = [x if isinstance(x, ArrayType) else x.type for x in operands]
         parts = split_graph(graph_of(self, types), linear)
-        saved = parts.known(*known)[parts.known_output_count :]
-        residuals = [*(known[place] for place in parts.forwarded), *saved]
+        _, residuals = parts.divide(known, parts.known(*known))
         wanted = chosen(cotangents, parts.unknown_outputs)
         results = pull_back(parts.unknown, [*residuals, *chosen(types, linear)], wanted)
         shares = merged(linear, results[len(residuals) :], [None] * len(known))
@@ -252,10 +248,8 @@ class Loop(Accumulating):
             _with_first_axes_swapped(given.xs, mapped.xs),
         )
         results, count = self.run(body, arranged), self.carry_count
-        return [
-            *results[:count],
-            *_with_first_axes_swapped(results[count:], outputs[count:]),
-        ], outputs
+        ys = _with_first_axes_swapped(results[count:], outputs[count:])
+        return [*results[:count], *ys], outputs
 
     def pruned(self, used: Mask) -> tuple[Operation, Mask, Mask] | None:
         count, ys = self.carry_count, used[self.carry_count :]

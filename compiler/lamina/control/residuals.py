@@ -34,8 +34,7 @@ _Vertex: TypeAlias = tuple[Variable, bool] | str
 
 def residuals_of(parts: Split) -> list[Atom]:
     """The atoms of `parts.known` that `parts.unknown` takes first."""
-    forwarded = (parts.known.inputs[place] for place in parts.forwarded)
-    return [*forwarded, *parts.known.outputs[parts.known_output_count :]]
+    return parts.divide(parts.known.inputs, parts.known.outputs)[1]
 
 
 def recomputation(known: Graph, residuals: Sequence[Atom], saved: Collection[Variable]) -> Graph:

@@ -1,9 +1,10 @@
-"""The operation that calls a graph as one compiled function. Its rules call derived graphs."""
+"""Operations that run a graph, such as the call of a compiled function."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from lamina import execution
 from lamina.core.array import Array, Buffer
@@ -31,12 +32,11 @@ def compiled(graph: Graph, name: str) -> execution.Executable:
     return execution.compile(function, constants, "no earlier call had this program and types")
 
 
-@dataclass(frozen=True)
-class Call(Operation):
-    """Compiled if it runs by itself, and inlined if it is part of a larger program."""
+@dataclass(frozen=True, eq=False)
+class Inlined(Operation):
+    """An operation that runs a graph, and in compiled code is just the ops of that graph."""
 
     graph: Graph
-    name: str
 
     @property
     def effect(self) -> Effect:
@@ -49,39 +49,58 @@ class Call(Operation):
         return build.graph(self.graph, operands)
 
     def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
-        if jit_is_disabled():
-            return self.graph.evaluate(*operands)
-        return compiled(self.graph, self.name)(*operands)
+        return self.graph.evaluate(*operands)
+
+
+class Transparent(Inlined):
+    """Its rules transform the graph, and put an operation of the same kind around the result."""
+
+    def around(self, graph: Graph, prefix: str = "") -> Self:
+        """This operation for a graph that the transformation named by `prefix` made."""
+        return replace(self, graph=graph)
 
     def jvp_all(
         self, operands: Sequence[Array], tangents: Sequence[Tangent]
     ) -> tuple[Sequence[Array], Sequence[Tangent]]:
         graph, outputs = jvp_graph(self.graph, nonzero(tangents))
-        results = Call(graph, f"jvp_{self.name}").bind([*operands, *present(tangents)])
+        results = self.around(graph, "jvp_").bind([*operands, *present(tangents)])
         return results[: len(outputs)], with_zeros(outputs, results[len(outputs) :])
-
-    def split(self, operands: Sequence[Array], unknown: Mask, stage: Stage) -> Sequence[Array]:
-        parts = split_graph(self.graph, unknown)
-        known = chosen(operands, unknown, False)
-        now = Call(parts.known, self.name).bind(known) if parts.known.nodes else parts.known(*known)
-        count = parts.known_output_count
-        residuals = [*(known[place] for place in parts.forwarded), *now[count:]]
-        later = stage(Call(parts.unknown, self.name), residuals + chosen(operands, unknown))
-        return merged(parts.unknown_outputs, later, now[:count])
 
     def transpose_all(
         self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
     ) -> Sequence[Tangent]:
         graph, inputs = transpose_graph(self.graph, linear_mask(operands), nonzero(cotangents))
         arguments = known_operands(operands) + present(cotangents)
-        return with_zeros(inputs, Call(graph, f"transpose_{self.name}").bind(arguments))
+        return with_zeros(inputs, self.around(graph, "transpose_").bind(arguments))
 
     def batch_all(
         self, operands: Sequence[Array], batched: Mask, size: int
     ) -> tuple[Sequence[Array], Sequence[bool]]:
         graph, outputs = batch_graph(self.graph, batched, size)
-        return Call(graph, f"vmap_{self.name}").bind(operands), outputs
+        return self.around(graph, "vmap_").bind(operands), outputs
 
     def pruned(self, used: Mask) -> tuple[Operation, Mask, Mask]:
         graph, inputs = prune(self.graph, used)
-        return Call(graph, self.name), inputs, used
+        return self.around(graph), inputs, used
+
+
+@dataclass(frozen=True)
+class Call(Transparent):
+    """Compiled if it runs by itself, and inlined if it is part of a larger program."""
+
+    name: str
+
+    def around(self, graph: Graph, prefix: str = "") -> Self:
+        return replace(self, graph=graph, name=prefix + self.name)
+
+    def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
+        if jit_is_disabled():
+            return self.graph.evaluate(*operands)
+        return compiled(self.graph, self.name)(*operands)
+
+    def split(self, operands: Sequence[Array], unknown: Mask, stage: Stage) -> Sequence[Array]:
+        parts, known = split_graph(self.graph, unknown), chosen(operands, unknown, False)
+        given = self.around(parts.known).bind(known) if parts.known.nodes else parts.known(*known)
+        now, residuals = parts.divide(known, given)
+        later = stage(self.around(parts.unknown), residuals + chosen(operands, unknown))
+        return merged(parts.unknown_outputs, later, now)

@@ -10,12 +10,12 @@ from typing import Any, Generic, TypeVar
 
 from lamina.core.array import Array
 from lamina.core.errors import explain
-from lamina.core.graph import chosen
+from lamina.core.graph import chosen, merged
 from lamina.core.interpreter import Tracer, stack
 from lamina.core.primitive import Tangent
 from lamina.core.trees import Structure, broadcast_prefix, flatten, flatten_arrays
 from lamina.primitives import elementwise
-from lamina.primitives.tangents import add_tangents, has_tangent, tangent_type
+from lamina.primitives.tangents import add_tangents, has_tangent, instantiate, tangent_type
 from lamina.transforms.batching import Lanes
 from lamina.transforms.custom_operations import (
     Backward,
@@ -28,6 +28,7 @@ from lamina.transforms.derivatives import Typed, read_tangent
 from lamina.transforms.forward_mode import Differentiator, Dual, nonzero, present, with_zeros
 from lamina.transforms.functions import Function, name_of, replaced, trace_call, wraps
 from lamina.transforms.selection import Selection
+from lamina.transforms.symbolic_zeros import CustomVJPPrimal, shown, without_symbols
 
 Result = TypeVar("Result")
 Rule = TypeVar("Rule", bound=Function)
@@ -42,7 +43,7 @@ class _Arguments:
         self.places = [place for place in range(len(args)) if place not in fixed]
         self.leaves, self.structure = flatten_arrays(tuple(args[i] for i in self.places), "args")
 
-    def with_leaves(self, leaves: Sequence[Array]) -> list[Any]:
+    def with_leaves(self, leaves: Iterable[Any]) -> list[Any]:
         return replaced(self.args, self.places, self.structure.unflatten(leaves))
 
 
@@ -58,6 +59,8 @@ def _pair(value: Any, rule: str, meaning: str) -> Sequence[Any]:
 
 class _CustomFunction(Generic[Result]):
     """Both kinds come down to a jvp rule. They differ in how `_derive` finds it."""
+
+    symbolic_zeros = False
 
     def __init__(
         self,
@@ -138,7 +141,7 @@ class _CustomFunction(Generic[Result]):
             derivative: Derivative = traced.results.unflatten(results)
             return derivative
 
-        operation = CustomDerivative(self.name, graph, rule, count)
+        operation = CustomDerivative(graph, self.name, rule, count)
         return structure.unflatten(operation.bind(captured + call.leaves))
 
 
@@ -147,9 +150,12 @@ class custom_jvp(_CustomFunction[Result]):
 
     jvp: Function | None = None
 
-    def defjvp(self, jvp: Rule) -> Rule:
-        """Set the rule `(*nondiff_args, primals, tangents) -> (result, its tangent)`."""
-        self.jvp = jvp
+    def defjvp(self, jvp: Rule, symbolic_zeros: bool = False) -> Rule:
+        """Set the rule `(*nondiff_args, primals, tangents) -> (result, its tangent)`.
+
+        With `symbolic_zeros`, a tangent that is known to be zero comes as a `SymbolicZero`.
+        """
+        self.jvp, self.symbolic_zeros = jvp, symbolic_zeros
         return jvp
 
     def defjvps(self, *jvps: Function | None) -> None:
@@ -179,12 +185,12 @@ class custom_jvp(_CustomFunction[Result]):
     ) -> tuple[Structure, Derivative]:
         if self.jvp is None:
             raise AttributeError(explain(f"`{self.name}` has no jvp rule.", "call its `defjvp`."))
-        directions = Typed.of(call.structure, primals).write_tangents(tangents)
+        directions = shown(Typed.of(call.structure, primals), tangents, self.symbolic_zeros)
         rule = f"the jvp rule of `{self.name}`"
         answer = self.jvp(*call.fixed, call.structure.unflatten(primals), directions)
         value, tangent = _pair(answer, rule, "the result and its tangent")
         results, structure = flatten_arrays(value, "result")
-        outputs = Typed.of(structure, results)
+        outputs, tangent = Typed.of(structure, results), without_symbols(tangent)
         return structure, (results, outputs.read_tangents(tangent, f"the tangent from {rule}"))
 
 
@@ -193,34 +199,39 @@ class custom_vjp(_CustomFunction[Result]):
 
     rules: tuple[Function, Function] | None = None
 
-    def defvjp(self, fwd: Function, bwd: Function) -> None:
+    def defvjp(self, fwd: Function, bwd: Function, symbolic_zeros: bool = False) -> None:
         """Set the two halves of the rule.
 
         `fwd(*args)` gives `(result, residuals)`. `bwd(*nondiff_args, residuals, cotangent)` gives
         a tuple with a cotangent for each other argument, or None where that is zero.
+
+        With `symbolic_zeros`, each leaf that `fwd` is given is a `CustomVJPPrimal`, and a cotangent
+        that is known to be zero comes as a `SymbolicZero`.
         """
-        self.rules = fwd, bwd
+        self.rules, self.symbolic_zeros = (fwd, bwd), symbolic_zeros
 
     def _derive(
         self, call: _Arguments, primals: Sequence[Array], tangents: Sequence[Tangent]
     ) -> tuple[Structure, Derivative]:
         if self.rules is None:
             raise AttributeError(explain(f"`{self.name}` has no vjp rule.", "call its `defvjp`."))
-        fwd, bwd = self.rules
-        answer = fwd(*call.with_leaves(primals))
+        (fwd, bwd), varies, symbolic = self.rules, nonzero(tangents), self.symbolic_zeros
+        answer = fwd(
+            *call.with_leaves(map(CustomVJPPrimal, primals, varies) if symbolic else primals)
+        )
         value, saved = _pair(answer, f"the fwd rule of `{self.name}`", "the result and residuals")
         results, structure = flatten_arrays(value, "result")
-        residuals, saved_structure = flatten_arrays(saved, "residuals")
+        residuals, restore = _flatten_residuals(saved)
         inputs, outputs = Typed.of(call.structure, primals), Typed.of(structure, results)
-        varies, inexact = nonzero(tangents), tuple(map(has_tangent, outputs.types))
+        inexact = tuple(map(has_tangent, outputs.types))
 
-        def backward(residuals: Sequence[Array], cotangents: Sequence[Array]) -> list[Tangent]:
-            cotangent = outputs.write_tangents(with_zeros(inexact, cotangents))
-            answer = bwd(*call.fixed, saved_structure.unflatten(residuals), cotangent)
-            return chosen(self._read_cotangents(inputs, answer), varies)
+        def backward(residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
+            cotangent = shown(outputs, merged(inexact, cotangents, [None] * len(inexact)), symbolic)
+            answer = bwd(*call.fixed, restore(residuals), cotangent)
+            return chosen(self._read_cotangents(inputs, without_symbols(answer)), varies)
 
         transpose: Backward = backward
-        if stack.top.symbolic:
+        if stack.top.symbolic and not symbolic:  # Which cotangents are zero is not known yet.
             transpose, residuals = _closed(backward, residuals, chosen(results, inexact), self.name)
         types = [tangent_type(type) for type in chosen(outputs.types, inexact)]
         linear = OnlyTransposable(self.name, transpose, len(residuals), types)
@@ -243,15 +254,29 @@ class custom_vjp(_CustomFunction[Result]):
         ]
 
 
+def _flatten_residuals(saved: Any) -> tuple[list[Array], Callable[[Sequence[Array]], Any]]:
+    """The arrays, and how to put them back. Python integers, as in a shape, stay what they are."""
+    (arrays, structure), leaves = flatten_arrays(saved, "residuals"), flatten(saved)[0]
+    is_static = [isinstance(leaf, int) for leaf in leaves]
+    statics = chosen(leaves, is_static)
+
+    def restore(residuals: Sequence[Array]) -> Any:
+        return structure.unflatten(merged(is_static, statics, residuals))
+
+    return chosen(arrays, is_static, False), restore
+
+
 def _closed(
     backward: Backward, residuals: list[Array], results: Sequence[Array], name: str
 ) -> tuple[Backward, list[Array]]:
     """Trace a backward rule while its closure is alive, and add what it captures to residuals."""
     activity = f"the bwd rule of `{name}` is being traced"
     (graph, captured, structure), _ = trace_call(backward, (residuals, results), activity)
+    types = [result.type for result in results]
 
-    def replay(residuals: Sequence[Array], cotangents: Sequence[Array]) -> Sequence[Tangent]:
-        results: Sequence[Tangent] = structure.unflatten(graph(*residuals, *cotangents))
+    def replay(residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> Sequence[Tangent]:
+        given = map(instantiate, cotangents, types)
+        results: Sequence[Tangent] = structure.unflatten(graph(*residuals, *given))
         return results
 
     return replay, captured + residuals

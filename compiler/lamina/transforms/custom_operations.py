@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn, TypeAlias
 
 from lamina.core.array import Array, Buffer
 from lamina.core.errors import explain
-from lamina.core.graph import Graph, chosen
+from lamina.core.graph import chosen
+from lamina.core.interpreter import stack
 from lamina.core.lowering import Lowering
 from lamina.core.primitive import Mask, Operand, Operation, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives.shapes import with_batch_axes
-from lamina.primitives.tangents import instantiate
 from lamina.transforms.batching import Batcher, batch_graph
+from lamina.transforms.call import Inlined
 from lamina.transforms.forward_mode import nonzero, present, push_forward, with_zeros
 from lamina.transforms.transposition import known_operands, pull_back
 from lamina_dialects.ir import Value
@@ -22,7 +23,7 @@ from lamina_dialects.table import Effect
 
 Derivative: TypeAlias = tuple[Sequence[Array], Sequence[Tangent]]
 Rule: TypeAlias = Callable[[Sequence[Array], Sequence[Tangent]], Derivative]
-Backward: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], Sequence[Tangent]]
+Backward: TypeAlias = Callable[[Sequence[Array], Sequence[Tangent]], Sequence[Tangent]]
 
 
 def closure_error(name: str) -> TypeError:
@@ -30,31 +31,22 @@ def closure_error(name: str) -> TypeError:
     return TypeError(explain(cause, "pass that value as an argument, and cover it in the rule."))
 
 
+def _in_lanes(batcher: Batcher, tangents: Sequence[Tangent], batched: Mask) -> list[Tangent]:
+    varies = nonzero(tangents)
+    return with_zeros(varies, batcher.wrap(present(tangents), chosen(batched, varies)))
+
+
 def _stacked(batcher: Batcher, tangents: Sequence[Tangent]) -> list[Tangent]:
     return [None if tangent is None else batcher.stack(tangent) for tangent in tangents]
 
 
 @dataclass(frozen=True, eq=False)
-class CustomDerivative(Operation):
+class CustomDerivative(Inlined):
     """A graph whose jvp is `rule`. Its first `closed_over` operands came from a closure."""
 
     name: str
-    graph: Graph
     rule: Rule
     closed_over: int
-
-    @property
-    def effect(self) -> Effect:
-        return self.graph.effect
-
-    def result_types(self, *operands: ArrayType) -> Sequence[ArrayType]:
-        return self.graph.output_types
-
-    def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
-        return build.graph(self.graph, operands)
-
-    def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
-        return self.graph.evaluate(*operands)
 
     def jvp_all(self, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Derivative:
         if not present(tangents[self.closed_over :]):
@@ -73,15 +65,15 @@ class CustomDerivative(Operation):
     ) -> tuple[Sequence[Array], Sequence[bool]]:
         # All results are batched, since the rule may batch some that the graph does not.
         graph, outputs = batch_graph(self.graph, batched, size, (True,) * len(self.graph.outputs))
+        axis = stack.batching
 
         def rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Derivative:
-            varies = nonzero(tangents)
-            with Batcher(size) as batcher:
-                lanes = with_zeros(varies, batcher.wrap(present(tangents), chosen(batched, varies)))
+            with Batcher(size, axis=axis) as batcher:
+                lanes = _in_lanes(batcher, tangents, batched)
                 results, result_tangents = self.rule(batcher.wrap(primals, batched), lanes)
             return list(map(batcher.stack, results)), _stacked(batcher, result_tangents)
 
-        return CustomDerivative(self.name, graph, rule, self.closed_over).bind(operands), outputs
+        return replace(self, graph=graph, rule=rule).bind(operands), outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,18 +107,18 @@ class OnlyTransposable(Operation):
         self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
     ) -> Sequence[Tangent]:
         residuals = known_operands(operands[: self.residual_count])
-        results = self.backward(residuals, list(map(instantiate, cotangents, self.types)))
+        results = self.backward(residuals, cotangents)
         return [*(None for _ in residuals), *results]
 
     def batch_all(
         self, operands: Sequence[Array], batched: Mask, size: int
     ) -> tuple[Sequence[Array], Sequence[bool]]:
-        count, everywhere = self.residual_count, [True] * len(self.types)
+        count, everywhere, axis = self.residual_count, (True,) * len(self.types), stack.batching
 
-        def backward(residuals: Sequence[Array], cotangents: Sequence[Array]) -> list[Tangent]:
-            with Batcher(size) as batcher:
+        def backward(residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
+            with Batcher(size, axis=axis) as batcher:
                 lanes = batcher.wrap(residuals, batched[:count])
-                results = self.backward(lanes, batcher.wrap(cotangents, everywhere))
+                results = self.backward(lanes, _in_lanes(batcher, cotangents, everywhere))
             return _stacked(batcher, results)
 
         # A shared tangent is broadcast, and the transpose of that adds up the lanes' cotangents.

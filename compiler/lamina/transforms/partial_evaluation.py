@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from lamina.core.array import Array
 from lamina.core.graph import (
@@ -19,6 +19,8 @@ from lamina.core.graph import (
 )
 from lamina.core.primitive import Mask, Operation
 from lamina.core.staging import StagedTracer, Stager, trace_closed
+
+Item = TypeVar("Item")
 
 
 class Splitter(Stager):
@@ -48,13 +50,18 @@ class Split(NamedTuple):
     known: Graph  # (*known inputs) -> (*known outputs, *computed residuals)
     unknown: Graph  # (*forwarded residuals, *computed residuals, *unknown inputs) -> the rest
     unknown_outputs: Mask
-    forwarded: tuple[
-        int, ...
-    ]  # Which known inputs, counted among those, are residuals as they are.
+    forwarded: tuple[int, ...]  # The places, among known inputs, of those that are residuals.
 
     @property
     def known_output_count(self) -> int:
         return self.unknown_outputs.count(False)
+
+    def divide(
+        self, inputs: Sequence[Item], outputs: Sequence[Item]
+    ) -> tuple[list[Item], list[Item]]:
+        """From what `known` took and gave: the known outputs, and the residuals."""
+        count = self.known_output_count
+        return [*outputs[:count]], [*(inputs[place] for place in self.forwarded), *outputs[count:]]
 
 
 @cached_on_graph
