@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lamina.numpy as jnp
-from lamina import grad, jit, vmap
+from lamina import grad, jit, jvp, vmap
 from lamina.scipy.sparse.linalg import bicgstab, cg, gmres
 from lamina.test_util import check_grads
 from linalg.matrices import assert_close, definite, eager_and_compiled, general
@@ -58,6 +58,25 @@ def test_running_out_of_iterations_is_reported():
     assert gmres(np.roll(np.eye(6), 1, 0), np.eye(6)[0])[1] == 0
     assert cg(A, np.array([1.0, 2.0]), maxiter=1)[1] == 1
     assert bicgstab(definite(5, 5), general(5), maxiter=1)[1] == 1
+
+
+@every_solver
+def test_a_derivative_that_is_cut_short_is_nan_unless_info_says_so(solve):
+    a, options = np.diag([1.0, 10, 100]), {"restart": 1} if solve is gmres else {}
+
+    def solution(b):
+        return solve(a, b, maxiter=1, **options)
+
+    def slopes(b):
+        backward, info = grad(lambda b: (solution(b)[0].sum(), solution(b)[1]), has_aux=True)(b)
+        return info, backward, jvp(lambda b: solution(b)[0], [b], [np.ones(3)])[1]
+
+    # One step solves for an eigenvector, and for nothing else.
+    info, *both = jit(vmap(slopes))(np.array([[1.0, 0, 0], [1, 1, 1]]))
+    assert info.tolist() == [0, 1]
+    for slope in both:
+        assert np.isnan(slope[0]).all() and np.isfinite(slope[1]).all()
+    assert_close(grad(lambda b: solution(b)[0][1])(np.array([1.0, 0, 0])), np.array([0, 0.1, 0]))
 
 
 @every_solver

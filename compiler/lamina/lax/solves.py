@@ -18,12 +18,14 @@ from lamina.primitives.elementwise import convert
 from lamina.primitives.tangents import has_tangent, instantiate
 from lamina.transforms.derivatives import linearize
 from lamina.transforms.forward_mode import push_forward
-from lamina.transforms.implicit import LinearMap, LinearSolve, Root, for_tangents, transposed
+from lamina.transforms.implicit import Invertible, LinearSolve, Root, for_tangents, transposed
 
 __all__ = ["custom_linear_solve", "custom_root", "root"]
 
 TreeFunction: TypeAlias = Callable[[Any], Any]
 Solver: TypeAlias = Callable[[TreeFunction, Any], Any]
+# From a derivative's solution, its auxiliary result and that of the first solve: what to keep.
+Judge: TypeAlias = Callable[[Any, Any, Any], Any]
 
 
 class _Problem:
@@ -96,9 +98,19 @@ class _Problem:
     def shared(self, graph: Graph) -> Graph:
         """A traced graph that also takes the parameters which later functions brought."""
         count = self._counts[graph]
-        unused = [Variable(parameter.type) for parameter in self.parameters[count:]]
-        inputs = [*graph.inputs[:count], *unused, *graph.inputs[count:]]
-        return Graph(inputs, graph.nodes, graph.outputs)
+        return _with_unused(graph, count, _types(self.parameters[count:]))
+
+    def judged(self, solver: Graph, judge: Judge, reported: Sequence[ArrayType]) -> Graph:
+        """A shared solver that takes the first solve's auxiliary results after its parameters."""
+        count, end = len(self.parameters), len(self.parameters) + len(reported)
+
+        def solve(*arguments: Array) -> list[Array]:
+            assert self.auxiliary is not None
+            solution, own = self.result(solver(*arguments[:count], *arguments[end:]))
+            kept = judge(solution, own, self.auxiliary.unflatten(arguments[count:end]))
+            return self.read(kept, "the solution", solver.input_types[count:])
+
+        return trace_closed(solve, _with_unused(solver, count, reported).input_types)
 
     def require_inexact(self, what: str, types: Sequence[ArrayType]) -> None:
         for name, type in zip(leaf_names(self.structure, self.name), types, strict=True):
@@ -115,6 +127,11 @@ class _Problem:
 
 def _types(leaves: Sequence[Array]) -> list[ArrayType]:
     return [leaf.type for leaf in leaves]
+
+
+def _with_unused(graph: Graph, place: int, types: Sequence[ArrayType]) -> Graph:
+    inputs = [*graph.inputs[:place], *map(Variable, types), *graph.inputs[place:]]
+    return Graph(inputs, graph.nodes, graph.outputs)
 
 
 def _transposed_or_refused(graph: Graph, parameter_count: int, cause: str, fix: str) -> Graph:
@@ -146,7 +163,7 @@ def custom_root(
     residual = problem.trace_map("f", f, types)
     closure = list(problem.parameters)
 
-    def linear_solve(*leaves: Array) -> list[Array]:
+    def solve_linearised(*leaves: Array) -> list[Array]:
         _, linear = linearize(lambda *x: residual(*closure, *x), *leaves[:size])
 
         def g(x: Any) -> Any:
@@ -155,7 +172,7 @@ def custom_root(
         found = tangent_solve(g, structure.unflatten(leaves[size:]))
         return problem.read(found, "tangent_solve() output", types)
 
-    inverse = problem.trace("tangent_solve", linear_solve, types + residual.output_types)
+    inverse = problem.trace("tangent_solve", solve_linearised, types + residual.output_types)
     solver, function, inverse = map(problem.shared, (solver, residual, inverse))
     count = len(problem.parameters) + size
 
@@ -173,9 +190,9 @@ def custom_root(
         fix = "use `linalg.solve`, `cg` or `gmres` in it, or wrap it in `custom_linear_solve`."
         return for_tangents(_transposed_or_refused(inverse, count, cause, fix), count)
 
-    forward = LinearMap(jacobian, lambda: for_tangents(inverse, count))
-    backward = LinearMap(lambda: transposed(jacobian(), count), solve_transposed)
-    operation = Root(solver, count - size, forward, backward, function)
+    forward = Invertible(jacobian, lambda: for_tangents(inverse, count))
+    backward = Invertible(lambda: transposed(jacobian(), count), solve_transposed)
+    operation = Root(function, solver, count - size, forward, backward, slice(size))
     return problem.result(operation.bind([*problem.parameters, *problem.leaves]))
 
 
@@ -207,8 +224,12 @@ def linear_solve(
     transpose_solve: Solver | None,
     symmetric: bool,
     has_aux: bool,
+    judge: Judge | None = None,
 ) -> Any:
-    """`custom_linear_solve`, for a `solve` that suits only this `b`, such as a warm-started one."""
+    """`custom_linear_solve`, for a `solve` that suits only this `b`, such as a warm-started one.
+
+    A derivative's solve has no way to return its auxiliary result, so `judge` may act on that.
+    """
     problem = _Problem(b, "b")
     product = problem.trace_map("matvec", matvec, _types(problem.leaves))
     types = [
@@ -219,10 +240,8 @@ def linear_solve(
     if not types == _types(problem.leaves) == product.output_types:
         product = problem.trace_map("matvec", matvec, types, results=types)
     closure = list(problem.parameters)
-    cause, fix = (
-        "`matvec` is not linear in its argument.",
-        "for other equations, use `custom_root`.",
-    )
+    cause = "`matvec` is not linear in its argument."
+    fix = "for other equations, use `custom_root`."
     transpose = _transposed_or_refused(product, len(closure), cause, fix)
 
     def vecmat(x: Any) -> Any:
@@ -240,13 +259,24 @@ def linear_solve(
         solvers.append(solvers[1])
     product, solver, inverse, *inverse_transposed = map(problem.shared, [product, *solvers])
     count = len(problem.parameters)
-    forward = LinearMap(lambda: product, lambda: for_tangents(inverse, count))
-    backward = LinearMap(
-        lambda: product if symmetric else transposed(product, count),
-        lambda: for_tangents(inverse_transposed[0], count) if inverse_transposed else _refuse(),
+    handed_on = slice(0) if judge is None else slice(len(types), None)
+    reported = solver.output_types[handed_on]
+
+    def invertible(apply: Callable[[], Graph], solvers: Sequence[Graph]) -> Invertible:
+        @functools.cache
+        def solve() -> Graph:
+            graph = solvers[0] if solvers else _refuse()
+            graph = graph if judge is None else problem.judged(graph, judge, reported)
+            return for_tangents(graph, count + len(reported))
+
+        return Invertible(functools.cache(lambda: _with_unused(apply(), count, reported)), solve)
+
+    forward = invertible(lambda: product, [inverse])
+    backward = invertible(
+        lambda: product if symmetric else transposed(product, count), inverse_transposed
     )
-    operands = [*problem.parameters, *problem.read(b, "b", types)]
-    return problem.result(LinearSolve(solver, count, forward, backward).bind(operands))
+    operation = LinearSolve(product, solver, count, forward, backward, handed_on)
+    return problem.result(operation.bind([*problem.parameters, *problem.read(b, "b", types)]))
 
 
 def _refuse() -> NoReturn:

@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from lamina.core.array import Array, Buffer, ConcreteArray
+from lamina.core.axes import Axis
 from lamina.core.graph import Graph, Node, cached_on_graph, without_dead_nodes
+from lamina.core.interpreter import stack
 from lamina.core.lowering import Lowering
 from lamina.core.primitive import Mask, Operand, Operation, Tangent
 from lamina.core.staging import trace_closed
@@ -21,7 +23,7 @@ from lamina.primitives.elementwise import bitwise_and, eq, neg, select
 from lamina.primitives.reductions import Reduce
 from lamina.primitives.shapes import with_batch_axes
 from lamina.primitives.tangents import add_tangents, instantiate
-from lamina.transforms.batching import batch_graph
+from lamina.transforms.batching import batch_graph_along
 from lamina.transforms.forward_mode import present, push_forward
 from lamina.transforms.partial_evaluation import Splitter
 from lamina.transforms.transposition import known_operands, pull_back
@@ -31,21 +33,21 @@ from lamina_dialects.table import Effect
 Deferred: TypeAlias = Callable[[], Graph]  # Most of the graphs are never needed.
 
 
-def _batched(graph: Graph, parameters: Mask, size: int) -> Graph:
+def _batched(graph: Graph, parameters: Mask, size: int, axis: Axis | None) -> Graph:
     inputs = parameters + (True,) * (len(graph.inputs) - len(parameters))
-    return batch_graph(graph, inputs, size, (True,) * len(graph.outputs))[0]
+    return batch_graph_along(graph, axis, inputs, size, (True,) * len(graph.outputs))[0]
 
 
-class LinearMap(NamedTuple):
+class Invertible(NamedTuple):
     """How to apply a linear map, and how to apply its inverse to a tangent."""
 
     apply: Deferred
     solve: Deferred
 
-    def batched(self, parameters: Mask, size: int) -> LinearMap:
-        return LinearMap(
-            lambda: _batched(self.apply(), parameters, size),
-            lambda: _batched(self.solve(), parameters, size),
+    def batched(self, parameters: Mask, size: int, axis: Axis | None) -> Invertible:
+        return Invertible(
+            lambda: _batched(self.apply(), parameters, size, axis),
+            lambda: _batched(self.solve(), parameters, size, axis),
         )
 
 
@@ -57,10 +59,8 @@ def _adds_a_constant(node: Node) -> bool:
 @cached_on_graph
 def transposed(graph: Graph, parameter_count: int) -> Graph:
     """The transpose of a graph that is linear in its vector."""
-    parameter_types, types = (
-        graph.input_types[:parameter_count],
-        graph.input_types[parameter_count:],
-    )
+    parameter_types = graph.input_types[:parameter_count]
+    types = graph.input_types[parameter_count:]
 
     def transpose(*arguments: Array) -> list[Array]:
         with Splitter("a linear function is being transposed") as splitter:
@@ -91,15 +91,12 @@ def for_tangents(solve: Graph, parameter_count: int) -> Graph:
 class _Solution(Operation):
     """`(*parameters, *vector)`: gives a solution, and then the solver's auxiliary results."""
 
+    function: Graph  # What the equation does to the solution.
     solver: Graph
     parameter_count: int
-    forward: LinearMap  # The equation's derivative in the solution.
-    backward: LinearMap  # The transpose of that.
-
-    @property
-    def function(self) -> Graph:
-        """What the equation does to the solution."""
-        raise NotImplementedError
+    forward: Invertible  # The equation's derivative in the solution.
+    backward: Invertible  # The transpose of that.
+    handed_on: slice  # The results that those two take as further parameters.
 
     @property
     def effect(self) -> Effect:
@@ -123,12 +120,6 @@ class _Solution(Operation):
         regions = [region(self.function), region(self.solver)]
         return build.op(self.name, *operands[count:], regions=regions)
 
-    def _tangent(
-        self, parameters: Sequence[Array], solution: Sequence[Array], change: Sequence[Tangent]
-    ) -> Sequence[Array]:
-        """The change in the solution that changes the function's value by `change`."""
-        raise NotImplementedError
-
     def _target_tangents(self, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
         """The tangent of the equation's right-hand side, from that of the vector."""
         raise NotImplementedError
@@ -147,45 +138,49 @@ class _Solution(Operation):
                 add_tangents(own, None if other is None else neg(other))
                 for own, other in zip(change, drift, strict=True)
             ]
-        found = self._tangent(parameters, solution, change) if present(change) else []
+        found: Sequence[Array] = ()
+        if present(change):
+            parameters = [*parameters, *results[self.handed_on]]
+            found = _solve_for_tangent(self.forward, self.backward, parameters, change)
         return results, [*found, *[None] * (len(results) - len(found))]
-
-    def _batched(self, parameters: Mask, size: int) -> _Solution:
-        raise NotImplementedError
 
     def batch_all(
         self, operands: Sequence[Array], batched: Mask, size: int
     ) -> tuple[Sequence[Array], Sequence[bool]]:
         count = self.parameter_count
         vector = with_batch_axes(operands[count:], batched[count:], size)
-        results = self._batched(batched[:count], size).bind([*operands[:count], *vector])
+        parameters, axis = batched[:count], stack.batching
+        extended = parameters + (True,) * len(self.solver.outputs[self.handed_on])
+        operation = replace(
+            self,
+            function=_batched(self.function, parameters, size, axis),
+            solver=_batched(self.solver, parameters, size, axis),
+            forward=self.forward.batched(extended, size, axis),
+            backward=self.backward.batched(extended, size, axis),
+        )
+        results = operation.bind([*operands[:count], *vector])
         return results, [True] * len(results)
 
 
 def _solve_for_tangent(
-    forward: LinearMap, backward: LinearMap, parameters: Sequence[Array], vector: Sequence[Tangent]
+    forward: Invertible,
+    backward: Invertible,
+    parameters: Sequence[Array],
+    vector: Sequence[Tangent],
 ) -> Sequence[Array]:
     solver, count = forward.solve(), len(parameters)
     given = map(instantiate, vector, solver.input_types[count:])
-    return LinearSolve(solver, count, forward, backward).bind([*parameters, *given])
+    operation = LinearSolve(forward.apply(), solver, count, forward, backward, slice(0))
+    return operation.bind([*parameters, *given])
 
 
 class LinearSolve(_Solution):
-    """The `x` that `forward` maps to the vector."""
+    """The `x` that `function` maps to the vector. It may hand on its auxiliary results."""
 
     name = "custom_linear_solve"
 
-    @property
-    def function(self) -> Graph:
-        return self.forward.apply()
-
     def _target_tangents(self, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
         return tangents
-
-    def _tangent(
-        self, parameters: Sequence[Array], solution: Sequence[Array], change: Sequence[Tangent]
-    ) -> Sequence[Array]:
-        return _solve_for_tangent(self.forward, self.backward, parameters, change)
 
     def transpose_all(
         self, cotangents: Sequence[Tangent], operands: Sequence[Operand]
@@ -194,43 +189,16 @@ class LinearSolve(_Solution):
         parameters, vector = known_operands(operands[:count]), cotangents[: len(operands) - count]
         if len(parameters) < count or present(cotangents[len(vector) :]):
             raise self.not_linear()
+        # This solve never runs, so zeros stand in for what it would have handed on.
+        parameters += [instantiate(None, type) for type in self.solver.output_types[self.handed_on]]
         found = _solve_for_tangent(self.backward, self.forward, parameters, vector)
         return [*[None] * count, *found]
 
-    def _batched(self, parameters: Mask, size: int) -> LinearSolve:
-        maps = (each.batched(parameters, size) for each in (self.forward, self.backward))
-        return LinearSolve(_batched(self.solver, parameters, size), len(parameters), *maps)
 
-
-@dataclass(frozen=True, eq=False)
 class Root(_Solution):
-    """The `x` that `residual` maps to zero. The vector is a guess, on which `x` does not depend.
-
-    The linear maps take `x` as further parameters.
-    """
+    """The `x` that `function` maps to zero, which it hands on. The vector is only a guess."""
 
     name = "custom_root"
 
-    residual: Graph
-
-    @property
-    def function(self) -> Graph:
-        return self.residual
-
     def _target_tangents(self, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
         return [None] * len(tangents)
-
-    def _tangent(
-        self, parameters: Sequence[Array], solution: Sequence[Array], change: Sequence[Tangent]
-    ) -> Sequence[Array]:
-        return _solve_for_tangent(self.forward, self.backward, [*parameters, *solution], change)
-
-    def _batched(self, parameters: Mask, size: int) -> Root:
-        with_solution = parameters + (True,) * len(self.residual.outputs)
-        return replace(
-            self,
-            solver=_batched(self.solver, parameters, size),
-            forward=self.forward.batched(with_solution, size),
-            backward=self.backward.batched(with_solution, size),
-            residual=_batched(self.residual, parameters, size),
-        )

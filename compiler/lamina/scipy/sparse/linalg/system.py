@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import lamina.numpy as jnp
 from lamina.core.array import Array, ArrayLike
@@ -14,6 +15,16 @@ from lamina.numpy.packing import Packing
 from lamina.scipy.sparse.linalg.krylov import Operator, Outcome, System, square
 from lamina.transforms.derivatives import linear_transpose
 from lamina.transforms.jit import eval_shape
+
+
+class _Report(NamedTuple):
+    info: Array
+    is_close: Array  # Whether the true residual is near the goal, or as small as rounding allows.
+
+
+def _judge(x: Array, own: _Report, first: _Report) -> Array:
+    """A derivative has no `info`. If it fails where the first solve did not, NaN must say so."""
+    return jnp.where(own.is_close | (first.info != 0), x, math.nan)
 
 
 def _as_function(operator: Any, name: str) -> TreeFunction:
@@ -63,7 +74,7 @@ def solve_system(
         precondition: Operator | None = forward,
         guess: Array | None = None,
         atol: ArrayLike = 0,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, _Report]:
         # A guess leaves a correction to find, unless b is zero and the answer is known.
         guess = None if guess is None else jnp.where(b.any(), guess, 0)
         missing = b if guess is None else b - matvec(guess)
@@ -76,14 +87,15 @@ def solve_system(
 
         # A residual that is kept by recurrence can drift far from the true one.
         drift = jnp.maximum(4 * goal, jnp.finfo(x.dtype).eps * size**2)
-        converged &= square(missing - scaled(x)) <= drift
+        is_close = square(missing - scaled(x)) <= drift
         x = x * (unit * factor) if guess is None else guess + x * (unit * factor)
-        return x, jnp.where(converged & jnp.isfinite(x).all(), 0, jnp.maximum(steps, 1))
+        converged &= is_close & jnp.isfinite(x).all()
+        return x, _Report(jnp.where(converged, 0, jnp.maximum(steps, 1)), is_close)
 
-    def solve_given(matvec: Operator, b: Array) -> tuple[Array, Array]:
+    def solve_given(matvec: Operator, b: Array) -> tuple[Array, _Report]:
         return solve(matvec, b, forward, None if x0 is None else packing.pack(x0, "x0"), atol)
 
-    def solve_transposed(vecmat: Operator, b: Array) -> tuple[Array, Array]:
+    def solve_transposed(vecmat: Operator, b: Array) -> tuple[Array, _Report]:
         if forward is None:
             return solve(vecmat, b)
         if hermitian:
@@ -93,7 +105,7 @@ def solve_system(
     # The guess and `atol` belong to this b. Derivatives solve for others, of any size.
     is_general = x0 is None and isinstance(atol, (int, float)) and atol == 0
     symmetric = hermitian and not jnp.iscomplexobj(given)
-    x, info = linear_solve(
+    x, report = linear_solve(
         matvec,
         given,
         solve if is_general else solve_given,
@@ -101,5 +113,6 @@ def solve_system(
         None if symmetric else solve_transposed,
         symmetric,
         has_aux=True,
+        judge=_judge,
     )
-    return packing.unpack(x), info
+    return packing.unpack(x), report.info
