@@ -11,7 +11,7 @@ GPU_PYTHON := $(BIN)/python
 GPU_SETUP := $(INSTALLED)
 endif
 
-.PHONY: setup demo demo-c test bench test-gpu bench-gpu lint
+.PHONY: setup demo demo-c test fuzz bench test-gpu bench-gpu lint
 
 setup: $(INSTALLED)
 
@@ -27,6 +27,16 @@ demo-c: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto $(ARGS)
+
+# The random tests at length: about COUNT programs for each file, from seed SEED on.
+COUNT ?= 2000
+SEED ?= 1000
+fuzz: $(INSTALLED)
+	LAMINA_FUZZ_SEEDS=$(SEED):$$(($(SEED) + $(COUNT))) \
+	LAMINA_TEST_SEED=$(SEED) LAMINA_TEST_PROGRAMS=$$(($(COUNT) / 8 + 1)) \
+	$(BIN)/pytest --numprocesses auto tests/codegen/test_random_kernels.py \
+		tests/gpu/test_random_schedules.py tests/tools/test_damaged_ir.py \
+		tests/test_random_programs.py $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,4 +1,4 @@
-"""Programs on which the back end could read stray memory, or take exponential time."""
+"""Programs on which the back end could read stray memory, lose a sign, or never finish."""
 
 import numpy as np
 import pytest
@@ -101,3 +101,15 @@ def test_running_and_scattered_sums_keep_negative_zeros(length):
 def test_a_sum_starts_from_positive_zero_as_in_numpy(length):
     totals = lamina.jit(lambda x: (x.sum(), x @ abs(x)))(np.full(length, -0.0, F32))
     assert not np.signbit(totals).any()
+
+
+def test_a_deep_nest_of_short_loops_can_be_stopped():
+    """A failed check stops loops in the way that Ctrl-C does. These have 2**48 steps."""
+
+    def nest(depth, table, total):
+        if depth == 0:
+            return total + table[total]
+        return lax.fori_loop(0, 64, lambda _, total: nest(depth - 1, table, total), total)
+
+    with pytest.raises(IndexError):
+        lamina.jit(nest, static_argnums=0)(8, np.ones(9, int), 0)

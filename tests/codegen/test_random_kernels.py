@@ -14,7 +14,7 @@ import pytest
 from codegen.guarded import run_guarded
 from lamina.codegen.cpu import point, schedule, staging
 from lamina.passes.buffers import sharing
-from lamina.passes.fusion import footprints, products, tile_sizes, tiles
+from lamina.passes.fusion import footprints, products, tile_sizes, tileable, tiles
 from lamina.targets import cpu
 from lamina_dialects.ir import Block, Function, Value
 from lamina_dialects.types import BF16, F16, F32, F64, FLOATS, I32, I64, TensorType
@@ -240,6 +240,7 @@ def small_tiles(monkeypatch):
     for module, sizes in {
         tiles: {"TASK_WORK": 512, "WORTH_TILING": 1024, "L2_BYTES": 512},
         tile_sizes: {"TASK_WORK": 512, "SHARED_TILE_BYTES": 1024, "RUN": 16, "SHARE_OF_A_SUM": 4},
+        tileable: {"RUN": 16},
         footprints: {"SHORTEST_SPLIT_SUM": 16, "UPDATES_PER_PARTIAL": 1},
         schedule: {"LARGE_KERNEL": 64},
         staging: {"SMALLEST_KERNEL": 64, "FEWEST_READS": 2},

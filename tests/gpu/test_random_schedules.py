@@ -23,7 +23,7 @@ def shrink_the_card(monkeypatch, seed):
         gpu: {"BLOCK_WORK": 64, "BLOCK_WORK_IN_LOOPS": 256, "LARGEST_BLOCK": 64},
         gpu_tiles: {"TILE_POINTS": 256, "RUN": 4},
         footprints: {"SHORTEST_SPLIT_SUM": 16},
-        layout: {"STEPS_WORTH_A_SPLIT": 1, "RESIDENT_THREADS": (64, 2048)[seed // 3 % 2]},
+        layout: {"STEPS_WORTH_A_SPLIT": 2, "RESIDENT_THREADS": (64, 2048)[seed // 3 % 2]},
         grids: {"MOST_IN_ORDER": 8},
         blas: {"LARGE_PRODUCT": 1 if seed % 4 else 1 << 40, "SHALLOW_PRODUCT": 0},
         launches: {"MOST_SHARED_BYTES": 0, "MOST_STACK_BYTES": 0} if seed % 5 == 0 else {},

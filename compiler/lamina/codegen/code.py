@@ -117,11 +117,8 @@ class Code:
         for operand in operands:
             if operand.scope.depth > depth:
                 depth = operand.scope.depth
-        scope = self._scopes[depth]
-        result = Reg(self, f"%{next(self._numbers)}", dtype, width, scope)
-        scope.statements.append(
-            Statement(f"{result.name} = {text}", operands, result, self.location)
-        )
+        result = Reg(self, f"%{next(self._numbers)}", dtype, width, self._scopes[depth])
+        self._define(result, text, operands)
         return self.remember(key, result)
 
     def recall(self, key: tuple[Any, ...]) -> Reg | None:
@@ -136,10 +133,12 @@ class Code:
     def here(self, text: str, operands: Sequence[Reg], dtype: DType, width: int = 1) -> Reg:
         """The result of an op that must stay in its place, but can go if it is unused."""
         result = self.fresh(dtype, width)
-        self._scopes[-1].statements.append(
-            Statement(f"{result} = {text}", operands, result, self.location)
-        )
+        self._define(result, text, operands)
         return result
+
+    def _define(self, result: Reg, text: str, operands: Sequence[Reg]) -> None:
+        statement = Statement(f"{result.name} = {text}", operands, result, self.location)
+        result.scope.statements.append(statement)
 
     def do(self, text: str, *operands: Reg) -> None:
         """An op that is kept for its effect."""
@@ -245,9 +244,8 @@ class Code:
         header = f"scf.for {counter} = {start} to {stop} step {stride}"
         if carries:
             header += f" iter_args({_bindings(arguments, carries)}) -> ({_types(carries)})"
-        return self._structure(
-            f"{header} : i64 {{", (start, stop, stride, *carries), carries, scope
-        )
+        operands = (start, stop, stride, *carries)
+        return self._structure(f"{header} : i64 {{", operands, carries, scope)
 
     def each(
         self, start: Reg | int, stop: Reg | int, step: Reg | int, body: Callable[[Reg], Any]
@@ -370,9 +368,8 @@ class Code:
             else:
                 self.do(f"llvm.return {result} : {result.type}", result)
             self._functions.pop()
-        return scope, f"({_parameters(arguments)})" + (
-            "" if result is None else f" -> {result.type}"
-        )
+        returns = "" if result is None else f" -> {result.type}"
+        return scope, f"({_parameters(arguments)}){returns}"
 
     def _render(self, root: Scope) -> tuple[list[str], list[Reg]]:
         """The lines of a function that matter, and the values it takes from an enclosing one."""
@@ -385,9 +382,8 @@ class Code:
                 if isinstance(statement, Scope):
                     backwards(statement)
                 elif statement.result is None or statement.result in used:
-                    lines.append(
-                        indent + (_located(statement) if self.is_located else statement.text)
-                    )
+                    text = _located(statement) if self.is_located else statement.text
+                    lines.append(indent + text)
                     for operand in statement.operands:
                         used[operand] = None
 

@@ -100,9 +100,7 @@ class Reg:
             bits = np.array(self.constant, self.dtype).view(dtype)
             if bits == bits:  # Python floats do not keep a NaN's payload.
                 return self.code.constant(bits.item(), dtype, self.width)
-
-        text = f"arith.bitcast {self} : {self.type} to {type_text(dtype, self.width)}"
-        return self.code.pure(text, (self,), dtype, self.width)
+        return self.cast("arith.bitcast", dtype)
 
     def resize(self, dtype: DType) -> Reg:
         """A bool or integer as another integer type, wrapping."""

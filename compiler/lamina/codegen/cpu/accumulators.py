@@ -35,6 +35,10 @@ def fold_lanes(state: State, merge: Callable[[State, State], State]) -> State:
     return state
 
 
+def combine_lanes(name: str, vector: Reg) -> Reg:
+    return fold_lanes([vector], lambda low, high: [combine(name, low[0], high[0])])[0]
+
+
 class Accumulator:
     """One reduction's state: a value, or for an arg reduction a value and its position."""
 

@@ -63,9 +63,8 @@ def locate(
         pointer = advance(frame.arena_base, place.number)
         return Memory.dense(pointer, value.dtype, shape or value.shape, frame.width)
     if place.kind in (INPUT, YIELD):
-        memory = (
-            wanted[place.number] if place.kind == YIELD else frame.held[op.inputs()[place.number]]
-        )
+        is_wanted = place.kind == YIELD
+        memory = wanted[place.number] if is_wanted else frame.held[op.inputs()[place.number]]
         assert isinstance(memory, Memory)
         return memory.reshaped(value.shape)
     return None
@@ -74,9 +73,9 @@ def locate(
 @functools.singledispatch
 def opened(frame: Frame, memory: Memory, type: TensorType) -> Storage:
     """An array in memory, as later ops expect it."""
-    return (
-        Registers(frame.load_elements(memory, type.size), memory) if is_tiny(type.shape) else memory
-    )
+    if not is_tiny(type.shape):
+        return memory
+    return Registers(frame.load_elements(memory, type.size), memory)
 
 
 def at_pointer(frame: Frame, pointer: Reg, type: TensorType) -> Storage:

@@ -17,29 +17,26 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from lamina.codegen.code import Carries
+from lamina.codegen.cpu.accesses import access, accesses, merged_loops
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.loops import Finish
 from lamina.codegen.cpu.nest import Loop, Span, Spans, nest, visit
 from lamina.codegen.cpu.panels import TRANSPOSED_STEPS, Matrix, Panels
 from lamina.codegen.cpu.point import Coordinate, Point
-from lamina.codegen.cpu.schedule import (
-    SHUFFLED_ACCESS,
-    access,
-    accesses,
-    merged_loops,
-    vector_width,
-)
+from lamina.codegen.cpu.schedule import SHUFFLED_ACCESS, vector_width
 from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.kernels.sizes import SHORT_AXIS
 from lamina.codegen.kernels.terms import Apply, Axis, Load
 from lamina.codegen.memory import advance, load
 from lamina.codegen.register import Reg
+from lamina.codegen.rounding import blocks_in, even_block, lanes_for, round_up
 from lamina_dialects.types import BOOL, DType
 
 PANEL_BYTES = 64 << 10  # Of the packed factor. The sums take up to four times as much.
 L1_BYTES = 32 << 10
 FEWEST_ROWS = 4  # Along one loop. Fewer leave most of a register block empty.
 SMALL_PRODUCT = 1 << 18  # Multiplications. Below this, a larger block only slows the compile.
+LOAD_COST = 0.3  # In FMAs. Most of a load is hidden behind them.
 SMALL_BLOCKS = [(2, 4), (1, 8)]  # Eight sums keep two FMA units, each four cycles deep, busy.
 
 
@@ -62,9 +59,8 @@ def find_contraction(kernel: Kernel, frame: Frame, spans: Spans) -> Contraction 
     if not kernel.is_dot or frame.width > 1:
         return None
     loops = merged_loops(kernel, spans, accesses(kernel, frame))
-    *outer_depth, depth = sorted(
-        (loop for loop in loops if loop.axis in kernel.reduced), key=lambda loop: loop.span.longest
-    )
+    reducing = [loop for loop in loops if loop.axis in kernel.reduced]
+    *outer_depth, depth = sorted(reducing, key=lambda loop: loop.span.longest)
     parallel = [loop for loop in loops if loop.axis not in kernel.reduced]
     widest, found = vector_width(kernel, frame.code.target), []
     for left, right in itertools.permutations(_loads(kernel), 2):
@@ -75,10 +71,9 @@ def find_contraction(kernel: Kernel, frame: Frame, spans: Spans) -> Contraction 
                 continue
             if not left.axes & columns.axis.axes and not right.axes & rows.axis.axes:
                 batch = [loop for loop in parallel if loop is not rows and loop is not columns]
-                width = min(widest, 1 << (columns.span.longest - 1).bit_length())
-                found.append(
-                    Contraction(left, right, rows, columns, depth, batch, outer_depth, width)
-                )
+                width = lanes_for(columns.span.longest, widest)
+                product = Contraction(left, right, rows, columns, depth, batch, outer_depth, width)
+                found.append(product)
     return min(found, key=lambda product: _cost(kernel, frame, product), default=None)
 
 
@@ -98,39 +93,36 @@ def _loads(kernel: Kernel) -> list[Load]:
 
 
 def _stride(frame: Frame, term: Load, axis: Axis) -> int:
-    return access(frame, term.array, term.index).strides.get(axis, 0)
+    return access(frame, term.array, term.index).stride(axis)
 
 
 def _cost(kernel: Kernel, frame: Frame, product: Contraction) -> float:
     """Cycles for each multiplication."""
-    columns, rows, depth = (
-        loop.span.longest for loop in (product.columns, product.rows, product.depth)
-    )
+    rows, columns = product.rows.span.longest, product.columns.span.longest
     axis = product.columns.axis
     packing = 1.0 if _stride(frame, product.right, axis) == 1 else SHUFFLED_ACCESS
-    is_dense = all(access(frame, s.array, s.index).strides.get(axis) == 1 for s in kernel.epilogue)
+    is_dense = all(access(frame, s.array, s.index).stride(axis) == 1 for s in kernel.epilogue)
     storing = 2.0 if is_dense else 2 * product.width
-    multiplying = 0.5 * min(rows + -rows % height for height in (6, 8)) / rows
+    multiplying = 0.5 * min(round_up(rows, height) for height in (6, 8)) / rows
     packing /= _rows_sharing(product.right, [product.rows, *product.batch])
-    storing /= depth * math.prod(loop.span.longest for loop in product.outer_depth)
-    return -(-columns // product.width) / columns * (multiplying + packing + storing)
+    storing /= math.prod(loop.span.longest for loop in (product.depth, *product.outer_depth))
+    return blocks_in(columns, product.width) / columns * (multiplying + packing + storing)
 
 
 def _panels(product: Contraction, dtype: DType, registers: int) -> Panels:
     """One of a few register blocks, so that a program's products mostly share their routines."""
-    rows, vectors = product.rows.span.longest, -(-product.columns.span.longest // product.width)
+    rows = product.rows.span.longest
+    vectors = blocks_in(product.columns.span.longest, product.width)
     work = math.prod(loop.axis.extent for loop in (product.rows, product.columns, product.depth))
     blocks = [(4, 6), (3, 8), (2, 8), (1, 8)] if registers >= 32 else [(2, 6), (1, 8)]
 
     def cycles(block: tuple[int, int]) -> float:
         across, height = block  # A core does two FMAs and two loads in a cycle.
-        return (
-            -(-vectors // across) * (rows + -rows % height) * (across + 0.3 * (1 + across / height))
-        )
+        for_a_row = across + LOAD_COST * (1 + across / height)
+        return blocks_in(vectors, across) * round_up(rows, height) * for_a_row
 
-    return Panels(
-        dtype, product.width, *min(blocks if work > SMALL_PRODUCT else SMALL_BLOCKS, key=cycles)
-    )
+    best = min(blocks if work > SMALL_PRODUCT else SMALL_BLOCKS, key=cycles)
+    return Panels(dtype, product.width, *best)
 
 
 class _Emitter:
@@ -140,8 +132,8 @@ class _Emitter:
         self.panels = _panels(product, self.dtype, self.code.target.vector_registers)
         self.row_bytes = self.panels.columns * self.dtype.itemsize
         most = PANEL_BYTES // self.row_bytes
-        self.depth_block = _even_block(product.depth.span.longest, most, TRANSPOSED_STEPS)
-        self.row_block = _even_block(product.rows.span.longest, 4 * most, self.panels.height)
+        self.depth_block = even_block(product.depth.span.longest, most, TRANSPOSED_STEPS)
+        self.row_block = even_block(product.rows.span.longest, 4 * most, self.panels.height)
         # Loops that `right` is constant along give more rows, for which it is packed only once.
         self.outer_rows: list[Loop] = []
         self.sum_rows = self.row_block
@@ -177,32 +169,33 @@ class _Emitter:
             visit(batch, [origin], lambda points: self.matrix(points[0]))
 
     def matrix(self, point: Point) -> None:
-        rows, columns, across = (
-            self.product.rows.span,
-            self.product.columns.span,
-            self.panels.columns,
-        )
+        rows, columns = self.product.rows.span, self.product.columns.span
+        across = self.panels.columns
 
         def row_block(top: Reg) -> None:
             def panel(left: Reg) -> None:
-                spans = rows.block(top, self.row_block), columns.block(left, across)
-                if self.is_upper:
-                    above = spans[1].start + spans[1].length - spans[0].start
-                    spans = (
-                        replace(spans[0], length=spans[0].length.min(above), multiple=1),
-                        spans[1],
-                    )
-                    self.code.when(spans[0].length > 0, lambda: whole(*spans))
-                else:
-                    whole(*spans)
-
-            def whole(*spans: Span) -> None:
-                self.multiply_panel(point, *spans)
-                self.each_block_of_rows(point, lambda at, sums: self.finish_panel(at, sums, *spans))
+                self.panel(point, rows.block(top, self.row_block), columns.block(left, across))
 
             self.code.each(0, _at_most(columns, across), across, panel)
 
         self.code.each(0, _at_most(rows, self.row_block), self.row_block, row_block)
+
+    def panel(self, point: Point, rows: Span, columns: Span) -> None:
+        if self.is_upper:
+            above = columns.start + columns.length - rows.start
+            rows = replace(rows, length=rows.length.min(above), multiple=1)
+
+        def finish(at: Point, sums: Reg) -> None:
+            self.finish_panel(at, sums, rows, columns)
+
+        def compute() -> None:
+            self.multiply_panel(point, rows, columns)
+            self.each_block_of_rows(point, finish)
+
+        if self.is_upper:
+            self.code.when(rows.length > 0, compute)
+        else:
+            compute()
 
     def each_block_of_rows(self, point: Point, body: Callable[[Point, Reg], None]) -> None:
         """Visit the outer rows, each with its part of the sums."""
@@ -268,12 +261,6 @@ class _Emitter:
 def _at_most(span: Span, block: int) -> Reg | int:
     """The length to step through in blocks: a constant if there is only one, to save the loop."""
     return block if span.longest <= block else span.length
-
-
-def _even_block(length: int, most: int, multiple: int) -> int:
-    """A multiple that cuts `length` into blocks of about one size, none much above `most`."""
-    size = -(-length // -(-length // most))
-    return size + -size % multiple
 
 
 def emit_contraction(kernel: Kernel, product: Contraction, origin: Point, finish: Finish) -> None:

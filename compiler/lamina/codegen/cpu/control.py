@@ -20,11 +20,14 @@ from lamina.codegen.cpu.blocks import (
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.nest import Span, lane_mask
 from lamina.codegen.cpu.storage import Memory, Registers, Storage
+from lamina.codegen.kernels.work import work
 from lamina.codegen.register import Reg
 from lamina_dialects.ir import Block, Op
 from lamina_dialects.types import BOOL, I64, TensorType
 
-UNWATCHED_STEPS = 64  # A loop this short need not look for Ctrl-C: the loops around it do.
+# A loop this short, with all that is inside it, ends before Ctrl-C would be missed.
+UNWATCHED_STEPS = 64
+UNWATCHED_WORK = 1 << 30
 
 
 @dataclass
@@ -86,9 +89,8 @@ class _Loop:
         following: list[Reg] = []
         for (carry, own), result in zip(parts, results, strict=True):
             if isinstance(result, Registers):
-                following += (
-                    result.elements if active is None else map(active.select, result.elements, own)
-                )
+                new = result.elements
+                following += new if active is None else map(active.select, new, own)
             elif carry.swaps:
                 following += [own[1], own[0]]
             elif carry.spare and carry.home:
@@ -116,13 +118,11 @@ def _differ(first: Reg, second: Reg) -> Reg:
 def _for(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     code, loop = frame.code, _Loop(frame, op, places)
     lower, upper = map(frame.scalar, op.operands[:2])
-    if (
-        None not in (lower.constant, upper.constant)
-        and upper.constant - lower.constant <= UNWATCHED_STEPS
-    ):
-        return loop.results(
-            code.loop(lower, upper, 1, lambda i, flat: loop.step(flat, [i]), loop.initial)
-        )
+    is_known = None not in (lower.constant, upper.constant)
+    is_short = is_known and upper.constant - lower.constant <= UNWATCHED_STEPS
+    if is_short and work(op) <= UNWATCHED_WORK:
+        final = code.loop(lower, upper, 1, lambda i, flat: loop.step(flat, [i]), loop.initial)
+        return loop.results(final)
 
     def test(flat: Carries) -> tuple[Reg, Carries]:
         return loop.while_any(flat[0] < upper), flat
@@ -160,9 +160,7 @@ def _switch(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
 
     def run(frame: Frame, branch: Block) -> Carries:
         results = emit_block(frame, branch, (), places)
-        return [
-            part for result in results if isinstance(result, Registers) for part in result.elements
-        ]
+        return [part for held in results if isinstance(held, Registers) for part in held.elements]
 
     def among(frame: Frame, first: int, last: int) -> Carries:
         if first == last:
@@ -177,9 +175,7 @@ def _switch(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
         return list(map(is_high.select, high, if_any(frame.masked(~is_high), first, middle)))
 
     def if_any(frame: Frame, first: int, last: int) -> Carries:
-        unused = [
-            code.constant(0, value.dtype) for value in in_registers for _ in range(value.type.size)
-        ]
+        unused = [code.constant(0, x.dtype) for x in in_registers for _ in range(x.type.size)]
         return code.branch(frame.any_lane(), lambda: among(frame, first, last), lambda: unused)
 
     flat = iter(among(frame, 0, last))

@@ -13,13 +13,14 @@ from lamina.codegen.cpu.strided import load_runs, load_strided, store_runs, stor
 from lamina.codegen.kernels.elements import dense_strides
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import POINTER, Reg
+from lamina.codegen.rounding import round_up
 from lamina_dialects.ir import Location, Value
 from lamina_dialects.types import BOOL, I32, I64, DType, TensorType
 from lamina_runtime.convention import ALIGNMENT, Context, Status
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return round_up(nbytes, ALIGNMENT)
 
 
 class Site(NamedTuple):
@@ -116,9 +117,8 @@ class Frame:
             store(site, self.field("site"))
             store(detail, self.field("detail"))
 
-        code.when(
-            code.here(f"llvm.extractvalue {pair}[1] : !llvm.struct<(i32, i1)>", (), BOOL), describe
-        )
+        is_first = code.here(f"llvm.extractvalue {pair}[1] : !llvm.struct<(i32, i1)>", (), BOOL)
+        code.when(is_first, describe)
 
     # Threads
 
@@ -181,11 +181,9 @@ class Frame:
 
     def elements(self, value: Value) -> list[Reg]:
         held = self.held[value]
-        return (
-            held.elements
-            if isinstance(held, Registers)
-            else self.load_elements(held, value.type.size)
-        )
+        if isinstance(held, Registers):
+            return held.elements
+        return self.load_elements(held, value.type.size)
 
     def scalar(self, value: Value) -> Reg:
         return self.elements(value)[0]

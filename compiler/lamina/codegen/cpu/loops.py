@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from lamina.codegen.code import Carries
-from lamina.codegen.cpu.accumulators import Accumulators, State, fold_lanes
+from lamina.codegen.cpu.accumulators import Accumulators, State, combine_lanes, fold_lanes
 from lamina.codegen.cpu.frame import Site
 from lamina.codegen.cpu.nest import Loop, nest, visit
 from lamina.codegen.cpu.point import Point, store_points
@@ -55,9 +55,7 @@ def _check(check: Check, point: Point) -> None:
     detail = point.value(check.detail)
 
     def report() -> None:
-        (culprit,) = fold_lanes(
-            [failed.select(detail, UNBOUNDED[0])], lambda a, b: [a[0].max(b[0])]
-        )
+        culprit = combine_lanes("max", failed.select(detail, UNBOUNDED[0]))
         frame.fail(Site(attributes["error"], attributes["message"], check.op.location), culprit)
 
     frame.code.when(failed.any(), report)
@@ -89,23 +87,24 @@ def _merge_lanes(
         pairs = zip(states[::2], states[1::2] or states, strict=True)
         size = states[0][0].width * min(len(states), 2)
         states = [
-            accumulators.merge(
-                *(
-                    [a.shuffle(list(range(odd, size, 2)), b) for a, b in zip(*pair, strict=True)]
-                    for odd in (0, 1)
-                )
-            )
+            accumulators.merge(_alternate(*pair, 0, size), _alternate(*pair, 1, size))
             for pair in pairs
         ]
     first = points[0].coordinates[rows.axis]
     return [points[0].at(rows.axis, first, rows.span.bounds, count)], states
 
 
+def _alternate(first: State, second: State, start: int, stop: int) -> State:
+    """Every other lane of two states, laid end to end."""
+    lanes = list(range(start, stop, 2))
+    return [one.shuffle(lanes, other) for one, other in zip(first, second, strict=True)]
+
+
 def _chunks(flat: Carries, size: int) -> list[State]:
     return [flat[start : start + size] for start in range(0, len(flat), size)]
 
 
-def _flat(states: Sequence[State]) -> list[Reg]:
+def _flat(states: Iterable[State]) -> list[Reg]:
     return [part for state in states for part in state]
 
 
@@ -147,9 +146,8 @@ class _Reducer:
             run_body(self.kernel, inner)
             return _flat(states)
 
-        states = _chunks(
-            nest(loops, points, step, self._start(points, owners * slots)), accumulators.size
-        )
+        start = self._start(points, owners * slots)
+        states = _chunks(nest(loops, points, step, start), accumulators.size)
         return [
             functools.reduce(accumulators.merge, states[first : first + slots])
             for first in range(0, len(states), slots)
@@ -164,9 +162,7 @@ class _Reducer:
             def add_block(offset: Reg, totals: Carries) -> Carries:
                 loop = replace(innermost, span=innermost.span.block(offset, size))
                 states = map(accumulators.widen, self._straight([loop], inner, len(points)))
-                return _flat(
-                    list(map(accumulators.merge, _chunks(totals, accumulators.size), states))
-                )
+                return _flat(map(accumulators.merge, _chunks(totals, accumulators.size), states))
 
             return accumulators.code.loop(0, innermost.span.length, size, add_block, totals)
 
@@ -179,6 +175,7 @@ def emit_running(kernel: Kernel, schedule: Schedule, origin: Point) -> None:
     accumulators = Accumulators(origin.reader.frame.code, kernel.reductions)
     (accumulator,), (loop,) = accumulators.each, schedule.reducing
     (neutral,) = accumulators.start(loop.width)
+    last_lane = [loop.width - 1] * loop.width
 
     def step(points: list[Point], carries: Carries) -> Carries:
         latest, states = list(carries), []
@@ -190,15 +187,12 @@ def emit_running(kernel: Kernel, schedule: Schedule, origin: Point) -> None:
                 (taken,) = accumulator.merge([neutral.shuffle(list(lanes), taken)], [taken])
             states.append(accumulator.merge([latest[owner]], [taken]))
             (total,) = states[-1]
-            latest[owner] = (
-                total.shuffle([loop.width - 1] * loop.width) if loop.width > 1 else total
-            )
+            latest[owner] = total.shuffle(last_lane) if loop.width > 1 else total
         run_epilogue(kernel, points, states)
         return latest
 
     def along(points: list[Point]) -> None:
-        nest(
-            [loop], points, step, accumulators.start(max(loop.width, points[0].width)) * len(points)
-        )
+        start = accumulators.start(max(loop.width, points[0].width))
+        nest([loop], points, step, start * len(points))
 
     visit(schedule.parallel, [origin], along)

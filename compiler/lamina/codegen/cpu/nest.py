@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 from lamina.codegen.code import Carries, Code
@@ -13,6 +14,7 @@ from lamina.codegen.cpu.point import Coordinate, Point
 from lamina.codegen.cpu.segments import Walk
 from lamina.codegen.kernels.terms import Axis, Interval, Segment
 from lamina.codegen.register import Reg
+from lamina.codegen.rounding import blocks_in
 from lamina_dialects.types import BOOL, I32
 
 
@@ -51,13 +53,8 @@ class Span:
     def scaled(self, inner: int) -> Span:
         """The same elements, counted along an inner axis of that extent."""
         bounds = (0, inner - 1)  # The inner axis keeps its bounds: only addresses see the rest.
-        return Span(
-            self.start * inner,
-            self.length * inner,
-            bounds,
-            self.longest * inner,
-            self.multiple * inner,
-        )
+        start, length = self.start * inner, self.length * inner
+        return Span(start, length, bounds, self.longest * inner, self.multiple * inner)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +73,12 @@ class Loop:
 
     @property
     def steps(self) -> int:
-        return -(-self.span.longest // (self.width * self.copies))
+        return blocks_in(self.span.longest, self.width * self.copies)
+
+    @property
+    def parts(self) -> list[tuple[int, int]]:
+        """The start and stop of each stretch between cuts."""
+        return list(itertools.pairwise((0, *self.cuts, self.axis.extent)))
 
 
 Spans: TypeAlias = Mapping[Axis, Span]
@@ -102,6 +104,7 @@ def nest(loops: Sequence[Loop], points: list[Point], body: Body, carries: Carrie
 
         def one_segment(number: Reg, start: Reg, length: Reg, carries: Carries) -> Carries:
             part = replace(loop, span=replace(span, start=start, length=length, multiple=1))
+            points[0].reader.segment_start = start
             placed = [point.at(segment, Coordinate(number)) for point in points]
             return _cover(part, placed, inner, carries)
 
@@ -109,7 +112,7 @@ def nest(loops: Sequence[Loop], points: list[Point], body: Body, carries: Carrie
         return walk.within(span.start, span.start + span.length, one_segment, carries)
     if not loop.cuts:
         return _cover(loop, points, inner, carries)
-    for low, high in itertools.pairwise((0, *loop.cuts, loop.axis.extent)):
+    for low, high in loop.parts:
         carries = _cover(replace(loop, span=span.between(low, high)), points, inner, carries)
     return carries
 
@@ -134,12 +137,22 @@ def lane_mask(remaining: Reg, width: int) -> Reg | None:
     return code.constant_vector([lane < remaining.constant for lane in range(width)], BOOL)
 
 
+def _link_twins(grid: Mapping[Point, list[Point]], axis: Axis) -> None:
+    """`grid` has each point's copies along `axis`. Copies of twins are twins."""
+    for point, row in grid.items():
+        twins = {along: grid[twin] for along, twin in point.twins.items() if twin in grid}
+        for copy, each in enumerate(row):
+            each.twins = {along: twin_row[copy] for along, twin_row in twins.items()}
+            if copy:
+                each.twins[axis] = row[0]
+
+
 def _cover(loop: Loop, points: list[Point], body: Body, carries: Carries) -> Carries:
     span, width = loop.span, loop.width
     code, length, step = span.start.code, span.length, loop.copies * loop.width
     is_ragged = (span.multiple if length.constant is None else length.constant) % width != 0
 
-    def run(offset: Reg, copies: int, masked: bool, carries: Carries) -> Carries:
+    def run(copies: int, masked: bool, offset: Reg, carries: Carries) -> Carries:
         base, placed = span.start + offset, []
         for copy in range(copies):
             bounds = span.bounds
@@ -149,12 +162,7 @@ def _cover(loop: Loop, points: list[Point], body: Body, carries: Carries) -> Car
             mask = lane_mask(length - offset - copy * width, width) if masked else None
             placed.append((Coordinate(base, copy * width, copy, copies), bounds, width, mask))
         grid = {point: [point.at(loop.axis, *at) for at in placed] for point in points}
-        for point, row in grid.items():
-            for copy, each in enumerate(row):
-                each.twins = {
-                    axis: grid[twin][copy] for axis, twin in point.twins.items() if twin in grid
-                }
-                each.twins |= {loop.axis: row[0]} if copy else {}
+        _link_twins(grid, loop.axis)
         return body([each for row in grid.values() for each in row], carries)
 
     done = code.index(0)
@@ -164,16 +172,10 @@ def _cover(loop: Loop, points: list[Point], body: Body, carries: Carries) -> Car
             done = length - length.constant % step
         elif span.multiple % step:
             done = length - length % step
-        carries = code.loop(
-            0, done, step, lambda at, now: run(at, loop.copies, False, now), carries
-        )
+        carries = code.loop(0, done, step, partial(run, loop.copies, False), carries)
     if done is length:
         return carries
-    if (
-        length.constant is not None
-        and length.constant - done.constant < step
-        and not loop.rolls_rest
-    ):
-        left = length.constant - done.constant
-        return run(done, -(-left // width), True, carries) if left else carries
-    return code.loop(done, length, width, lambda at, now: run(at, 1, is_ragged, now), carries)
+    left = (length - done).constant
+    if left is not None and left < step and not loop.rolls_rest:
+        return run(blocks_in(left, width), True, done, carries) if left else carries
+    return code.loop(done, length, width, partial(run, 1, is_ragged), carries)

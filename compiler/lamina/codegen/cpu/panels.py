@@ -18,7 +18,7 @@ from lamina.codegen.memory import STEPS_AHEAD, advance, load, prefetch, store
 from lamina.codegen.register import Reg
 from lamina_dialects.types import I64, DType
 
-TRANSPOSED_STEPS = 4
+TRANSPOSED_STEPS = 4  # Of the depth, that are loaded from each column and transposed together.
 
 
 class Matrix(NamedTuple):
@@ -51,6 +51,9 @@ class Panels:
         values = [code.index(argument) for argument in arguments]
         stem = f"{name}_{self.vectors}x{self.width}x{self.dtype}"
         code.call(code.routine(stem, [value.dtype for value in values], body), values)
+
+    def _load(self, start: Reg, offset: Reg, dtype: DType, width: int = 1) -> Reg:
+        return convert(load(advance(start, offset, dtype), dtype, width), self.dtype)
 
     def _row(self, start: Reg, dtype: DType, columns: Reg | None) -> list[Reg]:
         vectors = []
@@ -101,9 +104,7 @@ class Panels:
                 def last_rows(number: Reg) -> None:
                     lanes = code.constant_vector(range(width), I64)
                     offsets = (lanes + first).min(columns - 1) * side + number * step
-                    vector = convert(
-                        load(advance(source, offsets, dtype), dtype, width), self.dtype
-                    )
+                    vector = self._load(source, offsets, dtype, width)
                     store(vector, advance(panel, number * self.columns + first, self.dtype))
 
                 if run > 1:
@@ -145,18 +146,14 @@ class Panels:
                         prefetch(advance(starts[-1], offset + a_step * STEPS_AHEAD, left.dtype))
                     vectors, results = self._row(row, right.dtype, edge[0] if edge else None), []
                     for start in starts:
-                        factor = convert(
-                            load(advance(start, offset, left.dtype), left.dtype), self.dtype
-                        )
+                        factor = self._load(start, offset, left.dtype)
                         for vector in vectors:
                             results.append(multiply_add(factor, vector, totals.pop(0)))
                     return [offset + a_step, advance(row, b_step, right.dtype), *results]
 
                 target = advance(sums, top * self.columns, self.dtype)
                 count = self.height * self.vectors
-                slots = [
-                    advance(target, number * self.width, self.dtype) for number in range(count)
-                ]
+                slots = [advance(target, i * self.width, self.dtype) for i in range(count)]
                 zeros = [code.constant(0, self.dtype, self.width)] * count
                 totals = code.loop(0, depth, 1, step, [code.index(0), b, *zeros])[2:]
                 for total, slot in zip(totals, slots, strict=True):

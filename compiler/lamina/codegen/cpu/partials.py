@@ -20,16 +20,20 @@ from lamina_dialects.types import I64, TensorType
 
 class Partials:
     def __init__(
-        self, kernel: Kernel, frame: Frame, tasks: int, scratch: contextlib.ExitStack
+        self,
+        kernel: Kernel,
+        frame: Frame,
+        tasks: int,
+        scratch: contextlib.ExitStack,
+        wide: bool = True,
     ) -> None:
         self.kernel, self.tasks, self.terms = kernel, tasks, Algebra()
         self.accumulators = Accumulators(frame.code, kernel.reductions)
         self.index = kernel.parallel_index
         shape = tuple(axis.extent for axis in kernel.parallel)
         # An array for each part of the state: of all tasks, and of the one that is running.
-        self.all = [
-            Value(TensorType((tasks, *shape), dtype)) for dtype in self.accumulators.wide_dtypes
-        ]
+        starts = self.accumulators.start(1, wide=wide)
+        self.all = [Value(TensorType((tasks, *shape), start.dtype)) for start in starts]
         self.own = [Value(TensorType(shape, array.dtype)) for array in self.all]
         for array in self.all:
             scratch.enter_context(frame.scratch_array(array))

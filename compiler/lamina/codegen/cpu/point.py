@@ -35,8 +35,8 @@ from lamina.codegen.register import Reg
 from lamina_dialects.ir import Value
 from lamina_dialects.types import I32, I64, DType, Shape
 
-UNCACHED_BYTES = 1 << 20
-FAR_BYTES = 1024
+UNCACHED_BYTES = 1 << 20  # A smaller array is likely to be in cache already.
+FAR_BYTES = 1024  # A step that the processor's own prefetching does not follow.
 LONG_STREAM = 1 << 18  # Elements, which no longer stay in the L2 cache.
 LOOK_AHEAD_BYTES = 2048
 WIDE_GATHER = 8  # Lanes.

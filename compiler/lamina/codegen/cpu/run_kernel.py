@@ -28,6 +28,7 @@ from lamina.codegen.cpu.storage import Registers, Storage
 from lamina.codegen.cpu.zero_factors import plain_first
 from lamina.codegen.kernels.kernel import Kernel, totals_segments
 from lamina.codegen.register import Reg, pack
+from lamina.codegen.rounding import lanes_for
 from lamina_dialects.ir import Op, Value
 
 WORTH_A_VECTOR = 10  # The cost of an op, above which even a few scalars are packed to run it.
@@ -101,9 +102,7 @@ def run_elementwise(op: Op, frame: Frame) -> Registers:
     apply = functools.partial(elementwise.apply, op.name, op.attributes)
     if size == 1 or frame.width > 1 or elementwise.cost(op.name, dtype) < WORTH_A_VECTOR:
         return Registers([apply(operands) for operands in zip(*columns, strict=True)])
-    width = min(
-        1 << (size - 1).bit_length(), frame.code.target.vector_bytes // max(dtype.itemsize, 4)
-    )
+    width = lanes_for(size, frame.code.target.vector_bytes // max(dtype.itemsize, 4))
     results: list[Reg] = []
     for start in range(0, size, width):
         lanes = [min(lane, size - 1) for lane in range(start, start + width)]

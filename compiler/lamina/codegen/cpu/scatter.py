@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lamina.codegen.code import Carries
 from lamina.codegen.conversions import convert
-from lamina.codegen.cpu.accumulators import combine, fold_lanes, neutral
+from lamina.codegen.cpu.accumulators import combine, combine_lanes, neutral
 from lamina.codegen.cpu.point import Point
 from lamina.codegen.cpu.storage import Memory
 from lamina.codegen.kernels.kernel import Store
@@ -66,16 +66,13 @@ def _land_each(how: str, values: Reg, memory: Memory, places: Reg) -> None:
         code.each(0, width, 1, one)
         return ()
 
-    def total(vector: Reg) -> Reg:
-        return fold_lanes([vector], lambda a, b: [combine(how, a[0], b[0])])[0]
-
     def as_one() -> tuple[()]:
-        land(first, total(values))
+        land(first, combine_lanes(how, values))
         return ()
 
     def as_two() -> tuple[()]:
         for place, lanes in ((first, is_first), (last, ~is_first)):
-            land(place, total(lanes.select(values, neutral(how, dtype))))
+            land(place, combine_lanes(how, lanes.select(values, neutral(how, dtype))))
         return ()
 
     def as_several() -> Carries:

@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
+from lamina.codegen.cpu.accesses import Access, access, accesses, merged_loops
+from lamina.codegen.cpu.boundaries import cut_at_boundaries
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.nest import Loop, Spans
 from lamina.codegen.cpu.staging import can_stage
 from lamina.codegen.kernels.kernel import Kernel, cost_of
 from lamina.codegen.kernels.sizes import MOST_IN_REGISTERS, SHORT_AXIS
 from lamina.codegen.kernels.terms import (
-    Affine,
     Axis,
-    Choose,
-    Index,
-    Interval,
     Load,
-    Position,
-    Term,
     axes_of,
-    bounds_tests,
-    flatten,
-    reachable,
-    undecided,
 )
+from lamina.codegen.rounding import blocks_in, lanes_for
 from lamina.targets.target import Target
-from lamina_dialects.ir import Value
 from lamina_dialects.types import FLOATS
 
 # Costs are in simple instructions.
@@ -38,21 +28,13 @@ CHEAP_BODY = 8  # Below this, a loop's own overhead and its accumulator's latenc
 LONG_CHAIN = 16  # For each access, in a body that mostly waits for its own results.
 LOOP_OVERHEAD = 3
 SHUFFLED_ACCESS = 4  # A vector's share of loading whole runs and transposing them.
+GATHERED_LANE = 1.5
 TRANSPOSE_BLOCK = 8
+SHORT_RUN = 8  # Vectors. The processor's own prefetching does not start within so few.
 FAR = 256  # Rows a multiple of this apart evict each other, so each cache line is taken whole.
 LARGE_KERNEL = 1 << 13  # Points. From here on, speed is worth more code.
 SHORT_ROW = 16  # Vectors. Merging the lanes at its end costs as much as the row itself.
 SHORT_SEGMENT = 64  # Up to here, one plain accumulator is both fast and accurate.
-MOST_PARTS = 64  # Into which cuts along several axes may divide a kernel.
-
-
-class Access(NamedTuple):
-    """How the address of one load or store moves with each axis."""
-
-    strides: dict[Term, int]
-    indirect: int  # The axes that reach it through an index array.
-    axes: int
-    in_body: bool
 
 
 @dataclass(frozen=True)
@@ -77,63 +59,15 @@ def vector_width(kernel: Kernel, target: Target) -> int:
     return target.vector_bytes // max(sizes or [term.dtype.itemsize for term in stored] or [8])
 
 
-def access(frame: Frame, array: Value, index: Index, in_body: bool = True) -> Access:
-    offset = flatten(index, frame.strides(array))
-    indirect = axes_of(term for term, _ in offset.parts if not isinstance(term, Axis))
-    return Access(dict(offset.parts), indirect, offset.axes, in_body)
-
-
-def accesses(kernel: Kernel, frame: Frame) -> list[Access]:
-    body = set(kernel.body_terms)
-    found = [access(frame, t.array, t.index, t in body) for t in kernel.loads if t.axes]
-    found += [access(frame, store.array, store.index) for store in kernel.stores]
-    return found + [access(frame, s.array, s.index, kernel.running) for s in kernel.epilogue]
-
-
-def merged_loops(kernel: Kernel, spans: Spans, reads: Sequence[Access]) -> list[Loop]:
-    """A plain loop for each axis, or for each run of axes that every access treats as one."""
-    counted = axes_of(part for term in kernel.terms for part in _counters(term))
-    segment, loops = kernel.segment, list[Loop]()
-    counted |= segment.axes if segment else 0
-    for axis in kernel.axes:
-        outer, span = loops[-1] if loops else None, spans[axis]
-        if (
-            outer is not None
-            and kernel.scatter is None
-            and not counted & (axis.axes | outer.axis.axes)
-            and (axis in kernel.reduced) == (outer.axis in kernel.reduced)
-            and span.longest == axis.extent
-            and all(
-                read.strides.get(outer.axis, 0) == read.strides.get(axis, 0) * axis.extent
-                for read in reads
-            )
-        ):
-            loops[-1] = Loop(
-                axis, outer.span.scaled(axis.extent), merged=(*outer.merged, outer.axis)
-            )
-        else:
-            is_ragged = segment is not None and segment.along is axis
-            loops.append(Loop(axis, span, segment=segment if is_ragged else None))
-    return loops
-
-
-def _counters(term: Term) -> list[Term]:
-    """What a term needs as numbers, and not merely to form an address."""
-    margins: Sequence[Affine] = ()
-    match term:
-        case Position():
-            return [term]
-        case Choose():
-            margins = term.margins
-        case Load():
-            margins = bounds_tests(term.index, term.array.shape)
-    return [part for margin in margins for part, _ in margin.parts]
-
-
 def schedule(kernel: Kernel, frame: Frame, spans: Spans, *, stages: bool = True) -> Schedule:
-    return _Scheduler(
-        kernel, frame, spans, stages and frame.width == 1 and not kernel.segment
-    ).choose()
+    stages = stages and frame.width == 1 and not kernel.segment
+    return _Scheduler(kernel, frame, spans, stages).choose()
+
+
+def _far_axis(loops: list[Loop]) -> Axis | None:
+    """The innermost loop that moves, if a vector loop inside it is too short to be prefetched."""
+    moving = [loop for loop in loops if loop.steps > (SHORT_RUN if loop.width > 1 else 1)]
+    return moving[-1].axis if moving and moving[-1].width == 1 else None
 
 
 class _Scheduler:
@@ -166,35 +100,27 @@ class _Scheduler:
             vector = None
         if vector is not None and not vector.merged:
             axis = vector.axis
-            staged = [t for t, read in self.stageable.items() if self.is_strided(read, axis)]
+            staged = [t for t, read in self.stageable.items() if read.is_strided(axis)]
             if staged:
                 return Schedule([], [], staged=[(term, axis) for term in staged])
         others = [loop for loop in self.loops if loop is not vector]
-        loops = sorted(
-            self.unrolled(others, vector), key=lambda loop: (loop.steps > 1, -self.reach(loop))
-        )
+        loops = self.unrolled(others, vector)
+        loops.sort(key=lambda loop: (loop.steps > 1, -self.reach(loop)))
         if vector is not None:
-            is_strided = any(self.is_strided(read, vector.axis) for read in self.accesses)
+            is_strided = any(read.is_strided(vector.axis) for read in self.accesses)
             masked = self.target.has_cheap_masks and not is_strided
             loops.append(replace(vector, width=self.width(vector), always_masked=masked))
-        loops = self.cut(self.interleaved(loops))
+        loops = cut_at_boundaries(kernel, self.interleaved(loops))
         parallel = [loop for loop in loops if loop.axis not in kernel.reduced]
         reducing = [loop for loop in loops if loop.axis in kernel.reduced]
-        moving = [
-            loop
-            for loop in parallel + reducing
-            if loop.steps > (SHORT_AXIS + 1 if loop.width > 1 else 1)
-        ]
-        return Schedule(
-            parallel, reducing, moving[-1].axis if moving and moving[-1].width == 1 else None
-        )
+        return Schedule(parallel, reducing, _far_axis(parallel + reducing))
 
     # The vector axis
 
     def width(self, loop: Loop) -> int:
         if loop.segment and self.is_mostly_indirect(loop):
             return 1
-        return min(self.widest, 1 << (loop.span.longest - 1).bit_length())
+        return lanes_for(loop.span.longest, self.widest)
 
     def is_mostly_indirect(self, loop: Loop) -> bool:
         """A gather is as slow for the empty lanes of a short segment, and a scatter is serial."""
@@ -208,18 +134,17 @@ class _Scheduler:
     def cost_along(self, loop: Loop) -> float:
         """Instructions for each point of the kernel, with vectors along this loop."""
         axis, width, length = loop.axis, self.width(loop), loop.span.longest
-        vectors, steps = -(-length // width), width.bit_length() - 1
+        vectors, halvings = blocks_in(length, width), width.bit_length() - 1
         cost = float(self.kernel.body_cost)
         for read in self.accesses:
-            if not self.is_strided(read, axis):
+            if not read.is_strided(axis):
                 continue
-            extra = 1.5 * width
+            extra = GATHERED_LANE * width
             if not read.indirect & axis.axes and self.has_runs(read, axis):
-                extra = SHUFFLED_ACCESS * (1 if abs(read.strides[axis]) <= 8 else 2)
+                extra = SHUFFLED_ACCESS * (1 if abs(read.strides[axis]) <= TRANSPOSE_BLOCK else 2)
             if read in self.stageable.values():
-                extra /= math.prod(
-                    n.span.longest for n in self.loops if not read.axes & n.axis.axes
-                )
+                rereading = [other for other in self.loops if not read.axes & other.axis.axes]
+                extra /= math.prod(other.span.longest for other in rereading)
             elif not read.axes & self.reduced_axes:
                 extra /= self.reduced_size
             cost += extra
@@ -229,12 +154,8 @@ class _Scheduler:
         rows = [other.span.longest for other in self.loops if other.axis not in self.kernel.reduced]
         is_shared = is_bare(self.kernel) and min(rows, default=0) > SHORT_AXIS
         is_shared &= not self.kernel.running
-        across_lanes = (3 if is_shared else 2 * steps) * len(self.kernel.reductions)
+        across_lanes = (3 if is_shared else 2 * halvings) * len(self.kernel.reductions)
         return per_point + across_lanes / (width if self.kernel.running else self.reduced_size)
-
-    @staticmethod
-    def is_strided(read: Access, axis: Axis) -> bool:
-        return bool(read.indirect & axis.axes) or abs(read.strides.get(axis, 0)) > 1
 
     def has_runs(self, read: Access, axis: Axis) -> bool:
         """Whether a strided access has neighbours that unrolling would fetch along with it."""
@@ -242,16 +163,15 @@ class _Scheduler:
 
     def reach(self, loop: Loop) -> int:
         """Loops that move far through memory go outside."""
-        return sum(abs(read.strides.get(loop.axis, 0)) for read in self.accesses)
+        return sum(abs(read.stride(loop.axis)) for read in self.accesses)
 
     # Unrolling
 
     def code_size(self, loops: Iterable[Loop]) -> int:
         """Copies share the terms that do not vary between them."""
         copied = [(loop.axis.axes, loop.copies) for loop in loops if loop.copies > 1]
-        size = (len(self.kernel.stores) + len(self.kernel.reductions)) * math.prod(
-            n for _, n in copied
-        )
+        outputs = len(self.kernel.stores) + len(self.kernel.reductions)
+        size = outputs * math.prod(copies for _, copies in copied)
         for term in self.kernel.terms:
             size += cost_of(term) * math.prod(n for axis, n in copied if term.axes & axis)
         return size
@@ -259,21 +179,25 @@ class _Scheduler:
     def unrolled(self, loops: list[Loop], vector: Loop | None) -> list[Loop]:
         """Write out short axes, and blocks of an axis that a transposed access is dense along."""
         loops, budget = list(loops), max(UNROLL_BUDGET, 2 * self.kernel.body_cost)
-        strided = [read for read in self.accesses if vector and self.is_strided(read, vector.axis)]
+        strided = [read for read in self.accesses if vector and read.is_strided(vector.axis)]
         for number, loop in reversed(list(enumerate(loops))):
             if loop.span.length.constant is not None and loop.span.longest <= SHORT_AXIS:
                 choices = [loop.span.longest]
-            elif any(read.strides.get(loop.axis) == 1 and not read.indirect for read in strided):
+            elif any(read.stride(loop.axis) == 1 and not read.indirect for read in strided):
                 whole = [loop.span.longest] * (loop.span.longest <= 2 * TRANSPOSE_BLOCK)
-                is_far = any(
-                    abs(read.strides.get(vector.axis, 0)) % FAR == 0 for read in strided if vector
-                )
-                choices = [*whole, *[self.widest] * is_far, TRANSPOSE_BLOCK, TRANSPOSE_BLOCK // 2]
+                is_far = vector and any(read.stride(vector.axis) % FAR == 0 for read in strided)
+                choices = [
+                    *whole,
+                    *[self.widest] * bool(is_far),
+                    TRANSPOSE_BLOCK,
+                    TRANSPOSE_BLOCK // 2,
+                ]
             else:
                 continue
             for copies in choices:
                 trial = [*loops[:number], replace(loop, copies=copies), *loops[number + 1 :]]
-                if self.code_size(trial) <= budget and math.prod(t.copies for t in trial) <= 36:
+                points = math.prod(each.copies for each in trial)
+                if points <= MOST_IN_REGISTERS and self.code_size(trial) <= budget:
                     loops = trial
                     break
         return loops
@@ -309,53 +233,3 @@ class _Scheduler:
             replace(loop, copies=copies, rolls_rest=True) if loop is rows else loop
             for loop in loops
         ]
-
-    # Boundaries
-
-    def cut(self, loops: list[Loop]) -> list[Loop]:
-        """Cut the vector loop to clear its interior of tests, and others to part their work."""
-        choices = [term for term in self.kernel.body_terms if isinstance(term, Choose)]
-        if not choices or self.kernel.running:
-            return loops
-        size = self.size_when_cut([])
-        for number, loop in sorted(enumerate(loops), key=lambda pair: pair[1].width):
-            if loop.steps == 1 or loop.segment:
-                continue
-            cuts = _cuts(choices, loop)
-            trial = [*loops[:number], replace(loop, cuts=cuts), *loops[number + 1 :]]
-            parts = math.prod(len(part.cuts) + 1 for part in trial)
-            if cuts and parts <= max(MOST_PARTS, len(cuts) + 1):
-                grown = self.size_when_cut(trial)
-                has_interior = loop.width > 1 and loop.steps >= 4
-                if grown <= (3.2 if has_interior else 1.5) * size + CHEAP_BODY:
-                    loops, size = trial, grown
-        return loops
-
-    def size_when_cut(self, loops: list[Loop]) -> int:
-        cut = [loop for loop in loops if loop.cuts]
-        parts = [
-            [(low, high - 1) for low, high in itertools.pairwise((0, *loop.cuts, loop.axis.extent))]
-            for loop in cut
-        ]
-        axes = [loop.axis for loop in cut]
-        return sum(
-            self.size_within(dict(zip(axes, box, strict=True))) for box in itertools.product(*parts)
-        )
-
-    def size_within(self, bounds: Mapping[Axis, Interval]) -> int:
-        def needed(term: Term) -> Iterable[Term]:
-            if isinstance(term, Choose) and not (margins := undecided(term.margins, bounds)):
-                return [term.outside if margins is None else term.inside]
-            return term.children()
-
-        return 1 + sum(map(cost_of, reachable(self.kernel.body_roots(), needed)))
-
-
-def _cuts(choices: Iterable[Choose], loop: Loop) -> tuple[int, ...]:
-    """Where tests along a loop change their answer, rounded out to whole vectors."""
-    cuts = set()
-    for margin in {margin for choice in choices for margin in choice.margins}:
-        if len(margin.parts) == 1 and (factor := margin.factor(loop.axis)):
-            edge = -(margin.constant // factor) if factor > 0 else margin.constant // -factor + 1
-            cuts |= {edge - edge % loop.width, edge + -edge % loop.width}
-    return tuple(sorted(cut for cut in cuts if 0 < cut < loop.axis.extent))

@@ -30,7 +30,7 @@ def emit_segment_totals(scatter: Kernel, segment: Segment, frame: Frame, spans: 
         loops = schedule(kernel, frame, {**spans, along: span}, stages=False)
         (loop,) = loops.reducing
         loop = replace(loop, segment=None, copies=loop.copies if longest > SHORT_SEGMENT else 1)
-        origin = Reader(frame).origin().at(segment, Coordinate(number))
+        origin = Reader(frame, segment_start=start).origin().at(segment, Coordinate(number))
         finish = functools.partial(run_epilogue, kernel)
         emit_reduction(kernel, Schedule(loops.parallel, [loop]), origin, finish)
         return ()
@@ -54,7 +54,7 @@ def _as_reduction(scatter: Kernel, segment: Segment) -> Kernel:
     return Kernel(
         scatter.axes,
         [segment.along],
-        reductions=[Reduction(scatter.scatter, (update.term,), total)],
+        reductions=[Reduction(scatter.scatter, (update.term,), total, keeps_negative_zero=True)],
         epilogue=[Store(update.array, update.index, combined)],
         segment=segment,
     )

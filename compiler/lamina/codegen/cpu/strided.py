@@ -6,11 +6,14 @@ coordinates of a point, each lane's run is moved whole and shuffles do the trans
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import Reg
+from lamina.codegen.rounding import lanes_for
 from lamina_dialects.types import I32, I64, DType
+
+LONGEST_RUN = 8  # Elements that are transposed together. Longer runs take too many shuffles.
 
 
 def load_strided(
@@ -19,20 +22,14 @@ def load_strided(
     if stride == 1:
         return load(pointer, dtype, width, mask, since)
     if stride == -1:
-        first = advance(pointer, 1 - width, dtype)
-        return _reversed(
-            load(first, dtype, width, None if mask is None else _reversed(mask), since)
-        )
-    if mask is None and 1 < stride <= min(width, 8):
+        first, mask = advance(pointer, 1 - width, dtype), None if mask is None else _reversed(mask)
+        return _reversed(load(first, dtype, width, mask, since))
+    if mask is None and 1 < stride <= min(width, LONGEST_RUN):
         # The last vector overlaps the one before, so that nothing past the last lane is touched.
         last, overlap = (stride - 1) * width, stride - 1
         starts = [*range(0, last, width), last - overlap]
-        whole = [
-            load(advance(pointer, start, dtype), dtype, width, None, since) for start in starts
-        ]
-        return _pick(
-            whole, [at + overlap * (at >= last) for at in range(0, stride * width, stride)]
-        )
+        positions = [at + overlap * (at >= last) for at in range(0, stride * width, stride)]
+        return _pick(_load_each(pointer, starts, dtype, width, since), positions)
     return load(_lane_pointers(pointer, dtype, width, stride), dtype, width, mask, since)
 
 
@@ -52,19 +49,20 @@ def load_runs(
     """`count` vectors, from the `count` consecutive elements that each lane has."""
     if count == 1:
         return [load_strided(pointer, dtype, width, stride, None, since)]
-    if stride == count and count <= 8:
-        whole = [
-            load(advance(pointer, i * width, dtype), dtype, width, None, since)
-            for i in range(count)
-        ]
-        return _deinterleave(whole)
+    if stride == count and count <= LONGEST_RUN:
+        starts = range(0, count * width, width)
+        return _deinterleave(_load_each(pointer, starts, dtype, width, since))
     vectors: list[Reg] = []
     for start, run in _chunks(count, width):
         offsets = [start + lane * stride for lane in range(width)]
-        vectors[start:] = transposed(
-            [load(advance(pointer, at, dtype), dtype, run, None, since) for at in offsets]
-        )
+        vectors[start:] = transposed(_load_each(pointer, offsets, dtype, run, since))
     return vectors
+
+
+def _load_each(
+    pointer: Reg, starts: Iterable[int], dtype: DType, width: int, since: Reg | None
+) -> list[Reg]:
+    return [load(advance(pointer, start, dtype), dtype, width, None, since) for start in starts]
 
 
 def transposed(rows: list[Reg]) -> list[Reg]:
@@ -81,7 +79,7 @@ def store_runs(vectors: list[Reg], pointer: Reg, stride: int) -> None:
     if count == 1:
         store_strided(vectors[0], pointer, stride, None)
         return
-    if stride == count and count <= 8:
+    if stride == count and count <= LONGEST_RUN:
         for number, vector in enumerate(_interleave(vectors)):
             store(vector, advance(pointer, number * width, dtype))
         return
@@ -95,11 +93,9 @@ def store_runs(vectors: list[Reg], pointer: Reg, stride: int) -> None:
 
 def _chunks(count: int, width: int) -> Iterator[tuple[int, int]]:
     """Cover a run with starts and lengths, each a power of two. The last may overlap."""
-    start = 0
+    start, longest = 0, min(1 << count.bit_length() - 1, width, LONGEST_RUN)
     while start < count:
-        run = min(
-            1 << max(count - start - 1, 1).bit_length(), 1 << count.bit_length() - 1, width, 8
-        )
+        run = lanes_for(max(count - start, 2), longest)
         yield min(start, count - run), run
         start += run
 

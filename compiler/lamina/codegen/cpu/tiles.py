@@ -20,7 +20,10 @@ from lamina.codegen.kernels.places import NOT_CUT, tile_shape
 from lamina.codegen.kernels.sizes import is_tiny
 from lamina.codegen.memory import advance
 from lamina.codegen.register import Reg
+from lamina.codegen.rounding import blocks_in
 from lamina_dialects.ir import Op
+
+LARGEST_WIDE_SCATTER = 1 << 16  # Elements. A larger float64 copy would fall out of the cache.
 
 
 @emitter("tiles")
@@ -38,19 +41,16 @@ class Tiles:
         self.frame, self.body, self.wanted = frame, op.regions[0], memories
         self.extents, self.sizes = op.attributes["extents"], op.attributes["sizes"]
         self.tasks: int = op.attributes["tasks"]
-        self.counts = [
-            -(-extent // size) for extent, size in zip(self.extents, self.sizes, strict=True)
-        ]
+        self.counts = list(map(blocks_in, self.extents, self.sizes))
         self.whole = dict(zip(self.body.results, memories, strict=True))
         self.kernels = {op: describe(op.regions[0]) for op in self.body.ops if op.name == "kernel"}
-        self.partials = {
-            op: Partials(
-                as_reduction(kernel) if kernel.scatter else kernel, frame, self.tasks, scratch
-            )
-            for op, kernel in self.kernels.items()
-            for shared in [colliding_axes(kernel) if kernel.scatter else kernel.reduced]
-            if any(axis.number in op.annotations["tiled"] for axis in shared)
-        }
+        self.partials: dict[Op, Partials] = {}
+        for member, kernel in self.kernels.items():
+            combined = colliding_axes(kernel) if kernel.scatter else kernel.reduced
+            if any(axis.number in member.annotations["tiled"] for axis in combined):
+                reduction = as_reduction(kernel) if kernel.scatter else kernel
+                wide = not kernel.scatter or member.result.type.size <= LARGEST_WIDE_SCATTER
+                self.partials[member] = Partials(reduction, frame, self.tasks, scratch, wide)
         self.top_ks = {
             op: TopK(frame, op, op.annotations["tiled"], self.tasks, scratch)
             for op in self.body.ops

@@ -47,9 +47,8 @@ class Algebra:
 
     def constant(self, number: Any, dtype: DType) -> Term:
         bounds = (number, number) if dtype in INTEGERS else UNBOUNDED
-        return self._shared(
-            (repr(number), dtype), lambda: Constant(dtype, 0, number, bounds=bounds)
-        )
+        key = (repr(number), dtype)  # 0.0 == -0.0
+        return self._shared(key, lambda: Constant(dtype, 0, number, bounds=bounds))
 
     def position(self, index: Affine, dtype: DType | None = None) -> Term:
         """An index as an integer. By default it is int32 where that fits, for narrower vectors."""

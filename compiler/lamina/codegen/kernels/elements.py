@@ -304,11 +304,8 @@ def _arg_reduce(terms: Elements, op: Op, index: Index) -> Term:
     where = terms.constant(0, I64)
     loses = "le" if op.attributes["combine"] == "max" else "ge"
     for step, term in enumerate(others, 1):
-        stays = terms.apply(
-            "or",
-            terms.apply(loses, term, best, dtype=BOOL),
-            terms.apply("ne", best, best, dtype=BOOL),
-        )
+        is_nan = terms.apply("ne", best, best, dtype=BOOL)
+        stays = terms.apply("or", terms.apply(loses, term, best, dtype=BOOL), is_nan)
         best = terms.apply("select", stays, best, term)
         where = terms.apply("select", stays, where, terms.constant(step, I64))
     return where
@@ -320,9 +317,8 @@ def _cumulative(terms: Elements, op: Op, index: Index) -> Term:
     kept, steps = index[:axis] + index[axis + 1 :], list(_steps(op))
     position = index[axis].below(len(steps)) if backwards else index[axis]
     elements = [terms.reduced(op, kept, step) for step in (steps[::-1] if backwards else steps)]
-    totals = list(
-        itertools.accumulate(elements, functools.partial(terms.apply, op.attributes["combine"]))
-    )
+    combine = functools.partial(terms.apply, op.attributes["combine"])
+    totals = list(itertools.accumulate(elements, combine))
 
     def from_step(step: int) -> Term:
         margins = [position.below(step + 1)] if step + 1 < len(totals) else []

@@ -7,7 +7,7 @@ import math
 from lamina.codegen import elementwise
 from lamina.codegen.kernels.elements import is_walked
 from lamina.codegen.kernels.kernel import domain, updates_in_place
-from lamina.codegen.kernels.sizes import is_all_tiny, needs_reduction_loop
+from lamina.codegen.kernels.sizes import SHORT_AXIS, is_all_tiny, needs_reduction_loop
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.ops import OPS
 from lamina_dialects.types import Shape
@@ -30,6 +30,10 @@ def element_cost(op: Op) -> int:
         return 0 if is_walked(op) else GATHER_COST * op.operands[0].shape[0].bit_length()
     if op.name in ("gather", "scatter"):
         indices = op.operands[-len(op.attributes["axes"]) :]
+        x, axes = op.operands[0], op.attributes["axes"]
+        moves_rows = math.prod(x.shape[max(axes) + 1 :]) > SHORT_AXIS
+        if op.name == "gather" and moves_rows:
+            return 2
         return 1 if all(is_walked(index.op) for index in indices) else GATHER_COST
     return 0 if op.name in VIEWS or not op.operands else 1
 
@@ -48,8 +52,8 @@ def kernel_shape(kernel: Op) -> Shape:
 
 
 def known_integer(value: Value) -> int | None:
-    is_constant = value.op is not None and value.op.name == "constant"
-    return int(value.op.attributes["value"]) if value.op and is_constant else None
+    op = value.op
+    return int(op.attributes["value"]) if op and op.name == "constant" else None
 
 
 def repetitions(op: Op, unknown: int = ASSUMED_STEPS) -> int:
@@ -79,9 +83,9 @@ def work(op: Op, unknown_steps: int = ASSUMED_STEPS) -> int:
         return 2 * op.operands[0].type.size + SHORTLIST_COST * op.results[0].type.size
     if is_all_tiny(op) and (op.operands or op.results):
         return element_cost(op) * math.prod(domain(op)[0])
-    return (
-        sum(value.type.size for value in op.results) if op.operands and op.name != "reshape" else 0
-    )
+    if not op.operands or op.name == "reshape":
+        return 0
+    return sum(value.type.size for value in op.results)
 
 
 def block_work(block: Block, unknown_steps: int = ASSUMED_STEPS) -> int:

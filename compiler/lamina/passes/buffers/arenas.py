@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from lamina.codegen.kernels.places import ARENA, NOWHERE, Place, set_place, tile_shape
+from lamina.codegen.rounding import round_up
 from lamina.passes.buffers.sharing import Buffers
 from lamina_dialects.ir import Block, Op
 from lamina_dialects.types import Shape
@@ -25,7 +26,7 @@ class Arena:
 
     def take(self, nbytes: int) -> tuple[int, int]:
         """The start and end of the first gap that is large enough."""
-        nbytes += -nbytes % ALIGNMENT
+        nbytes = round_up(nbytes, ALIGNMENT)
         if self.staggers and nbytes % PAGE == 0:
             nbytes += STAGGER
         start = 0

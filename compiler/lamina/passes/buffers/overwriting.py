@@ -15,9 +15,8 @@ def can_overwrite(op: Op, result: int, value: Value) -> bool:
             return False  # A segment's first load would wait for the masked store before it.
         touched = footprint(op)
         written = touched.writes[op.results[result]]
-        is_whole = all(
-            loop is not None or n == 1 for loop, n in zip(written, value.shape, strict=True)
-        )
+        pairs = zip(written, value.shape, strict=True)
+        is_whole = all(loop is not None or extent == 1 for loop, extent in pairs)
         return is_whole and all(read == written for array, read in touched.reads if array is value)
     if op.name != "tiles":
         return False
@@ -29,10 +28,7 @@ def can_overwrite(op: Op, result: int, value: Value) -> bool:
         return False
     # Earlier kernels run again for other tiles, so each must keep to its own tile of the input.
     for earlier in (member for member in members[:place] if value in member.inputs()):
-        for array, read in footprint(earlier).reads:
-            if (
-                array is value
-                and tuple(read[axis] for axis in axes) != earlier.annotations["tiled"]
-            ):
-                return False
+        reads = [read for array, read in footprint(earlier).reads if array is value]
+        if any(tuple(read[a] for a in axes) != earlier.annotations["tiled"] for read in reads):
+            return False
     return can_overwrite(made.op, number, value)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from lamina.codegen.kernels.kernel import Kernel, colliding_axes, describe
 from lamina.codegen.kernels.sizes import is_tiny
-from lamina.codegen.kernels.terms import Axis, Index
+from lamina.codegen.kernels.terms import Affine, Axis, Index
 from lamina.codegen.kernels.work import work
 from lamina_dialects.ir import Op, Value
 from lamina_dialects.types import BF16, F16, Shape
@@ -19,6 +19,7 @@ Following: TypeAlias = tuple[int | None, ...]
 
 LARGEST_PARTIAL = 1 << 16  # Elements of a reduction's result, of which each task keeps a copy.
 SHORTEST_SPLIT_SUM = 256
+SHORTEST_SPLIT_ROW = 128  # Of a scatter. Tasks with narrower shares would fight over cache lines.
 UPDATES_PER_PARTIAL = 8  # For each element of a scatter's array that a task keeps a copy of.
 SHORTEST_SPLIT_TOP_K = 2048
 MOST_SHORTLISTED = 1 << 19  # Results of a top-k, for each of which each thread keeps a few more.
@@ -102,9 +103,11 @@ def _is_cuttable(kernel: Kernel, axis: Axis) -> bool:
         target = kernel.stores[0].array
         is_small = 2 * UPDATES_PER_PARTIAL * target.type.size <= kernel.size
         commutes = kernel.scatter != "set" and target.dtype not in (F16, BF16)
-        return (
-            is_small and commutes if axis in colliding_axes(kernel) else not is_tiny(target.shape)
-        )
+        if axis in colliding_axes(kernel):
+            return is_small and commutes
+        is_along_rows = kernel.stores[0].index[-1] == Affine.of(axis)
+        splits_short_rows = is_along_rows and axis.extent < SHORTEST_SPLIT_ROW
+        return not is_tiny(target.shape) and not splits_short_rows
     if axis not in kernel.reduced:
         return True
     is_small = math.prod(other.extent for other in kernel.parallel) <= LARGEST_PARTIAL

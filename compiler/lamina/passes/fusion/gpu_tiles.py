@@ -6,7 +6,8 @@ import math
 
 from lamina.codegen.gpu.layout import RESIDENT_THREADS, power_above, power_below
 from lamina.codegen.kernels.places import MOST_SHARED_BYTES
-from lamina.passes.fusion.tile_sizes import Cut, Tileable
+from lamina.passes.fusion.tile_sizes import Cut
+from lamina.passes.fusion.tileable import Tileable
 from lamina.passes.fusion.tiles import group_into_tiles
 from lamina.targets.target import GpuTarget
 from lamina_dialects.ir import Block, Value
@@ -31,7 +32,7 @@ def form_gpu_tiles(block: Block, target: GpuTarget, block_work: int) -> None:
         return cuts, tasks
 
     def is_worthwhile(_one: Tileable, _other: Tileable, merged: Tileable) -> bool:
-        return not merged.has_product and merged.work > block_work and bool(_cuts(merged, target))
+        return not merged.products and merged.work > block_work and bool(_cuts(merged, target))
 
     candidates = {op for op in block.ops if op.name == "kernel"}
     for tiles, group, cuts in group_into_tiles(block, candidates, is_worthwhile, choose):

@@ -138,10 +138,9 @@ class Grouping(Generic[Facts]):
         done: dict[Group[Facts], None] = {}
         pending = list(self._group_of.values())[::-1]
         while pending:
-            waiting = (
-                [] if pending[-1] in done else [g for g in pending[-1].before if g not in done]
-            )
-            if waiting:
+            if pending[-1] in done:
+                pending.pop()
+            elif waiting := [group for group in pending[-1].before if group not in done]:
                 pending += waiting[::-1]
             else:
                 done[pending.pop()] = None

@@ -12,7 +12,7 @@ from lamina.passes.fusion.roots import RECOMPUTE_BUDGET, Root, find_roots
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.types import Shape
 
-MOST_OPS = 200
+MOST_OPS = 200  # Beyond this, values spill from registers, and terms nest too deeply.
 CHEAP_EPILOGUE = 16  # A reduction along vectors finishes one scalar at a time.
 
 
@@ -42,15 +42,12 @@ def form_kernels(block: Block, recompute_budget: int = RECOMPUTE_BUDGET) -> None
     grouping: Grouping[Loops] = Grouping()
     for op in remaining:
         root = roots.get(op)
-        group = grouping.add(
-            op, root.reads if root else op.inputs(), _loops(op, root) if root else None
-        )
         if root is None:
+            grouping.add(op, op.inputs(), None)
             continue
+        group = grouping.add(op, root.reads, _loops(op, root))
         producers = [value.op for value in root.reads if value.op in roots]
-        siblings = [
-            grouping.last_reader(value, op) for value in root.reads if not is_tiny(value.shape)
-        ]
+        siblings = [grouping.last_reader(x, op) for x in root.reads if not is_tiny(x.shape)]
         for other in [*producers, *(sibling.ops[0] for sibling in siblings if sibling)]:
             group = _try_merge(grouping, grouping.group_of(other), group)
     groups = grouping.in_order()
@@ -62,10 +59,9 @@ def form_kernels(block: Block, recompute_budget: int = RECOMPUTE_BUDGET) -> None
         if group.ops[0] not in roots:
             block.ops += group.ops
             continue
-        inside = sorted(
-            {inner for op in group.ops for inner in roots[op].ops}, key=position.__getitem__
-        )
-        block.ops.append(_kernel(group.ops, inside, wanted, replacements))
+        inside = {inner for op in group.ops for inner in roots[op].ops}
+        in_order = sorted(inside, key=position.__getitem__)
+        block.ops.append(_kernel(group.ops, in_order, wanted, replacements))
     block.substitute(replacements)
 
 
@@ -75,9 +71,8 @@ def _loops(op: Op, root: Root) -> Loops | None:
     shape, axes = domain(op)
     reduced = tuple(axis in axes for axis, n in enumerate(shape) if n != 1) if axes else None
     is_dot = bool(axes) and op.name == "dot_general"
-    return Loops(
-        squeezed(shape), reduced, is_dot, op.name == "check", frozenset(root.ops), root.reads
-    )
+    is_check = op.name == "check"
+    return Loops(squeezed(shape), reduced, is_dot, is_check, frozenset(root.ops), root.reads)
 
 
 def _try_merge(

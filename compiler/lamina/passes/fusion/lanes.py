@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 
 from lamina.codegen.kernels.elements import RULES
+from lamina.codegen.kernels.sizes import SHORT_AXIS
 from lamina.codegen.kernels.work import repetitions, visited_shape
+from lamina.codegen.rounding import lanes_for
 from lamina.targets.target import Target
 from lamina_dialects.ir import Block, Op
 from lamina_dialects.ops import OPS
+from lamina_dialects.types import F32
 
 LONG_AXIS = 40  # Along a shorter one, vectors spend their time on tails and on merging lanes.
 MASKABLE = frozenset(
@@ -20,11 +23,13 @@ def lane_width(lanes: Op, target: Target) -> int:
     (body,) = lanes.regions
     if not all(op.name in MASKABLE or OPS[op.name].elementwise for op in body.walk()):
         return 1
-    narrow, wide = _work_by_width(body, min(LONG_AXIS, max(2 * lanes.attributes["count"], 8)))
+    count = lanes.attributes["count"]
+    # A few lanes fill a vector no better than an axis of twice their number does.
+    narrow, wide = _work_by_width(body, min(LONG_AXIS, max(2 * count, SHORT_AXIS + 1)))
     if wide > 2 * narrow:
         return 1
     # With float64 this is two registers, whose independent work hides each other's latency.
-    return min(target.vector_bytes // 4, 1 << max(lanes.attributes["count"] - 1, 0).bit_length())
+    return lanes_for(count, target.vector_bytes // F32.itemsize)
 
 
 def _work_by_width(block: Block, long_axis: int) -> tuple[int, int]:

@@ -6,6 +6,7 @@ are also what threads share out.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -13,7 +14,8 @@ from lamina.codegen.kernels.places import NOT_CUT
 from lamina.codegen.kernels.work import work
 from lamina.passes.fusion.footprints import Footprint, footprint
 from lamina.passes.fusion.groups import Group, Grouping, overwritten
-from lamina.passes.fusion.tile_sizes import L2_BYTES, TASK_WORK, Cut, SharedAxis, Tileable
+from lamina.passes.fusion.tile_sizes import L2_BYTES, TASK_WORK, Cut, choose_cuts
+from lamina.passes.fusion.tileable import SharedAxis, Tileable
 from lamina_dialects.ir import Block, Op, Value
 
 FEWEST_TILES = 4
@@ -27,9 +29,10 @@ def form_tiles(block: Block, *, threads: bool) -> None:
         for op in block.ops
         if op.name in ("kernel", "top_k") or op.annotations.get("independent")
     }
-    if all(work(op) < TASK_WORK // 8 for op in candidates):
+    if all(work(op) < TASK_WORK // 8 for op in candidates):  # Spares small programs the search.
         return
-    group_into_tiles(block, candidates, _is_worthwhile, lambda group: group.choose(threads=threads))
+    choose = functools.partial(choose_cuts, threads=threads)
+    group_into_tiles(block, candidates, _is_worthwhile, choose)
 
 
 def group_into_tiles(
@@ -115,7 +118,7 @@ def _is_shared(members: dict[Op, Footprint], axis: SharedAxis) -> bool:
 
 def _keeps_best_axis(part: Tileable, merged: Tileable) -> bool:
     best = part.preferred_axes()[0]
-    if part.has_product and len(part.members) == 1:
+    if part.is_lone_product:
         return True  # A product tiles well along any axis.
     return part.nbytes < WORTH_TILING or any(best.items() <= axis.items() for axis in merged.axes)
 

@@ -1,0 +1,66 @@
+"""Cuts loops where a pad or a concatenation changes sides, so that each part needs no test."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from lamina.codegen.cpu.nest import Loop
+from lamina.codegen.kernels.kernel import Kernel, cost_of
+from lamina.codegen.kernels.terms import Axis, Choose, Interval, Term, reachable, undecided
+from lamina.codegen.rounding import round_up
+
+MOST_PARTS = 64  # Into which cuts along several axes may divide a kernel.
+# How much a cut may grow the code. An interior has a copy of the body on each side of it.
+GROWTH, GROWTH_FOR_AN_INTERIOR, FREE_GROWTH = 1.5, 3.2, 8
+SHORTEST_WITH_INTERIOR = 4  # Vectors.
+
+
+def cut_at_boundaries(kernel: Kernel, loops: list[Loop]) -> list[Loop]:
+    """Cut the vector loop to clear its interior of tests, and others to part their work."""
+    choices = [term for term in kernel.body_terms if isinstance(term, Choose)]
+    if not choices or kernel.running:
+        return loops
+    size = _size_when_cut(kernel, [])
+    for number, loop in sorted(enumerate(loops), key=lambda pair: pair[1].width):
+        if loop.steps == 1 or loop.segment:
+            continue
+        cuts = _cuts(choices, loop)
+        trial = [*loops[:number], replace(loop, cuts=cuts), *loops[number + 1 :]]
+        parts = math.prod(len(part.cuts) + 1 for part in trial)
+        if cuts and parts <= max(MOST_PARTS, len(cuts) + 1):
+            grown = _size_when_cut(kernel, trial)
+            has_interior = loop.width > 1 and loop.steps >= SHORTEST_WITH_INTERIOR
+            if grown <= (GROWTH_FOR_AN_INTERIOR if has_interior else GROWTH) * size + FREE_GROWTH:
+                loops, size = trial, grown
+    return loops
+
+
+def _size_when_cut(kernel: Kernel, loops: list[Loop]) -> int:
+    parts = [
+        [(loop.axis, (start, stop - 1)) for start, stop in loop.parts]
+        for loop in loops
+        if loop.cuts
+    ]
+    return sum(_size_within(kernel, dict(box)) for box in itertools.product(*parts))
+
+
+def _size_within(kernel: Kernel, bounds: Mapping[Axis, Interval]) -> int:
+    def needed(term: Term) -> Iterable[Term]:
+        if isinstance(term, Choose) and not (margins := undecided(term.margins, bounds)):
+            return [term.outside if margins is None else term.inside]
+        return term.children()
+
+    return 1 + sum(map(cost_of, reachable(kernel.body_roots(), needed)))
+
+
+def _cuts(choices: Iterable[Choose], loop: Loop) -> tuple[int, ...]:
+    """Where tests along a loop change their answer, rounded out to whole vectors."""
+    cuts = set()
+    for margin in {margin for choice in choices for margin in choice.margins}:
+        if len(margin.parts) == 1 and (factor := margin.factor(loop.axis)):
+            edge = -(margin.constant // factor) if factor > 0 else margin.constant // -factor + 1
+            cuts |= {edge - edge % loop.width, round_up(edge, loop.width)}
+    return tuple(sorted(cut for cut in cuts if 0 < cut < loop.axis.extent))

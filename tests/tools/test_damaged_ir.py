@@ -1,0 +1,52 @@
+"""`lamina opt` answers damaged IR, and passes in any order, with a result or a diagnostic.
+
+LAMINA_FUZZ_SEEDS=FIRST:LAST runs other seeds.
+"""
+
+import io
+import os
+import random
+import re
+
+import pytest
+
+from lamina.passes.pipeline import STAGES, run_passes
+from lamina.targets.cpu import host_target
+from lamina_dialects.reader import read_text
+from lamina_dialects.types import F32
+from lamina_tools.errors import UsageError
+from lamina_tools.opt import optimize
+from passes.random_ir import random_program
+
+SEEDS = range(*map(int, os.environ.get("LAMINA_FUZZ_SEEDS", "0:40").split(":")))
+TOKEN = re.compile(r'"[\w.]*"|%\w+|-?\d+|[a-z_]+\d*|[\[\]{}]')
+ODD_TOKENS = ["0", "-1", "1", "3", "99999999999", "1.5", "true", '""', "[]", "{}", "unit", "i7"]
+
+
+def damaged(text, rng):
+    """Tokens are swapped for others of their kind, so that the text mostly still parses."""
+    for _ in range(rng.randint(0, 2)):
+        tokens = list(TOKEN.finditer(text))
+        annotated = [t for t in tokens if "annotations" in text[max(t.start() - 80, 0) : t.start()]]
+        victim = rng.choice(rng.choice([tokens, annotated or tokens]))
+        alike = [t[0] for t in tokens if re.sub(r"\w+", "", t[0]) == re.sub(r"\w+", "", victim[0])]
+        new = rng.choice(rng.choice([alike, ODD_TOKENS]))
+        text = text[: victim.start()] + new + text[victim.end() :]
+    return text
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_damaged_ir_gives_a_result_or_a_diagnostic(seed):
+    rng, (function, _) = random.Random(seed), random_program(seed, F32)
+    stage = rng.choice(["lower-implicit", "fuse", "plan-buffers"])
+    text = str(run_passes(function, host_target(), stop_after=stage))
+    in_order = STAGES[STAGES.index(stage) + 1 :]
+    for passes in (in_order, in_order, in_order, rng.choices(STAGES, k=3)):
+        file = io.StringIO(damaged(text, rng))
+        file.name = "damaged.mlir"
+        try:
+            result = optimize(file, passes, rng.choice(["cpu", "sm_90"]), locations=False)
+        except UsageError as error:
+            assert str(error)
+        else:
+            assert "llvm.func" in result if "emit" in passes else read_text(result, file.name)
