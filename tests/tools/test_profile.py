@@ -26,6 +26,8 @@ def model(x, w):
     return lax.fori_loop(0, 7, step, jnp.sort(x))
 def pick(table, index):
     return table[index - 200]
+def invert(a):
+    return jnp.linalg.inv(a + 50 * jnp.eye(len(a), dtype=a.dtype))
 """
 
 
@@ -47,7 +49,7 @@ def command(tmp_path, monkeypatch):
 
 
 def test_a_kernel_is_listed_with_its_runs_limit_and_source(command):
-    output = command("model.py:model --arg f32[64,64] --arg f32[64,64]").output
+    output = command("model.py:model --arg f32[256,256] --arg f32[256,256]").output
     assert re.search(r" 7 +\d+% (arithmetic|memory) .*dot_general.*for at model.py:6", output)
     assert "model.py:5: return jnp.tanh(h @ w)" in output
     assert "sort" in output
@@ -65,6 +67,11 @@ def test_values_come_from_a_file_when_made_up_ones_fail(command):
     assert ".npy" in failure.output
     np.save("index.npy", np.full(50, 250, ">i4"))
     assert command("model.py:pick --arg f32[100] --arg index.npy").exit_code == 0
+
+
+@pytest.mark.parametrize("type", ["c64[40,40]", "f64[40,40]", "i32[40,40]"])
+def test_other_dtypes_and_lapack(command, type):
+    assert "lapack: " in command(f"model.py:invert --arg {type}").output
 
 
 def test_every_length_must_be_known(command):

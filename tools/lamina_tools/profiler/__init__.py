@@ -24,6 +24,8 @@ from lamina_tools.profiler.timing import Profile, Timing, profile
 from lamina_tools.tracing import lower_reference
 
 _COLUMNS = "{:>9} {:>6} {:>7}  {:<17} {}"
+_SHORTEST_RUN = 1e-7  # Seconds. Below this, reading the clock blurs a time too much.
+_UNCOUNTED = ("lapack", "callback")  # Their work is done outside the program.
 _MOST_LINES, _MOST_NAMES = 3, 6  # Of one kernel's source, and of its ops.
 
 
@@ -83,7 +85,9 @@ def describe(name: str, found: Profile, top: int) -> Iterator[str]:
 
 
 def _of_limit(timing: Timing) -> str:
-    if timing.part.is_scalar or not timing.seconds:
+    if timing.part.is_scalar or timing.seconds <= _SHORTEST_RUN * timing.runs:
+        return ""
+    if timing.part.ops[0].name in _UNCOUNTED:
         return ""
     least = limit(work_of(timing.part.ops[0]))
     share = least.seconds * timing.runs / timing.seconds
@@ -99,6 +103,7 @@ def _title(part: Part) -> str:
             names[member.name] += _weight(member)
         listed = ", ".join(name for name, _ in names.most_common(_MOST_NAMES))
         title = f"{op.name}: {listed}" if op.regions else op.name
+        title += f": {op.attributes['routine']}" if op.name == "lapack" else ""
     if part.inside:
         around = part.inside[-1]
         title += f" (in the {around.name} at {_short(around.location)})"

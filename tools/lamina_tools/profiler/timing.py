@@ -16,11 +16,12 @@ from lamina.execution.executable import Executable, NumPyArray
 from lamina.passes.pipeline import EMIT, PASSES, run_stages
 from lamina.targets.cpu import host_target
 from lamina_dialects.ir import Block, Function, Op
+from lamina_dialects.table import RegionType
 from lamina_tools.profiler.laps import CLOCK_ROW, FIRST_PART_ROW, OUTSIDE_ROW, Part, insert_laps
 from lamina_tools.profiler.limits import least_seconds
 
 _FEWEST_CALLS = 3
-_EMPTY_LAPS = 32
+_EMPTY_LAPS, _CALIBRATION_SECONDS = 32, 0.005
 
 
 class Timing(NamedTuple):
@@ -52,13 +53,14 @@ def profile(
     seconds = least_seconds(functools.partial(plain, *arrays), budget / 2)
     plan(function)
     parts = insert_laps(function.body, len(constants))
-    times, runs = _least_times(function, constants, arrays, len(parts), budget / 2)
+    times, runs = _least_times(function, plain.type, constants, arrays, len(parts), budget / 2)
     times = np.maximum(times - runs * _lap_seconds(), 0)
     return Profile(seconds, list(map(Timing, parts, times.tolist(), runs.tolist())))
 
 
 def _least_times(
     function: Function,
+    type: RegionType,  # As it was traced, before complex arrays were split.
     constants: Sequence[NumPyArray],
     arrays: Sequence[NumPyArray],
     parts: int,
@@ -67,7 +69,7 @@ def _least_times(
     """Each part's seconds in the call where it was fastest, and its laps in a call."""
     table, target = np.zeros((FIRST_PART_ROW + parts, 2), np.int64), host_target()
     code = load_module(run_stages([function], [EMIT], target), target)
-    call = Executable(code, function.body.type, [*constants, table], code.sites)
+    call = Executable(code, type, [*constants, table], code.sites)
     call(*arrays)
     start, first_tick = time.perf_counter(), table[CLOCK_ROW, 0]
     ticks, calls = np.full(parts, np.inf), 0
@@ -86,4 +88,5 @@ def _lap_seconds() -> float:
     plan(function)
     rows = [OUTSIDE_ROW] + [FIRST_PART_ROW] * _EMPTY_LAPS
     function.body.ops = [Op("lap", attributes={"table": 0, "row": row}) for row in rows]
-    return float(_least_times(function, [], [], 1, 0.005)[0][0]) / _EMPTY_LAPS
+    (seconds,), _ = _least_times(function, function.body.type, [], [], 1, _CALIBRATION_SECONDS)
+    return float(seconds) / _EMPTY_LAPS
