@@ -14,7 +14,8 @@ from typing import Any
 
 MODULES = [
     "numpy", "numpy.fft", "numpy.linalg", "lax", "lax.linalg", "nn", "nn.initializers", "ops",
-    "random", "scipy.linalg", "scipy.special", "scipy.stats", "tree", "tree_util", "flatten_util",
+    "random", "scipy.linalg", "scipy.signal", "scipy.special", "scipy.stats", "tree", "tree_util",
+    "flatten_util",
 ]  # fmt: skip
 
 

@@ -6,6 +6,7 @@ A name may start with `jax_`.
 - `out_of_bounds`: "raise", the default, or "clamp", which is what JAX does.
 - `disable_jit`: run every jitted function as plain Python over NumPy.
 - `debug_nans`: raise `FloatingPointError` at the line that makes a NaN.
+- `log_compiles`: log each compile as a warning, which shows by default, and not at `DEBUG`.
 - `traceback_filtering`: "auto", the default, or "off", which shows Lamina's own frames.
 """
 

@@ -15,6 +15,11 @@ def debug_nans(new_val: bool = True) -> AbstractContextManager[None]:
     return settings.override("debug_nans", new_val)
 
 
+def log_compiles(new_val: bool = True) -> AbstractContextManager[None]:
+    """A block in which each compile is logged as a warning."""
+    return settings.override("log_compiles", new_val)
+
+
 def default_matmul_precision(new_val: str | None) -> AbstractContextManager[None]:
     """A block with a least precision for products. Lamina's always have their dtype's in full."""
     return settings.override("default_matmul_precision", new_val)

@@ -148,9 +148,11 @@ def tree_all(tree: Any, *, is_leaf: IsLeaf = None) -> bool:
     return all(tree_leaves(tree, is_leaf))
 
 
-def tree_transpose(outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, tree: Any) -> Any:
+def tree_transpose(
+    outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_to_transpose: Any
+) -> Any:
     """Turn a tree of trees inside out."""
-    inner_trees = outer_treedef.flatten_up_to(tree)
+    inner_trees = outer_treedef.flatten_up_to(pytree_to_transpose)
     inner = tree_structure(inner_trees[0]) if inner_treedef is None else inner_treedef
     rows = list(map(inner.flatten_up_to, inner_trees))
     columns = ([row[place] for row in rows] for place in range(inner.num_leaves))

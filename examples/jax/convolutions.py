@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 from jax import lax, random
+from jax.scipy.signal import convolve2d
 
 signal = jnp.sin(jnp.linspace(0, 6, 12))
 print(jnp.convolve(signal, jnp.ones(3) / 3, mode="same"))
+print(convolve2d(signal.reshape(3, 4), jnp.ones((2, 2)), mode="same"))
 print(jnp.abs(jnp.fft.rfft(signal)))
 
 image_key, kernel_key, token_key = random.split(random.key(1), 3)

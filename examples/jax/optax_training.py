@@ -14,7 +14,9 @@ params = {
 }
 
 schedule = optax.warmup_cosine_decay_schedule(0.0, 0.05, warmup_steps=10, decay_steps=200)
-optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule))
+optimiser = optax.chain(
+    optax.clip_by_global_norm(1.0), optax.add_noise(1e-8, 0.5, key=0), optax.adam(schedule)
+)
 
 
 def loss(params):

@@ -102,6 +102,16 @@ def test_nans_that_the_library_discards_or_the_data_holds_are_allowed(mode):
     assert mode(f)(0.0, np.array([1.0, np.nan])) == pytest.approx(2.0)
 
 
+def test_a_library_function_that_is_itself_compiled_names_the_present_caller(mode):
+    def f(a):
+        first = random.gamma(random.key(0), a)
+        first += random.gamma(random.key(0), a)
+        return first + random.gamma(random.key(0), -a)  # Here.
+
+    with pytest.raises(FloatingPointError, match="# Here"):
+        mode(f)(jnp.float64(2))
+
+
 def test_a_function_that_was_compiled_already_follows_the_option():
     log = jit(lambda x: jnp.log(x))
     with lamina.debug_nans(False):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.signal
 
 import lamina
 import lamina.numpy as jnp
@@ -71,3 +72,19 @@ def test_options_come_from_the_environment(monkeypatch):
 def test_an_option_that_lamina_cannot_honour_is_refused():
     with pytest.raises(ValueError, match="must be one of"):
         config.update("jax_threefry_partitionable", False)
+
+
+def test_log_compiles_shows_each_compile(caplog):
+    with lamina.log_compiles():
+        jit(lambda x: x * 0.86421)(1.0)
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+
+
+@pytest.mark.parametrize("name", lamina.scipy.signal.__all__)
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_signal_filters_match_scipy(name, mode):
+    rng = np.random.default_rng(0)
+    for shapes in [((6, 7), (2, 3)), ((3, 2), (5, 4)), ((4, 4), (4, 4))]:
+        x, y = (rng.normal(size=shape) + 1j * rng.normal(size=shape) for shape in shapes)
+        found, wanted = (getattr(home.signal, name)(x, y, mode) for home in (lamina.scipy, scipy))
+        np.testing.assert_allclose(found, wanted, atol=1e-13, strict=True)

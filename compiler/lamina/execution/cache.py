@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from lamina.core.lazy import collector_paused
 from lamina.core.settings import settings
 from lamina.execution.executable import Executable, ExecutableWithTapes, NumPyArray
 from lamina.execution.failures import Site
@@ -55,7 +56,8 @@ def code_for(
         check_nans(function)
     digest, locations = fingerprint(function)
     with compiler_lock:
-        from lamina.targets.cpu import host_target
+        with collector_paused():
+            from lamina.targets.cpu import host_target
 
         target = target or host_target()
         key = (digest, target)

@@ -124,7 +124,8 @@ def can_cast(from_: Any, to: DTypeLike, casting: Any = "safe") -> bool:
 
 
 def iscomplexobj(x: Any) -> bool:
-    return x is not None and asarray(x).dtype.kind == "c"
+    """Whether an array, a number, a list of them or a scalar type is complex."""
+    return x is not None and (x if isinstance(x, _ScalarType) else asarray(x)).dtype.kind == "c"
 
 
 def isrealobj(x: Any) -> bool:

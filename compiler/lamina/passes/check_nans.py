@@ -45,13 +45,15 @@ def _check_block(block: Block, owner: Location | None) -> None:
         build.location = op.location
         excused = build.constant(False, BOOL)
         for x in op.inputs():
+            if x.op and x.op.name == "constant":
+                continue  # Lines share constants, so a NaN among them is made by the one using it.
             is_of_this_line = x in made and made[x][0] == op.location
             excused = build("or", excused, made[x][1] if is_of_this_line else holds_nan(x))
         for region in op.regions:
             _check_block(region, op.location)
         build.append(op)
-        if op.name == "captured":
-            continue  # It is data, like an argument.
+        if op.name in ("captured", "constant"):
+            continue  # Nothing is computed.
         for result in op.results:
             made[result] = op.location, excused
             if result in leaving and result.dtype in INEXACT and op.location != owner:

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from lamina.core.lazy import export_lazily
 
 if TYPE_CHECKING:
+    from lamina.scipy import integrate as integrate
     from lamina.scipy import linalg as linalg
+    from lamina.scipy import signal as signal
     from lamina.scipy import sparse as sparse
     from lamina.scipy import special as special
     from lamina.scipy import stats as stats

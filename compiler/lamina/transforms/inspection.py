@@ -17,10 +17,14 @@ from lamina.transforms.jit import Lowered, jit
 from lamina_dialects.table import Effect
 
 
+class _TypeOfValue(ShapeDtypeStruct):
+    sharding = None  # In Lamina a sharding is never part of a type.
+
+
 def typeof(x: Any) -> ShapeDtypeStruct:
     """The shape and dtype that tracing sees in an array or a number."""
     type = type_of(x)
-    return ShapeDtypeStruct(type.shape, type.dtype, weak_type=type.weak)
+    return _TypeOfValue(type.shape, type.dtype, weak_type=type.weak)
 
 
 @dataclass(frozen=True, repr=False)

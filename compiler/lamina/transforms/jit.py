@@ -20,6 +20,7 @@ from lamina.core.errors import explain
 from lamina.core.interpreter import EVALUATOR, Interpreter, stack
 from lamina.core.lowering import lower
 from lamina.core.settings import settings
+from lamina.core.source import user_location
 from lamina.core.tracebacks import hiding_frames
 from lamina.core.trees import Structure, convert_leaves, flatten, flatten_results
 from lamina.core.types import ArrayType, ShapeDtypeStruct
@@ -118,7 +119,7 @@ class Jitted:
             self._has_run = True
         elif stack.top is EVALUATOR and not traced.captured:
             make_dense(leaves)
-            if self._has_run and not settings.disable_jit:
+            if self._has_run and not (settings.disable_jit or settings.debug_nans):
                 call = Lowered(self, traced, statics, structure, types)
                 self._teach(call, self.donated.pick(args, kwargs))
             self._has_run = True
@@ -210,7 +211,9 @@ class Jitted:
     def _trace(
         self, statics: Statics, structure: Structure, types: tuple[ArrayType, ...]
     ) -> Traced:
-        key = statics, structure, types, settings.key, self.device, bound_axes()
+        # A library function's ops take the line of its caller, which `debug_nans` must get right.
+        caller = settings.debug_nans and user_location()
+        key = statics, structure, types, caller, settings.key, self.device, bound_axes()
         if (traced := self._traces.get(key)) is not None:
             return traced
 

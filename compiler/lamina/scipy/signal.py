@@ -1,0 +1,89 @@
+"""Convolution and correlation of arrays of any rank. The method is always direct."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import lamina.numpy as jnp
+from lamina import lax
+from lamina.core.array import Array, ArrayLike
+from lamina.core.errors import explain
+from lamina.lax.arguments import ShapeError, require_choice
+from lamina.numpy.promotion import inexact, promoted
+
+__all__ = ["convolve", "convolve2d", "correlate", "correlate2d"]
+
+
+def _convolve(in1: ArrayLike, in2: ArrayLike, mode: str, leans_late: bool = False) -> Array:
+    """Where "same" has no middle to take, it starts at the earlier place unless `leans_late`."""
+    require_choice("mode", mode, ("full", "same", "valid"))
+    image, taps = promoted(in1, in2, to=inexact)
+    shapes = f"{image.shape} and {taps.shape}"
+    if image.ndim != taps.ndim or not (image.ndim and image.size and taps.size):
+        cause = f"a convolution takes two arrays of one rank that are not empty, not {shapes}."
+        raise ShapeError(explain(cause, "add axes with `None`, or `vmap` over a batch."))
+    if mode == "valid":
+        image, taps = sorted((image, taps), key=jnp.size, reverse=True)
+        if any(m < n for m, n in zip(image.shape, taps.shape, strict=True)):
+            cause = f"in 'valid' mode one array must fit inside the other, but they are {shapes}."
+            raise ShapeError(explain(cause, "use the mode 'full' or 'same'."))
+    widths = []
+    for reach in (extent - 1 for extent in taps.shape):
+        after = (reach + leans_late) // 2
+        widths.append({"full": (reach, reach), "same": (reach - after, after)}.get(mode, (0, 0)))
+    return lax.conv(image[None, None], jnp.flip(taps)[None, None], [1] * image.ndim, widths)[0, 0]
+
+
+def convolve(
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    method: str = "auto",
+    precision: lax.PrecisionLike = None,
+) -> Array:
+    require_choice("method", method, ("auto", "direct"))
+    return _convolve(in1, in2, mode)
+
+
+def correlate(
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    method: str = "auto",
+    precision: lax.PrecisionLike = None,
+) -> Array:
+    return convolve(in1, jnp.flip(in2).conj(), mode, method)
+
+
+def _require_plain_matrices(in1: ArrayLike, in2: ArrayLike, boundary: str, fillvalue: Any) -> None:
+    require_choice("boundary", boundary, ["fill"])
+    require_choice("fillvalue", fillvalue, [0])
+    if jnp.ndim(in1) != 2 or jnp.ndim(in2) != 2:
+        cause = f"this takes two matrices, not shapes {jnp.shape(in1)} and {jnp.shape(in2)}."
+        raise ShapeError(explain(cause, "use `convolve` or `correlate`, which take any rank."))
+
+
+def convolve2d(
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: float = 0,
+    precision: lax.PrecisionLike = None,
+) -> Array:
+    _require_plain_matrices(in1, in2, boundary, fillvalue)
+    return _convolve(in1, in2, mode)
+
+
+def correlate2d(
+    in1: ArrayLike,
+    in2: ArrayLike,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: float = 0,
+    precision: lax.PrecisionLike = None,
+) -> Array:
+    _require_plain_matrices(in1, in2, boundary, fillvalue)
+    result = _convolve(in1, jnp.flip(in2).conj(), mode, leans_late=True)
+    # Where SciPy swaps the two, it still conjugates the one that then comes second.
+    return result.conj() if mode == "valid" and jnp.size(in2) > jnp.size(in1) else result
