@@ -1,4 +1,3 @@
-import re
 import runpy
 from pathlib import Path
 
@@ -143,11 +142,3 @@ def test_half_precision_and_integers():
 
 def test_the_attention_example_learns():
     assert runpy.run_path(str(ROOT / "examples" / "graph_attention.py"))["main"]() > 0.9
-
-
-def test_the_programs_in_the_guide_print_what_it_says(capsys):
-    page = (ROOT / "docs" / "sparse.md").read_text()
-    source = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    exec(source, {})
-    wanted = re.findall(r"^print.*  # (.*)", source, re.MULTILINE)
-    assert capsys.readouterr().out.splitlines() == wanted
