@@ -66,6 +66,7 @@ def test_trees_and_a_named_length(rows, folder):
         ("model.py:words --arg f32[3] -o libf.a", "str"),
         ("model.py:layer --arg '{w: f32[3,2], b: f32[m,2]}' --arg f32[n,3] -o f.o", "not m and n"),
         ("model.py:centre --arg f32[n,3] -o libf.a", "`reduce` combines rows"),
+        ("model.py:layer --arg '{w: f32[n,2], b: f32[2]}' --arg f32[3] -o f.o", "n was traced as"),
         ("model.py:noisy --arg f32[3] -o libf.a", "callback into Python"),
         ("model.py:centre --arg f32[3] --target z80 -o libf.a", "unknown CPU 'z80'"),
         ("model.py:centre --arg f32[3] --target gfx1 -o libf.a", "unknown GPU 'gfx1'"),

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from lamina.aot.rows import FIRST
 from lamina.core.trees import flatten
 from lamina.core.types import ShapeDtypeStruct
 from lamina.transforms.jit import Lowered, jit
@@ -40,7 +41,8 @@ def lower_reference(reference: str, arguments: Sequence[str]) -> tuple[Lowered, 
     leaves, structure = flatten([parse_tree(argument) for argument in arguments])
     function = _load(path, name)
     _require_arity(function, name, len(arguments))
-    with _users_code(path):
+    dimension = next((leaf.dimension for leaf in leaves if leaf.dimension), None)
+    with _users_code(path, f"\n({dimension} was traced as {FIRST}.)" if dimension else ""):
         trees = structure.unflatten(ShapeDtypeStruct(*leaf.type) for leaf in leaves)
         return jit(function).lower(*trees), leaves
 
@@ -74,7 +76,7 @@ def _require_arity(function: Callable[..., Any], name: str, count: int) -> None:
 
 
 @contextlib.contextmanager
-def _users_code(path: Path) -> Iterator[None]:
+def _users_code(path: Path, note: str = "") -> Iterator[None]:
     """Keep its prints out of the dump, and report its failure with the line that caused it."""
     try:
         with contextlib.redirect_stdout(sys.stderr):
@@ -85,4 +87,6 @@ def _users_code(path: Path) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
-        raise UsageError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from None
+        raise UsageError(
+            f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}{note}"
+        ) from None

@@ -25,6 +25,7 @@ def import_back_end() -> None:
 
     `import` would hold the GIL meanwhile, and a call through ctypes does not.
     """
+    importlib.import_module("fractions")  # It has native code, which would wait for the mapping.
     paths = [file.path for file in mlir_libraries() if file.name.startswith("_mlir.")]
     dlopen = ctypes.CDLL(None).dlopen
     mapping = threading.Thread(target=lambda: [dlopen(os.fsencode(p), os.RTLD_NOW) for p in paths])
