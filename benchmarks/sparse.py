@@ -15,7 +15,7 @@ import sys
 
 import numpy as np
 
-from benchmarks.measure import fastest_call, measure_calls
+from benchmarks.measure import fastest_call, measure_calls, started
 
 WIDTH = 16  # Of the dense matrices.
 PRODUCTS = {
@@ -76,7 +76,7 @@ def time_growth(data, indices, indptr, rows, n):
 
 
 def time_jax(data, indices, indptr, rows, n):
-    import jax
+    jax = started("jax")
 
     def loss(data, rows):
         peaks = jax.ops.segment_max(jax.lax.stop_gradient(data), rows, n, indices_are_sorted=True)

@@ -354,6 +354,15 @@ define("indexing", updated(["add"], windows), kinds="ifc", rank=1, rounds=True)
 define("indexing", updated(["add"], subscript), kinds="ifc", rounds=True, **INDEXED)
 define("indexing", updated(["min", "max"], subscript), kinds="if", continuity=KINKED, **INDEXED)
 
+# The first of the two rows is a segment of one element, or an empty one.
+define(
+    "sparse",
+    "lamina.sparse.CSR(({x}.ravel(), range({x}.size), [0, {x}.size % 2, {x}.size]), (2, {x}.size))"
+    " @ {x}.ravel()",
+    kinds="fc",
+    rounds=True,
+)
+
 # A callback has no derivative, so only the other side of the `where` carries one.
 define(
     "callback",

@@ -115,3 +115,16 @@ def test_the_number_of_threads_changes_no_bit():
         return subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1])
 
     assert digest(1) == digest(3)
+
+
+@pytest.mark.parametrize("run_length", [1, 5, 12, 100])
+def test_sorted_ids_land_and_are_read_in_runs(run_length):
+    def uses_of_ids(ids, values):
+        count = len(values) // run_length
+        reductions = lamina.ops.segment_sum, lamina.ops.segment_max, lamina.ops.segment_min
+        totals = [reduce(values, ids, count) for reduce in reductions]
+        return [*totals, values[:count].at[ids].get(mode="clip")]
+
+    # The ids run past both ends, so that some runs are dropped, or wrap.
+    ids = np.random.default_rng(0).integers(-3, 2001 // run_length + 3, 2001, np.int32)
+    check(uses_of_ids, np.sort(ids), np.sin(np.arange(2001)))

@@ -19,7 +19,7 @@ from lamina.lax.elementwise import convert_element_type
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.elementwise import add, bitwise_and, convert, ge, lt, select
 from lamina.primitives.indexing import Check
-from lamina_dialects.types import I64, INEXACT, INTEGERS, SIGNED, DType
+from lamina_dialects.types import I32, I64, INEXACT, INTEGERS, SIGNED, DType
 
 # "trust" promises that the index is in range. If not, a read clamps it and a write may drop it.
 Mode: TypeAlias = Literal["raise", "clip", "drop", "trust"]
@@ -98,7 +98,11 @@ def resolve(index: ArrayLike, axis: int, size: int, mode: Mode, wraps: bool = Tr
         holds = between(positions, lowest, size)
         Check("index", out_of_bounds("{}", axis, size))(holds, positions)
     if wraps:
-        positions = select(lt(positions, position(0)), add(positions, position(size)), positions)
+        # In int32 if it came so, since the result may be stored for many users to read.
+        is_narrow = isinstance(index, Array) and index.dtype == I32 and size < 2**31
+        given = to_array(index) if is_narrow else positions
+        zero, length = (scalar(number, given.dtype) for number in (0, size))
+        positions = as_positions(select(lt(given, zero), add(given, length), given))
     return clamped(positions, size - 1) if mode == "clip" else positions
 
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from lamina.core.array import Array
+from lamina.core.axes import bound_axes
 from lamina.core.conversion import to_array, type_of
 from lamina.core.dtypes import absorbs, float0
 from lamina.core.errors import explain
 from lamina.core.graph import Graph
 from lamina.core.interpreter import Tracer
 from lamina.core.primitive import Operand, Tangent
-from lamina.core.trees import Partial, Structure, flatten, flatten_arrays, is_float0
+from lamina.core.trees import Partial, Structure, fixed_leaves, flatten, flatten_arrays, is_float0
 from lamina.core.types import ArrayType
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.tangents import has_tangent, instantiate, tangent_type
@@ -44,13 +45,13 @@ class Typed(NamedTuple):
             raise TypeError(explain(cause, "give it the structure of the value it belongs to."))
         return [read_tangent(*pair, what) for pair in zip(leaves, self.types, strict=True)]
 
-    def write_tangents(self, tangents: Sequence[Tangent]) -> Any:
+    def write_tangents(self, tangents: Sequence[Tangent], fixed: Mapping[int, Array] = {}) -> Any:
         """A tree of tangents as users see it: with zeros as arrays, and `float0` for integers."""
         return self.structure.unflatten(
             _retyped(instantiate(tangent, type), tangent_type(type))
             if has_tangent(type)
-            else np.zeros(type.shape, float0)
-            for tangent, type in zip(tangents, self.types, strict=True)
+            else fixed.get(number, np.zeros(type.shape, float0))
+            for number, (tangent, type) in enumerate(zip(tangents, self.types, strict=True))
         )
 
 
@@ -89,6 +90,10 @@ class Forward(NamedTuple):
     def typed(self) -> Typed:
         return Typed.of(self.structure, self.results)
 
+    @property
+    def fixed(self) -> dict[int, Array]:
+        return fixed_leaves(self.structure, self.results)
+
 
 def run_forward(
     function: Function,
@@ -119,12 +124,17 @@ def jvp(
         raise TypeError(explain(cause, "write `jvp(f, (x,), (t,))`."))
     leaves, structure = flatten_arrays(tuple(primals), "primals")
     directions = Typed.of(structure, leaves).read_tangents(tuple(tangents), "a tangent")
-    for leaf, tangent in zip(leaves, flatten(tuple(tangents))[0], strict=True):
-        if not has_tangent(leaf.type) and not is_float0(tangent):
+    fixed, given = fixed_leaves(structure, leaves), flatten(tuple(tangents))[0]
+    for number, (leaf, tangent) in enumerate(zip(leaves, given, strict=True)):
+        if not (has_tangent(leaf.type) or is_float0(tangent) or number in fixed):
             cause = f"a primal of type {leaf.type} cannot vary, so its tangent must be a float0."
             raise TypeError(explain(cause, "use a float primal, or close over the integer."))
     forward = run_forward(fun, structure, leaves, directions, has_aux)
-    return forward.value, forward.typed.write_tangents(forward.tangents), *forward.aux
+    return (
+        forward.value,
+        forward.typed.write_tangents(forward.tangents, forward.fixed),
+        *forward.aux,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,13 +146,13 @@ class LinearMap:
     outputs: Typed
     nonzero_outputs: tuple[bool, ...]
 
-    def apply(self, residuals: Sequence[Array], *tangents: Any) -> Any:
+    def apply(self, residuals: Sequence[Array], fixed: Mapping[int, Array], *tangents: Any) -> Any:
         leaves = self.inputs.read_tangents(tangents, "a tangent")
         pairs = zip(leaves, self.inputs.types, strict=True)
         results = self.graph(
             *residuals, *(instantiate(*pair) for pair in pairs if has_tangent(pair[1]))
         )
-        return self.outputs.write_tangents(with_zeros(self.nonzero_outputs, results))
+        return self.outputs.write_tangents(with_zeros(self.nonzero_outputs, results), fixed)
 
     def pull_back(self, residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
         operands: list[Operand] = [*residuals, *self.graph.input_types[len(residuals) :]]
@@ -150,9 +160,25 @@ class LinearMap:
         results = iter(pull_back(self.graph, operands, wanted)[len(residuals) :])
         return [next(results) if has_tangent(type) else None for type in self.inputs.types]
 
-    def apply_transpose(self, residuals: Sequence[Array], cotangent: Any) -> Any:
+    def apply_transpose(
+        self, residuals: Sequence[Array], fixed: Mapping[int, Array], cotangent: Any
+    ) -> Any:
         cotangents = self.outputs.read_tangents(cotangent, "the cotangent")
-        return self.inputs.write_tangents(self.pull_back(residuals, cotangents))
+        return self.inputs.write_tangents(self.pull_back(residuals, cotangents), fixed)
+
+
+def _at_boundary(
+    tangents: Sequence[Tangent], primals: Sequence[Array], end: Literal["argument", "result"]
+) -> Sequence[Tangent]:
+    """Inside `shard_map`, a value that the devices share is differentiated as one value."""
+    for axis in bound_axes():
+        if axis.tracks_sharing:
+            from lamina.primitives.collectives import Boundary
+
+            mark = Boundary(axis.name, axis.size, end)
+            pairs = zip(tangents, primals, strict=True)
+            tangents = [None if tangent is None else mark(tangent, x) for tangent, x in pairs]
+    return tangents
 
 
 def linearized(
@@ -165,25 +191,37 @@ def linearized(
             splitter.new_input(tangent_type(leaf.type)) if has_tangent(leaf.type) else None
             for leaf in leaves
         ]
-        forward = run_forward(function, structure, leaves, tangents, has_aux)
+        forward = run_forward(
+            function, structure, leaves, _at_boundary(tangents, leaves, "argument"), has_aux
+        )
+        outputs = _at_boundary(forward.tangents, forward.results, "result")
     if any(map(splitter.is_unknown, forward.results)):
         cause = f"a result of `{name_of(function)}` depends on a tangent."
         raise TypeError(explain(cause, "in a custom jvp rule, compute the primal from primals."))
-    graph, residuals = splitter.finish(present(forward.tangents))
+    graph, residuals = splitter.finish(present(outputs))
     inputs = Typed.of(structure, leaves)
     return forward, LinearMap(graph, inputs, forward.typed, nonzero(forward.tangents)), residuals
+
+
+def _fixed_among(primals: Sequence[Any]) -> dict[int, Array]:
+    leaves, structure = flatten_arrays(tuple(primals), "primals")
+    return fixed_leaves(structure, leaves)
 
 
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from tangents to its derivative in their direction."""
     forward, linear, residuals = linearized(fun, primals, has_aux)
-    return forward.value, Partial(linear.apply, residuals), *forward.aux
+    return forward.value, Partial(linear.apply, residuals, forward.fixed), *forward.aux
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from its cotangent to a tuple of those of `primals`."""
     forward, linear, residuals = linearized(fun, primals, has_aux)
-    return forward.value, Partial(linear.apply_transpose, residuals), *forward.aux
+    return (
+        forward.value,
+        Partial(linear.apply_transpose, residuals, _fixed_among(primals)),
+        *forward.aux,
+    )
 
 
 def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], Any]:
@@ -238,8 +276,11 @@ def require_dtypes(
             raise TypeError(explain(cause, "pass `holomorphic=True`, or use `jvp` or `vjp`."))
 
 
-def require_reversible(linear: LinearMap, name: str, holomorphic: bool, allow_int: bool) -> None:
-    inputs = [type for type in linear.inputs.types if has_tangent(type) or not allow_int]
+def require_reversible(
+    linear: LinearMap, name: str, holomorphic: bool, allow_int: bool, fixed: Collection[int] = ()
+) -> None:
+    varying = [type for number, type in enumerate(linear.inputs.types) if number not in fixed]
+    inputs = [type for type in varying if has_tangent(type) or not allow_int]
     require_dtypes(inputs, name, "inputs", holomorphic, complex_too=True)
     require_dtypes(linear.outputs.types, name, "outputs", holomorphic, complex_too=False)
 
@@ -255,9 +296,8 @@ def value_and_grad(
 
     @wraps(fun)
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        forward, linear, residuals = linearized(
-            *with_arguments_fixed(fun, argnums, args, kwargs), has_aux
-        )
+        function, chosen = with_arguments_fixed(fun, argnums, args, kwargs)
+        forward, linear, residuals = linearized(function, chosen, has_aux)
         value = forward.value
         if not isinstance(value, Array) or value.shape:
             cause = (
@@ -266,9 +306,10 @@ def value_and_grad(
             )
             fix = "reduce it with `.sum()`, use `jacobian`, or return extras with `has_aux=True`."
             raise TypeError(explain(cause, fix))
-        require_reversible(linear, "grad", holomorphic, allow_int)
+        fixed = {} if all(map(has_tangent, linear.inputs.types)) else _fixed_among(chosen)
+        require_reversible(linear, "grad", holomorphic, allow_int, fixed)
         seed = shapes.full((), 1, value.dtype, value.weak_type)
-        gradients = linear.inputs.write_tangents(linear.pull_back(residuals, [seed]))
+        gradients = linear.inputs.write_tangents(linear.pull_back(residuals, [seed]), fixed)
         gradient = gradients if isinstance(argnums, Sequence) else gradients[0]
         return ((value, *forward.aux) if has_aux else value), gradient
 

@@ -121,3 +121,21 @@ func.func @cube(%arg0: tensor<4xf32>) -> tensor<4xf32> {
   %0 = "lamina.integer_pow"(%arg0) {exponent = 3 : i64} : (tensor<4xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
 }
+
+// CHECK-LABEL: func.func @indices_are_clamped_before_widening(
+// CHECK: "lamina.min"(%arg0, {{.*}}) : (tensor<100xi32>, tensor<i32>)
+// CHECK-NEXT: "lamina.convert"
+func.func @indices_are_clamped_before_widening(%arg0: tensor<100xi32>) -> tensor<100xi64> {
+  %0 = "lamina.convert"(%arg0) {dtype = i64} : (tensor<100xi32>) -> tensor<100xi64>
+  %1 = "lamina.constant"() {value = dense<9> : tensor<i64>} : () -> tensor<i64>
+  %2 = "lamina.min"(%0, %1) : (tensor<100xi64>, tensor<i64>) -> tensor<100xi64>
+  return %2 : tensor<100xi64>
+}
+
+// CHECK-LABEL: func.func @a_narrowing_that_may_wrap_stays(
+// CHECK: tensor<100xi32>
+func.func @a_narrowing_that_may_wrap_stays(%arg0: tensor<100xi64>) -> tensor<100xi64> {
+  %0 = "lamina.convert"(%arg0) {dtype = i32} : (tensor<100xi64>) -> tensor<100xi32>
+  %1 = "lamina.convert"(%0) {dtype = i64} : (tensor<100xi32>) -> tensor<100xi64>
+  return %1 : tensor<100xi64>
+}

@@ -13,6 +13,7 @@ from lamina.passes.simplify.matching import constant_of, made_by, number_of
 from lamina.passes.simplify.ranges import limits
 from lamina.passes.simplify.rewriter import COMMUTATIVE, Outcome, Rewriter, Rules
 from lamina_dialects.ir import Op, Value
+from lamina_dialects.ops.shapes import LARGEST_INLINE_CONSTANT
 from lamina_dialects.types import BOOL, COMPLEXES, F16, FLOATS, INEXACT, INTEGERS, DType, real_dtype
 
 RULES = Rules()
@@ -149,6 +150,24 @@ def conversion_chain(build: Rewriter, op: Op) -> Outcome:
         if not is_exact or (saturates and not _holds(wanted, source.dtype)):
             return None
     return build(op.name, source, dtype=wanted)
+
+
+@RULES.on("min", "max", "lt", "le", "gt", "ge", "eq", "ne")
+def ordered_before_widening(build: Rewriter, op: Op) -> Outcome:
+    """Compare and clamp an array of indices as it is stored, in half as many registers."""
+    widenings = [made_by(x, "convert") for x in op.operands]
+    if widenings[0] is None or op.result.type.size <= LARGEST_INLINE_CONSTANT:
+        return None
+    (x,), wide, number = widenings[0].operands, op.operands[0].dtype, number_of(op.operands[1])
+    if not (x.dtype in INTEGERS and wide in INTEGERS and _holds(wide, x.dtype)):
+        return None
+    if widenings[1] and widenings[1].operands[0].dtype == x.dtype:
+        (y,) = widenings[1].operands
+    elif number is not None and limits(x.dtype)[0] <= number <= limits(x.dtype)[1]:
+        y = build.constant(number, x.dtype)
+    else:
+        return None
+    return build("convert", build(op.name, x, y), dtype=op.result.dtype)
 
 
 def _holds(wide: DType, narrow: DType) -> bool:

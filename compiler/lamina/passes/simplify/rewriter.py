@@ -12,6 +12,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from lamina.codegen.kernels.sizes import widens_integers
 from lamina.passes.simplify.matching import made_by
 from lamina.passes.simplify.reshapes import merges_axes
 from lamina_dialects.builder import Builder
@@ -220,6 +221,8 @@ def _is_left_to_fusion(op: Op) -> bool:
     if op.name in ("broadcast", "iota", "slice", "reverse", "windows", "reshape", "segment_ids"):
         is_stored = op.name == "reshape" and merges_axes(op.operands[0].shape, op.result.shape)
         return op.result.type.size > LARGEST_INLINE_CONSTANT and not is_stored
+    if widens_integers(op):
+        return op.result.type.size > LARGEST_INLINE_CONSTANT
     return op.name == "empty"
 
 
