@@ -90,6 +90,15 @@ class KernelWriter(Writer):
         none = {"lhs_batch": (), "rhs_batch": (), "keeps_zeros": False}
         return self.build("dot_general", x, x, **none, **contracted)
 
+    def step_repeated(self, x):
+        """The same few kernels three times over, as an unrolled loop gives."""
+        axes, factor = self.axes(x), self.like((), x.dtype)
+        for _ in range(3 if x.type.size else 0):
+            total = self.build("reduce", x, combine="max", axes=axes)
+            x = self.build("sub", self.build("mul", x, factor), self.spread(total, x.shape, axes))
+            x = self.build("rem", x, self.build.constant(5, x.dtype))
+        return x
+
     def step_stencil(self, x):
         if not x.shape or min(x.shape) < 3:
             return None

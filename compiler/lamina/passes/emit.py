@@ -9,6 +9,7 @@ from lamina.codegen.code import Code
 from lamina.codegen.cpu import callback, control, exchange, lapack, sort, tapes, tiles  # noqa: F401  They register emitters.
 from lamina.codegen.cpu.blocks import at_pointer, emit_block
 from lamina.codegen.cpu.frame import Arena, Frame, Needs, Site
+from lamina.codegen.cpu.repeats import find_repeats
 from lamina.codegen.cpu.storage import Memory, Registers
 from lamina.codegen.kernels.work import block_work
 from lamina.codegen.memory import advance, load
@@ -38,7 +39,7 @@ def emit(function: Function, target: Target) -> str:
     if gpu:
         gpu.device.is_located = code.is_located
     shared, per_thread = (Arena(key, planned[key]) for key in ("workspace_bytes", "thread_bytes"))
-    needs = Needs(shared, per_thread)
+    needs = Needs(shared, per_thread, repeats={} if gpu else find_repeats(body))
 
     def entry(context: Reg, buffers: Reg) -> Reg:
         workspace = load(advance(context, Context.workspace.offset), POINTER)

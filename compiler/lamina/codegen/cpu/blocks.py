@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from lamina.codegen.cpu.frame import Frame
+from lamina.codegen.cpu.repeats import is_inlined
 from lamina.codegen.cpu.run_kernel import run_elementwise, run_kernel, run_unrolled
 from lamina.codegen.cpu.storage import Memory, Registers, Storage
 from lamina.codegen.kernels.kernel import Kernel, describe, describe_op
@@ -46,7 +48,36 @@ def emit_block(
 @functools.singledispatch
 def emit_op(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     """The frames of a GPU program have their own versions of this, and of others like it."""
+    if op in frame.needs.repeats and frame.width == 1:
+        return _call_shared(frame, op, places)
     return EMITTERS.get(op.name, _tiny)(frame, op, places)
+
+
+def _call_shared(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    """Run a kernel through the one function that all its repeats share."""
+    inputs = [value for value in op.inputs() if not is_inlined(value)]
+    results = with_temporaries(frame, op, places)
+    memories = [*map(frame.memory, inputs), *results]
+    if any(memory.unit != 1 for memory in memories):
+        return EMITTERS[op.name](frame, op, places)
+
+    def body(context: Reg, workspace: Reg, arena_base: Reg, *pointers: Reg) -> None:
+        held = {value: frame.held[value] for value in op.inputs() if is_inlined(value)}
+        inner = replace(
+            frame, context=context, workspace=workspace, arena_base=arena_base, held=held
+        )
+        given = iter(pointers)
+        held.update({value: at_pointer(inner, next(given), value.type) for value in inputs})
+        homes = [Memory.dense(next(given), value.dtype, value.shape) for value in op.results]
+        wanted = [place and home for place, home in zip(places, homes, strict=True)]
+        for result, home in zip(EMITTERS[op.name](inner, op, wanted), homes, strict=True):
+            if isinstance(result, Registers):
+                inner.store_elements(result.elements, home)
+
+    arguments = [frame.context, frame.workspace, frame.arena_base, *(m.pointer for m in memories)]
+    name = f"kernel_{frame.needs.repeats[op]}_{frame.arena.name}_{frame.arena.used}"
+    frame.code.call(frame.code.routine(name, [POINTER] * len(arguments), body), arguments)
+    return all_opened(frame, op, results)
 
 
 def locate(

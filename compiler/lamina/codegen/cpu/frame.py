@@ -14,7 +14,7 @@ from lamina.codegen.kernels.elements import dense_strides
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import POINTER, Reg
 from lamina.codegen.rounding import round_up
-from lamina_dialects.ir import Location, Value
+from lamina_dialects.ir import Location, Op, Value
 from lamina_dialects.types import BOOL, I32, I64, DType, TensorType
 from lamina_runtime.convention import ALIGNMENT, Context, Status
 
@@ -59,6 +59,7 @@ class Needs:
     sites: dict[Site, int] = field(default_factory=dict)
     functions: dict[str, int] = field(default_factory=dict)  # Places in the context's table.
     threaded: bool = False
+    repeats: dict[Op, int] = field(default_factory=dict)  # Kernels that share a function.
 
 
 @dataclass(frozen=True)

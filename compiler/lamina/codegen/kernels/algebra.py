@@ -64,7 +64,7 @@ class Algebra:
         def make() -> Term:
             axes = axes_of(term for position in index for term, _ in position.parts)
             # Under a pad, what is read from beyond the array may be anything.
-            bounds = UNBOUNDED if bounds_tests(index, array.shape) else _stored_bounds(array)
+            bounds = UNBOUNDED if bounds_tests(index, array.shape) else stored_bounds(array)
             return Load(array.dtype, axes, array, index, bounds=bounds)
 
         return self._shared((array, index), make)
@@ -169,17 +169,17 @@ def _bounds(name: str, operands: tuple[Term, ...]) -> Interval:
     return UNBOUNDED
 
 
-def _stored_bounds(array: Value, depth: int = CLAMP_DEPTH) -> Interval:
+def stored_bounds(array: Value, depth: int = CLAMP_DEPTH) -> Interval:
     """What a clamp in an earlier kernel promises about an array of indices."""
     op = array.op
     if op is None or array.dtype != I64 or not depth:
         return UNBOUNDED
     if op.name in ("kernel", "tiles"):
-        return _stored_bounds(op.regions[0].results[op.results.index(array)], depth - 1)
+        return stored_bounds(op.regions[0].results[op.results.index(array)], depth - 1)
     if op.name == "constant" and array.type.size:
         return int(op.attributes["value"].min()), int(op.attributes["value"].max())
     if op.name in ("max", "min") and any(x.op and x.op.name == "constant" for x in op.operands):
         pick = max if op.name == "max" else min
-        lows, highs = zip(*(_stored_bounds(x, depth - 1) for x in op.operands), strict=True)
+        lows, highs = zip(*(stored_bounds(x, depth - 1) for x in op.operands), strict=True)
         return pick(lows), pick(highs)
     return UNBOUNDED
