@@ -16,7 +16,7 @@ MODULES = [
     ".nn.initializers", ".ops", ".random", ".scipy.linalg", ".scipy.signal", ".scipy.sparse.linalg",
     ".scipy.special", ".scipy.stats", ".tree", ".tree_util", ".flatten_util", ".debug",
     ".test_util", ".solve", ".loops", ".ann", ".host_callback", ".sparse", ".tangents", ".graph",
-    ".sharding",
+    ".sharding", ".distributed",
 ]  # fmt: skip
 
 INTRODUCTION = """\

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -28,12 +29,18 @@ class Rank(Device):
 def cpu_devices() -> list[Device]:
     if job is not None:
         return [_device(Rank, rank) for rank in range(job.size)]
-    count = os.environ.get("LAMINA_CPU_DEVICES", "").strip() or "1"
+    count = os.environ.get("LAMINA_CPU_DEVICES", "").strip() or _count_asked_of_xla()
     if not count.isdecimal() or not 1 <= int(count) <= MOST_THREADS:
         raise ValueError(
             f"LAMINA_CPU_DEVICES must be a whole number from 1 to {MOST_THREADS}, not {count!r}"
         )
     return [HOST, *(_device(Device, number) for number in range(1, int(count)))]
+
+
+def _count_asked_of_xla() -> str:
+    """A script for JAX asks for its devices so."""
+    flag = re.search(r"host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    return flag[1] if flag else "1"
 
 
 def is_local(device: Device) -> bool:
