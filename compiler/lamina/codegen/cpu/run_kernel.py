@@ -100,6 +100,8 @@ def run_elementwise(op: Op, frame: Frame) -> Registers:
     size, dtype = op.result.type.size, op.operands[-1].dtype
     columns = [frame.elements(operand) * (1 if operand.shape else size) for operand in op.operands]
     apply = functools.partial(elementwise.apply, op.name, op.attributes)
+    if op.name in ("max", "min") and size == frame.width == 1 and columns[0][0].is_float:
+        return Registers([_scalar_extreme(op.name, columns[0][0], columns[1][0])])
     if size == 1 or frame.width > 1 or elementwise.cost(op.name, dtype) < WORTH_A_VECTOR:
         return Registers([apply(operands) for operands in zip(*columns, strict=True)])
     width = lanes_for(size, frame.code.target.vector_bytes // max(dtype.itemsize, 4))
@@ -109,3 +111,11 @@ def run_elementwise(op: Op, frame: Frame) -> Registers:
         vector = apply([pack([column[lane] for lane in lanes]) for column in columns])
         results += [vector.lane(lane) for lane in range(width)]
     return Registers(results[:size])
+
+
+def _scalar_extreme(name: str, x: Reg, y: Reg) -> Reg:
+    """In a recurrence, a branch for NaN is predicted, where a select would be waited for."""
+    if not x.code.target.has("avx512f") or x.constant is not None or y.constant is not None:
+        return elementwise.apply(name, {}, [x, y])
+    choice = (x > y if name == "max" else x < y).select(x, y)  # It is `y` if either is NaN.
+    return x.code.branch(x.ne(x), lambda: [x], lambda: [choice])[0]
