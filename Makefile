@@ -34,7 +34,7 @@ SEED ?= 1000
 fuzz: $(INSTALLED)
 	LAMINA_FUZZ_SEEDS=$(SEED):$$(($(SEED) + $(COUNT))) \
 	LAMINA_TEST_SEED=$(SEED) LAMINA_TEST_PROGRAMS=$$(($(COUNT) / 8 + 1)) \
-	$(BIN)/pytest --numprocesses auto tests/codegen/test_random_kernels.py \
+	$(BIN)/pytest --numprocesses auto tests/codegen/test_random_*.py \
 		tests/gpu/test_random_schedules.py tests/tools/test_damaged_ir.py \
 		tests/test_random_programs.py $(ARGS)
 

@@ -13,6 +13,7 @@ from lamina_dialects.context import shared_context
 from lamina_dialects.ir import Block, Function, Location, Op, Value
 from lamina_dialects.ops import OPS
 from lamina_dialects.printer import ANNOTATIONS
+from lamina_dialects.screening import screen
 from lamina_dialects.signature import TERMINATOR, signature
 from lamina_dialects.syntax import SpellingError, parse_attribute, parse_type
 from lamina_dialects.table import TypeRuleError
@@ -25,6 +26,7 @@ _text_file = ContextVar("text_file", default=_UNNAMED)
 
 def read_text(text: str, file: str) -> list[Function]:
     """The functions in the text of `file`. Errors, and ops with no location, point into it."""
+    screen(text, file)
     token = _text_file.set(file)
     try:
         return read_functions(ir.Module.parse(text, shared_context()))

@@ -14,6 +14,7 @@ from lamina.passes.pipeline import STAGES, run_passes
 from lamina.targets.cpu import host_target
 from lamina_dialects.reader import read_text
 from lamina_dialects.types import F32
+from lamina_dialects.verifier import InvalidIRError
 from lamina_tools.errors import UsageError
 from lamina_tools.opt import optimize
 from passes.random_ir import random_program
@@ -21,6 +22,24 @@ from passes.random_ir import random_program
 SEEDS = range(*map(int, os.environ.get("LAMINA_FUZZ_SEEDS", "0:40").split(":")))
 TOKEN = re.compile(r'"[\w.]*"|%\w+|-?\d+|[a-z_]+\d*|[\[\]{}]')
 ODD_TOKENS = ["0", "-1", "1", "3", "99999999999", "1.5", "true", '""', "[]", "{}", "unit", "i7"]
+
+
+def constant(type):
+    return f'%0 = "lamina.constant"() {{value = dense<0.0> : {type}}} : () -> {type}'
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        pytest.param('"laminax.kernel"() ({' * 20_000, "nested at most", id="regions"),
+        pytest.param('"lamina.neg"() {axes = ' + "[" * 100_000, "nested at most", id="lists"),
+        pytest.param(constant(f"tensor<{2**62}x4xf32>"), "more elements", id="elements"),
+        pytest.param(constant(f"tensor<{'1x' * 70}f32>"), "at most 64 axes", id="axes"),
+    ],
+)
+def test_what_would_abort_the_parser_is_refused(line, problem):
+    with pytest.raises(InvalidIRError, match=f"large.mlir:2: .*{problem}"):
+        read_text(f"func.func @main() {{\n{line}\nreturn\n}}", "large.mlir")
 
 
 def damaged(text, rng):

@@ -21,6 +21,8 @@ def optimize(file: TextIO, passes: Sequence[str], cpu: str, locations: bool) -> 
         module = run_stages(functions, passes, target)
     except InvalidIRError as error:
         raise UsageError(error) from None
+    except MemoryError:
+        raise UsageError(f"the constants in {file.name} do not fit in memory") from None
     except Exception as error:
         # Valid IR can still hold what an earlier pass would have removed.
         raise UsageError(
