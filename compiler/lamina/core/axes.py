@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from lamina.core.array import Array
 from lamina.core.interpreter import EVALUATOR, stack
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     """The lanes of one map. A parallel map is a `vmap` whose lanes are dealt to devices."""
 
     name: Hashable

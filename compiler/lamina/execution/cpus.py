@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lamina.core.devices import HOST, Device
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 job: Job | None = None  # Set by `distributed.initialize`.
 
 
-@dataclass(frozen=True, repr=False)
 class Rank(Device):
     """The one device of a process in an MPI job."""
 

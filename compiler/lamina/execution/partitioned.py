@@ -155,7 +155,7 @@ class OnGpus:
             raise MemoryError("could not allocate the devices' mailboxes")
         weakref.finalize(self, ctypes.CDLL(None).free, ctypes.c_void_p(self._crew))
         places = [_crew_function("member_of", 2)(self._crew, n) for n in range(len(devices))]
-        self._members = list(map(crew.Member.from_address, places))
+        self._departures = crew.Crew.from_address(self._crew).departures
         for part, place in zip(self._parts, places, strict=True):
             part.program.context.communicator = place
 
@@ -166,7 +166,7 @@ class OnGpus:
             try:
                 return self._parts[number].run([np.array(number, I64), *inputs[number]])
             finally:
-                self._members[number].has_left = 1
+                self._departures.count = 1
 
         with self._lock, ThreadPoolExecutor(len(inputs)) as threads:
             _crew_function("muster", 1)(self._crew)
@@ -174,8 +174,7 @@ class OnGpus:
             try:
                 errors = [error for call in calls if (error := call.exception())]
             finally:  # After Ctrl-C, the devices stop at their next exchange.
-                for member in self._members:
-                    member.has_left = 1
+                self._departures.count = 1
         if errors:
             raise min(errors, key=lambda error: isinstance(error, PeerError))
         return list(zip(*(call.result() for call in calls), strict=True))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from typing import Any
 
 import numpy as np
 
+from lamina import lax, tree
 from lamina import numpy as jnp
-from lamina import tree
 from lamina.core.array import Array, ArrayLike
 from lamina.core.devices import HOST, Device
 from lamina.core.errors import explain
@@ -37,16 +38,36 @@ def batch(
         raise ValueError(explain(cause, "pass -1 to use them all."))
     workers = present if device_count == -1 else present[:device_count]
 
-    @jit(static_argnums=(3, 4, 5))
-    def block(
+    def kernel_of(
         x1: Array, x2: Array, arrays: Any, statics: Any, is_array: Any, structure: Structure
     ) -> Any:
         args, kwargs = structure.unflatten(merged(is_array, arrays, statics))
         return kernel_fn(x1, x2, *args, **kwargs)
 
+    block = jit(kernel_of, static_argnums=(3, 4, 5))
+
     def pieces(x: ArrayLike) -> list[Array]:
         samples = jnp.asarray(x)
         return [samples[at : at + batch_size] for at in range(0, len(samples) or 1, batch_size)]
+
+    @functools.cache
+    def block_on_each() -> Function:
+        from lamina.transforms.parallel.maps import pmap
+
+        options = {"in_axes": (0, *[None] * 5), "static_broadcasted_argnums": (3, 4, 5)}
+        return pmap(kernel_of, devices=workers, **options)  # type: ignore[arg-type]
+
+    def on_cpus(x1: Array, columns: list[Array], *rest: Any) -> Any:
+        """A call returns only when it is done, so each gives a block to every device."""
+        rows, count = len(x1), len(workers)
+        size = min(batch_size, -(-rows // count))
+        # The last sample fills up the last round, since the kernel is known to accept it.
+        filled = x1[np.minimum(np.arange(rows + -rows % (count * size)), rows - 1)]
+        rounds = [
+            _joined([device_put(block_on_each()(row, x, *rest), HOST) for x in columns], axis=2)
+            for row in filled.reshape(-1, count, size, *x1.shape[1:])
+        ]
+        return tree.map(lambda k: lax.collapse(k, 0, 2)[:rows], _joined(rounds, axis=0))
 
     @wraps(kernel_fn)
     def batched(x1: ArrayLike, x2: ArrayLike | None = None, *args: Any, **kwargs: Any) -> Any:
@@ -56,6 +77,13 @@ def batch(
         shared = pieces(x1 if x2 is None else x2), chosen(leaves, is_array)
         # Under a transformation all the blocks are one program, which has one device.
         moves = bool(workers) and workers != [HOST] and stack.top is EVALUATOR
+        if (
+            moves
+            and len(workers) > 1
+            and workers[0].platform == HOST.platform
+            and len(x1 := jnp.asarray(x1))
+        ):
+            return on_cpus(x1, *shared, *static)
         places: list[Device | None] = [*workers] if moves else [None]
         copies = itertools.cycle((place, device_put(shared, place)) for place in places)
         # A GPU's calls return at once, so all the devices have work before any is waited for.

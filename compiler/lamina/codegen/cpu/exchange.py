@@ -11,11 +11,12 @@ from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import POINTER
 from lamina_dialects.ir import Op
 from lamina_dialects.types import I64
-from lamina_runtime.communication import Exchange, Pattern
 
 
 @emitter("exchange")
 def _exchange(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    from lamina_runtime.communication import Exchange, Pattern
+
     (x, source, destination), code = op.operands, frame.code
     (result,) = with_temporaries(frame, op, places)
     pattern, size = Pattern[op.attributes["pattern"].upper()], op.attributes["size"]

@@ -1,32 +1,30 @@
 """Local devices: one thread each, which all run the same program and meet at its exchanges.
 
-The caller is device 0. Unlike the pool's workers, these wait for one another, so a waiter that has
-spun for a moment gives up its core: the device that it is waiting for may need it.
+The caller is device 0. Unlike the pool's workers these wait for one another, so none can do
+another's work.
 """
 
 from __future__ import annotations
 
 import ctypes
-from typing import Annotated, Protocol, cast
+from typing import Annotated, cast
 
+from lamina.execution.native.counters import (
+    Counter,
+    count_up,
+    sleep_on,
+    soon_reaches,
+    start_counter,
+)
 from lamina.execution.native.interrupts import Entry
-from lamina.execution.native.language import Int32, Words, external, machine, struct, variable
+from lamina.execution.native.language import Words, machine, struct, variable
 from lamina.execution.native.pool import LINE, Pool, start_pool
-from lamina.execution.native.posix import Opaque, aligned_block, libc
+from lamina.execution.native.posix import aligned_block, libc
 from lamina_runtime.communication import Exchange, Pattern
 from lamina_runtime.convention import Context, Status
 
 MAILBOX_BYTES = 2048
 SPINS = 1000  # Some 20 µs, if each device has a core.
-YIELDS = 1000
-NAP_MICROSECONDS = 50
-
-
-class _Sleep(Protocol):
-    def usleep(self, microseconds: int) -> Int32: ...
-
-
-sleep: _Sleep = external(_Sleep)
 
 
 @struct
@@ -48,12 +46,15 @@ class Crew(ctypes.Structure):
 
     devices: int
     threads: int
-    spins: int
     busy: int
     older: object
     launch: Launch
     buffers: Words[int]
-    line: Annotated[int, ctypes.c_char * (LINE - 56)]
+    line: Annotated[int, ctypes.c_char * (LINE - 48)]
+    calls: Annotated[Counter, Counter]
+    # Both start from 0 in each call.
+    arrivals: Annotated[Counter, Counter]
+    departures: Annotated[Counter, Counter]
 
 
 @struct
@@ -64,16 +65,8 @@ class Member(ctypes.Structure):
     context: Context
     pool: Pool | None
     thread: int
-    own_line: Annotated[int, ctypes.c_char * (LINE - 48)]
-    # What the others watch.
     meetings: int
-    has_left: int
-    calls: int
-    asleep: int
-    sent: Annotated[Words[int], ctypes.c_int64 * 2]
-    shared_line: Annotated[int, ctypes.c_char * (LINE - 48)]
-    mutex: Opaque
-    wakeup: Opaque
+    own_line: Annotated[int, ctypes.c_char * (LINE - 56)]
     own_context: Annotated[Context, ctypes.c_char * (2 * LINE)]
     mailboxes: Annotated[int, ctypes.c_char * (2 * MAILBOX_BYTES)]
 
@@ -107,15 +100,14 @@ def run_on_crew(context: Context, buffers: Words[int]) -> int:
         own.pool = member.pool
         own.threads = crew.threads
         member.context = own
-    for number in range(1, crew.devices):
-        call_up(member_of(crew, number))
+    count_up(crew.calls, 0)
     serve(member_of(crew, 0))
+    is_over = soon_reaches(crew.departures, crew.devices)
+    while not is_over:
+        if machine.atomic_load(context.status) == Status.INTERRUPTED:
+            stop_all(crew, 0)
+        is_over = sleep_on(crew.departures, crew.devices, True)
     for number in range(1, crew.devices):
-        rounds = 0
-        while not machine.atomic_load(member_of(crew, number).has_left):
-            if machine.atomic_load(context.status) == Status.INTERRUPTED:
-                stop_all(crew, 0)
-            rounds = wait_a_moment(crew, rounds)
         own = member_of(crew, number).context
         if not is_at_fault(context) and is_at_fault(own):
             context.status = own.status
@@ -163,15 +155,15 @@ def new_crew(devices: int, spins: int) -> Crew | None:
         return None
     libc.memset(crew, 0, size)
     crew.devices = devices
-    crew.spins = spins
+    start_counter(crew.calls, spins)
+    start_counter(crew.arrivals, spins)
+    start_counter(crew.departures, spins)
     crew.busy = 1
     for number in range(devices):
         member = member_of(crew, number)
         member.exchange = exchange_in_memory
         member.crew = crew
         member.number = number
-        libc.pthread_mutex_init(member.mutex, None)
-        libc.pthread_cond_init(member.wakeup, None)
     return crew
 
 
@@ -180,34 +172,19 @@ def member_of(crew: Crew, number: int) -> Member:
 
 
 def muster(crew: Crew) -> None:
+    crew.arrivals.count = 0
+    crew.departures.count = 0
     for number in range(crew.devices):
         member_of(crew, number).meetings = 0
-        member_of(crew, number).has_left = 0
-
-
-def call_up(member: Member) -> None:
-    machine.atomic_add(member.calls, 1)
-    if machine.atomic_load(member.asleep):
-        libc.pthread_mutex_lock(member.mutex)
-        libc.pthread_mutex_unlock(member.mutex)
-        libc.pthread_cond_signal(member.wakeup)
 
 
 def work_on(member: Member) -> None:
-    served = 0
+    call = 1
     while True:
-        rounds = 0
-        while machine.atomic_load(member.calls) == served:
-            if rounds < member.crew.spins + YIELDS:
-                rounds = wait_a_moment(member.crew, rounds)
-                continue
-            libc.pthread_mutex_lock(member.mutex)
-            machine.atomic_exchange(member.asleep, 1)
-            if machine.atomic_load(member.calls) == served:
-                libc.pthread_cond_wait(member.wakeup, member.mutex)
-            machine.atomic_exchange(member.asleep, 0)
-            libc.pthread_mutex_unlock(member.mutex)
-        served += 1
+        is_called = soon_reaches(member.crew.calls, call)
+        while not is_called:
+            is_called = sleep_on(member.crew.calls, call, False)
+        call += 1
         serve(member)
 
 
@@ -220,7 +197,7 @@ def serve(member: Member) -> None:
         buffers[place + 1] = crew.buffers[place] + member.number * launch.strides[place]
     if launch.entry(member.context, buffers) != Status.OK:
         stop_all(crew, member.number)
-    machine.release_store(member.has_left, 1)
+    count_up(crew.departures, crew.devices)
 
 
 def stop_all(crew: Crew, culprit: int) -> None:
@@ -234,69 +211,52 @@ def give_up(context: Context, culprit: int) -> None:
         context.detail = culprit
 
 
-def wait_a_moment(crew: Crew, rounds: int) -> int:
-    if rounds < crew.spins:
-        machine.pause()
-    elif rounds < crew.spins + YIELDS:
-        libc.sched_yield()
-    else:
-        sleep.usleep(NAP_MICROSECONDS)
-    return rounds + 1
-
-
 def meet(context: Context, member: Member) -> bool:
     """Wait for all the devices, and say whether they came."""
-    meeting = member.meetings + 1
-    machine.release_store(member.meetings, meeting)
-    rounds = 0
-    for number in range(member.crew.devices):
-        other = member_of(member.crew, number)
-        while machine.atomic_load(other.meetings) < meeting:
-            if (
-                machine.atomic_load(other.has_left)
-                and machine.atomic_load(other.meetings) < meeting
-            ):
-                give_up(context, number)
-            if machine.atomic_load(context.status) != Status.OK:
-                return False
-            rounds = wait_a_moment(member.crew, rounds)
-    return True
+    crew = member.crew
+    member.meetings += 1
+    everyone = member.meetings * crew.devices
+    count_up(crew.arrivals, everyone)
+    have_come = soon_reaches(crew.arrivals, everyone)
+    while not have_come and machine.atomic_load(context.status) == Status.OK:
+        has_left = machine.atomic_load(crew.departures.count)
+        have_come = sleep_on(crew.arrivals, everyone, True)
+        if has_left and not have_come:
+            give_up(context, -1)
+    return have_come
 
 
 def exchange_in_memory(context: Context, request: Exchange) -> None:
     """Each device copies what it wants from the others.
 
-    A small array goes by a mailbox, so its sender need not wait to hear that it has been read. Two
-    are enough, since nobody gets more than one meeting ahead.
+    A small array goes by a mailbox, so its sender need not wait to hear that it has been read. Of a
+    large one, the mailbox holds the address. Two are enough: nobody is ever two meetings ahead.
     """
     member = cast(Member, context.communicator)
     if machine.atomic_load(context.status) != Status.OK:
         return
     nbytes = request.nbytes
-    pieces = request.size if request.pattern == Pattern.TRANSPOSE else 1
-    side = member.meetings & 1
-    sent = request.sent
-    if pieces * nbytes <= MAILBOX_BYTES:
-        sent = member.mailboxes + side * MAILBOX_BYTES
-        libc.memcpy(sent, request.sent, pieces * nbytes)
-    member.sent[side] = sent
+    transposes = request.pattern == Pattern.TRANSPOSE
+    total = request.size * nbytes if transposes else nbytes
+    is_small = total <= MAILBOX_BYTES
+    mailbox = member.mailboxes + (member.meetings & 1) * MAILBOX_BYTES
+    if is_small:
+        libc.memcpy(mailbox, request.sent, total)
+    else:
+        cast(Words[int], mailbox)[0] = request.sent
     if not meet(context, member):
         return
     place = member.number // request.stride % request.size
-    if request.pattern == Pattern.PERMUTE:
-        if request.source < 0 or request.source >= request.size:
+    permutes = request.pattern == Pattern.PERMUTE
+    for row in range(1 if permutes else request.size):
+        source = request.source if permutes else row
+        if source < 0 or source >= request.size:
             libc.memset(request.received, 0, nbytes)
-        else:
-            other = member_of(
-                member.crew, member.number + (request.source - place) * request.stride
-            )
-            libc.memcpy(request.received, other.sent[side], nbytes)
-    else:
-        offset = place * nbytes if request.pattern == Pattern.TRANSPOSE else 0
-        for row in range(request.size):
-            other = member_of(member.crew, member.number + (row - place) * request.stride)
-            libc.memcpy(request.received + row * nbytes, other.sent[side] + offset, nbytes)
-    if sent == request.sent:
+            continue
+        other = mailbox + (source - place) * request.stride * ctypes.sizeof(Member)
+        start = other if is_small else cast(Words[int], other)[0]
+        libc.memcpy(request.received + row * nbytes, start + transposes * place * nbytes, nbytes)
+    if not is_small:
         meet(context, member)
 
 

@@ -131,7 +131,7 @@ def _unrelated(op: Op) -> Relation:
 
 
 # Where these move elements between blocks, their neighbours send them: see `halos`.
-@_row("slice", "pad", "concatenate", "windows")
+@_row("slice", "pad", "concatenate", "windows", "reverse", "cumulative")
 @_row("constrain", "copy", "opaque", "check", "iota", "empty")
 def _elementwise(op: Op) -> Relation:
     relation = _by_axis(op, lambda axis: axis)
@@ -140,11 +140,9 @@ def _elementwise(op: Op) -> Relation:
     return relation
 
 
-@_row("cumulative", "reverse", "sort", "argsort", "top_k")
-def _along_axes(op: Op) -> Relation:
-    last = op.operands[0].type.rank - 1
-    busy = op.attributes.get("axes", [op.attributes.get("axis", last)])
-    return _by_axis(op, lambda axis: None if axis in busy else axis)
+@_row("sort", "argsort", "top_k")
+def _rows(op: Op) -> Relation:
+    return _by_axis(op, lambda axis: axis if axis < op.operands[0].type.rank - 1 else None)
 
 
 @_row("cholesky", "lu", "swap_rows", "triangular_solve", "qr", "eig", "eigh", "svd")
@@ -200,12 +198,9 @@ def _reshape(op: Op) -> Relation:
 
 @_row("reduce", "arg_reduce")
 def _reduce(op: Op) -> Relation:
-    axes, gone = (
-        range(op.operands[0].type.rank),
-        op.attributes.get("axes", [op.attributes.get("axis")]),
-    )
-    operand = (None if axis in gone and op.name == "arg_reduce" else axis for axis in axes)
-    return Relation([_axes(operand)], [_axes(axis for axis in axes if axis not in gone)])
+    axes = range(op.operands[0].type.rank)
+    gone = op.attributes["axes"] if op.name == "reduce" else [op.attributes["axis"]]
+    return Relation([_axes(axes)], [_axes(axis for axis in axes if axis not in gone)])
 
 
 @_row("dot_general")

@@ -10,11 +10,12 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from lamina.passes.partition import blocks
-from lamina.passes.partition.local_ops import RULES, Site, blank
+from lamina.passes.partition import blocks, lookups  # noqa: F401  It registers rules.
+from lamina.passes.partition.local_ops import blank
 from lamina.passes.partition.propagation import CONTROL, Layouts, is_everywhere
 from lamina.passes.partition.relations import Relation, Sharing, layout_of, relation_of
 from lamina.passes.partition.resharding import PICK, combined, moving_cost, reshard
+from lamina.passes.partition.site import RULES, Site
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.layouts import Layout, Splits, block_count, block_shape, whole

@@ -63,6 +63,8 @@ class ShardedArray(RemoteArray):
 
     __slots__ = ("blocks", "kind")
 
+    kind: Kind
+
     def __init__(self, blocks: Any, kind: Kind) -> None:
         if isinstance(blocks, np.ndarray):
             blocks.setflags(write=False)
@@ -218,7 +220,8 @@ def make_array_from_process_local_data(
 
     def part_at(index: tuple[slice, ...]) -> Buffer:
         axes = list(zip(index, data.shape, shape, strict=False))
-        part: Buffer = data[(*(own if n == full else slice(None) for own, n, full in axes), ...)]
+        cuts: tuple[Any, ...] = (*(own if n == full else slice(None) for own, n, full in axes), ...)
+        part: Buffer = data[cuts]
         is_shared = sharding.is_fully_addressable and data.shape != shape
         if is_shared or part.shape != _shape_at(index, shape):
             cause = f"`local_data` has the shape {data.shape}, so is not this part of {shape}."

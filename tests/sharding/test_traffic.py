@@ -1,0 +1,129 @@
+"""What the partitioned programs send, counted on their IR, and the examples' results."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import lamina
+import lamina.numpy as jnp
+from lamina import NamedSharding, P, lax
+from lamina.core.lowering import lower
+from lamina.execution.partitioned import for_each_device
+from lamina.passes.lower_collectives import messages
+from lamina_dialects.layouts import whole
+from lamina_tools.cli import app
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# Large enough for a block on each of 1,024 devices. Only their types are used.
+SIZES = {
+    "data_parallel": {"rows": 8192, "features": 64, "width": 1024},
+    "tensor_parallel": {"width": 8192},
+    "sharded_solve": {"rows": 8192, "columns": 16},
+}
+
+
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def lowered(name, count):
+    program = example(name)
+    shardings = program["shardings"]([lamina.Device("cpu", number) for number in range(count)])
+    return lamina.jit(program["step"], in_shardings=shardings).lower(
+        *program["problem"](**SIZES[name])
+    )
+
+
+def sent(lowering, depth=0):
+    every = messages(lowering.partitioned().function.body)
+    return sum(message.nbytes for message in every if message.depth == depth)
+
+
+def reduction(nbytes, count):
+    """The least that a device can send for all to have a sum: a scatter, and then a gather."""
+    return 2 * nbytes * (count - 1) // count
+
+
+@pytest.mark.parametrize("count", [4, 1024])
+def test_examples_send_the_least_that_they_can(count):
+    parameters, loss = 4 * (64 * 1024 + 1024 * 16), 4 * (count - 1)
+    assert sent(lowered("data_parallel", count)) == reduction(parameters, count) + loss
+    # Two blocks forwards, and one backwards: the input needs no gradient.
+    assert sent(lowered("tensor_parallel", count)) == 3 * reduction(4 * 128 * 32, count)
+    # For each of two solves: a row to each neighbour, and two sums.
+    assert sent(lowered("sharded_solve", count), depth=1) == 2 * (2 * 8 * 16 + 2 * 8 * (count - 1))
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_partitioning_takes_as_many_steps_for_any_number_of_devices(name):
+    def steps(count):
+        graph, calls = lowered(name, count).traced.graph, []
+        function, _ = lower(graph, name, count)
+        sys.setprofile(lambda *_: calls.append(None))
+        try:
+            for_each_device(function, count, [whole(type.ndim) for type in graph.input_types])
+        finally:
+            sys.setprofile(None)
+        return len(calls)
+
+    steps(2)  # Fills the caches.
+    assert steps(1024) <= 1.02 * steps(4)  # Constants that happen to be equal are merged.
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_examples_agree_with_one_device(name, monkeypatch):
+    results = []
+    for count in ("1", "3"):
+        monkeypatch.setenv("LAMINA_CPU_DEVICES", count)
+        results.append(example(name)["main"]())
+    assert_allclose(*results, rtol=1e-3)  # Training magnifies float32's rounding.
+    assert name == "sharded_solve" or results[0] < 0.05
+
+
+RING = [(lane, (lane + 1) % 4) for lane in range(4)]
+BLOCK = 64 * 64 * 8
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: jnp.sort(x @ x, 0)[jnp.argmax(x, 1)], []),
+        (lambda x: lax.cond(x.sum() > 0, jnp.sin, jnp.cos, x) + lax.axis_index("i"), []),
+        (lambda x: lax.psum(x, "i"), [("transpose", BLOCK * 3 // 4), ("gather", BLOCK * 3 // 4)]),
+        (lambda x: lax.psum_scatter(x, "i", tiled=True), [("transpose", BLOCK * 3 // 4)]),
+        (lambda x: lax.all_gather(x, "i") * x, [("gather", BLOCK * 3)]),
+        (lambda x: lax.all_to_all(x, "i", 0, 1, tiled=True), [("transpose", BLOCK * 3 // 4)]),
+        (lambda x: lax.ppermute(x, "i", RING), [("permute", BLOCK)]),
+    ],
+)
+def test_a_map_sends_just_what_it_says(function, expected):
+    program = lamina.pmap(function, "i").lower(np.zeros((4, 64, 64))).partitioned()
+    assert [message[:2] for message in messages(program.function.body)] == expected
+
+
+def test_sharded_parameters_are_gathered_and_their_gradient_is_scattered(row):
+    rows = NamedSharding(row, P("x"))
+
+    def step(w, x):
+        return w - lamina.grad(lambda w: jnp.tanh(x @ w).sum())(w)
+
+    lowering = lamina.jit(step, in_shardings=rows).lower(np.zeros((64, 64)), np.zeros((512, 64)))
+    assert sent(lowering) == reduction(BLOCK, 4)
+
+
+def test_dump_shows_the_program_of_one_device(tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import lamina\n"
+        "rows = lamina.NamedSharding(lamina.make_mesh((4,), ('x',)), lamina.P('x'))\n"
+        "total = lamina.jit(lambda x: x.sum(0), in_shardings=rows)\n"
+    )
+    command = ["dump", f"{tmp_path / 'model.py'}:total", "--arg", "f32[32,3]", "--stage"]
+    text = CliRunner().invoke(app, [*command, "partition"]).output
+    assert "%arg0: tensor<8x3xf32>" in text
+    assert "lamina.all_reduce" in text
+    assert "llvm.call" in CliRunner().invoke(app, [*command, "emit"]).output
