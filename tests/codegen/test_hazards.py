@@ -99,7 +99,9 @@ def test_running_and_scattered_sums_keep_negative_zeros(length):
 
 @pytest.mark.parametrize("length", [2, 7, 8, 50, 300_000])
 def test_a_sum_starts_from_positive_zero_as_in_numpy(length):
-    totals = lamina.jit(lambda x: (x.sum(), x @ abs(x)))(np.full(length, -0.0, F32))
+    totals = lamina.jit(lambda x: (x.sum(), x @ abs(x), (x * abs(x)).sum()))(
+        np.full(length, -0.0, F32)
+    )
     assert not np.signbit(totals).any()
 
 

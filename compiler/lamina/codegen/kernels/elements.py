@@ -273,17 +273,20 @@ def _steps(op: Op) -> Iterator[Index]:
 def _reduce(terms: Elements, op: Op, index: Index) -> Term:
     combine = functools.partial(terms.apply, op.attributes["combine"])
     elements = [terms.reduced(op, index, step) for step in _steps(op)]
-    first = elements[0]
-    if op.attributes["combine"] == "add" and first.dtype in FLOATS and not _is_unsigned(first):
-        elements.insert(0, terms.constant(0.0, first.dtype))  # A sum of -0.0s is +0.0 in NumPy.
+    if op.attributes["combine"] == "add" and elements[0].dtype in FLOATS:
+        elements[0] = _plus_zero(terms, elements[0])
     return terms.convert(functools.reduce(combine, elements), op.result.dtype)
 
 
-def _is_unsigned(term: Term) -> bool:
-    match term:
+def _plus_zero(terms: Elements, first: Term) -> Term:
+    """A sum starts from +0.0, as NumPy's does, so it is never -0.0. That is mostly free."""
+    zero = terms.constant(0, first.dtype)
+    match first:
+        case Apply(name="abs" | "exp"):
+            return first
         case Apply(name="mul", operands=[left, right]):
-            return left is right
-    return isinstance(term, Apply) and term.name in ("abs", "exp")
+            return first if left is right else terms.apply("fma", left, right, zero)
+    return terms.apply("add", first, zero)
 
 
 @rule("dot_general")
