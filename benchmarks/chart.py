@@ -4,7 +4,7 @@ import math
 
 TICKS = (0.25, 0.5, 1, 2, 5, 10, 20, 50, 100, 200)
 COLOURS = {"large": "#0b5fa5", "small": "#e8921a"}
-WIDTH, LEFT, RIGHT, TOP, LINE = 760, 190, 20, 56, 13
+WIDTH, LEFT, RIGHT, TOP, LINE = 760, 190, 26, 56, 13
 
 
 def _x(ratio):
@@ -40,7 +40,8 @@ def chart(suites):
         frame.append(_dot(x, 14, size) + _text(x + 8, 14, f"{size} inputs"))
     for tick in TICKS:
         x, colour = _x(tick), "#444" if tick == 1 else "#ddd"
-        labels = (_text(x, at, f"{tick}x", "middle") for at in (TOP - LINE, y))
+        label = "≤" * (tick == TICKS[0]) + "≥" * (tick == TICKS[-1]) + f"{tick}x"
+        labels = (_text(x, at, label, "middle") for at in (TOP - LINE, y))
         frame.append(_line(x, TOP, x, y - LINE, colour) + "".join(labels))
     size = f'width="{WIDTH}" height="{y + LINE}"'
     opening = (

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.suites import programs
 
-TIMING_SECONDS = 0.2
+TIMING_SECONDS = 0.15
 BATCH_SECONDS = 0.002  # Long enough to hide the clock, short enough to fall between disturbances.
 FEWEST_BATCHES = 3
 
@@ -55,8 +55,9 @@ def measure_calls(function, arguments, wait):
     function.lower(*arguments).compile()
     compile = time.perf_counter() - start
     statement = awaited_call(wait(function(*arguments)))
+    memory = peak_resident_bytes() - resident  # More calls would count the heap's fragments too.
     run = fastest_call(statement, function=function, arguments=arguments)
-    return {"run": run, "compile": compile, "memory": peak_resident_bytes() - resident}
+    return {"run": run, "compile": compile, "memory": memory}
 
 
 def started(system):

@@ -199,9 +199,10 @@ def _print_threads(figures):
     one, *others = figures.values()
 
     def cell(own, key):
-        return (
-            f"{one[key] / own[key]:.2f}x" if key in one and key in own else own.get("problem", "")
-        )
+        if key not in one or key not in own:
+            return own.get("problem", "")
+        speed = one[key] / own[key]
+        return f"{speed:.2f}x" if speed >= 0.1 else f"{speed:.1g}x"
 
     table(
         "Threads: mean speed, relative to Lamina on one thread",

@@ -7,6 +7,7 @@ import contextlib
 import importlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -23,19 +24,24 @@ ENVIRONMENT = {
 
 def run_module(module, *arguments, **variables):
     """What it printed, and why it stopped early if it did."""
-    try:
-        process = subprocess.run(
-            [sys.executable, "-m", f"benchmarks.{module}", *arguments],
-            env={**os.environ, **ENVIRONMENT, **variables},
-            cwd=Path(__file__).parent.parent,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return "", f"over {PATIENCE_SECONDS} s"
-    last_words = process.stderr.strip().splitlines() or [f"status {process.returncode}"]
-    return process.stdout, last_words[-1] if process.returncode else None
+    with subprocess.Popen(
+        [sys.executable, "-m", f"benchmarks.{module}", *arguments],
+        env={**os.environ, **ENVIRONMENT, **variables},
+        cwd=Path(__file__).parent.parent,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+    ) as process:
+        try:
+            printed, errors = process.communicate(timeout=PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            return "", f"over {PATIENCE_SECONDS} s"
+        finally:
+            if process.poll() is None:  # With its children, which would disturb later figures.
+                os.killpg(process.pid, signal.SIGKILL)
+    last_words = errors.strip().splitlines() or [f"status {process.returncode}"]
+    return printed, last_words[-1] if process.returncode else None
 
 
 def run_probe(probe, *arguments, **variables):

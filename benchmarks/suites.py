@@ -17,7 +17,8 @@ SCRIPTS = {
     "startup": (),
     "artefacts": (),
     "graph": (),
-    "sparse": ("--entries", "1000", "1000000"),
+    "sparse": ("--entries", "1000000"),
+    "sharding": (),
 }
 """Modules that measure one thing in their own way and print Markdown, with their arguments."""
 
