@@ -115,3 +115,10 @@ def test_a_deep_nest_of_short_loops_can_be_stopped():
 
     with pytest.raises(IndexError):
         lamina.jit(nest, static_argnums=0)(8, np.ones(9, int), 0)
+
+
+def test_a_frame_that_would_overflow_the_stack_is_refused(monkeypatch):
+    monkeypatch.setattr("lamina.codegen.code.MOST_STACK_BYTES", 1024)
+    rows = lamina.jit(lambda x, i: sum((x * step)[i, i] for step in range(2, 9)))
+    with pytest.raises(MemoryError, match=r"lax\.scan"):
+        rows(np.ones((6, 6)), 1)

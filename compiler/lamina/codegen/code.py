@@ -22,6 +22,8 @@ from lamina_dialects.ir import Location
 from lamina_dialects.syntax import print_string
 from lamina_dialects.types import BOOL, F32, F64, I32, I64, INTEGERS, DType
 
+MOST_STACK_BYTES = 4 << 20  # Of one function: half of what Linux gives a thread.
+
 Carries: TypeAlias = Sequence[Reg]
 
 
@@ -47,6 +49,7 @@ class Scope:
 @dataclass(eq=False, slots=True)
 class _Function:
     root: Scope
+    stack_bytes: int = 0
     shared: dict[tuple[Any, ...], Reg] = field(default_factory=dict)
 
 
@@ -158,6 +161,12 @@ class Code:
 
     def _allocate(self, nbytes: int, type: str) -> Reg:
         size, root = self.constant(max(nbytes, 1), I64), self._functions[-1].root
+        self._functions[-1].stack_bytes += nbytes
+        if self._functions[-1].stack_bytes > MOST_STACK_BYTES:
+            raise MemoryError(
+                "This program needs more stack than a thread has, for its many small arrays.\n"
+                "Fix: write its long Python loop with `lax.scan` or `lax.fori_loop`."
+            )
         pointer = Reg(self, f"%{next(self._numbers)}", POINTER, 1, root)
         alignment = 64 if nbytes >= 64 else 16
         text = f"{pointer} = llvm.alloca {size} x i8 {{alignment = {alignment}}} : (i64) -> {type}"
