@@ -85,6 +85,7 @@ def seconds(lib, name, calls=None):
 
 def peak_growth(lib):
     """Bytes, for making a sharded array and running a stencil and a sum over it."""
+    lib.jit(lib.numpy.sum, in_shardings=rows_of(lib, "x"))(np.ones(99))  # Loads the compiler.
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     jnp, shape = lib.numpy, (WHOLE_BYTES >> 12, 1024)
     x = lib.jit(lambda: jnp.ones(shape, np.float32), out_shardings=rows_of(lib, "x"))()
@@ -109,7 +110,7 @@ def measure(library, task, count, names=()):
     if task != "threads":
         command, options = (
             [*MPIEXEC, *LOOPBACK, "-n", str(count), *command],
-            {"LAMINA_THREADS": "1"},
+            {"LAMINA_THREADS": "1", "LAMINA_CACHE_MB": "0"},
         )
     done = subprocess.run(command, env=os.environ | options, stdout=subprocess.PIPE, check=True)
     lines = done.stdout.decode().replace("][", "]\n[").split("\n")

@@ -94,6 +94,7 @@ BLOCK = 64 * 64 * 8
     [
         (lambda x: jnp.sort(x @ x, 0)[jnp.argmax(x, 1)], []),
         (lambda x: lax.cond(x.sum() > 0, jnp.sin, jnp.cos, x) + lax.axis_index("i"), []),
+        (lamina.vmap(lambda x: lax.while_loop(lambda x: x[0] < 1, jnp.exp, x)), []),
         (lambda x: lax.psum(x, "i"), [("transpose", BLOCK * 3 // 4), ("gather", BLOCK * 3 // 4)]),
         (lambda x: lax.psum_scatter(x, "i", tiled=True), [("transpose", BLOCK * 3 // 4)]),
         (lambda x: lax.all_gather(x, "i") * x, [("gather", BLOCK * 3)]),
@@ -104,6 +105,30 @@ BLOCK = 64 * 64 * 8
 def test_a_map_sends_just_what_it_says(function, expected):
     program = lamina.pmap(function, "i").lower(np.zeros((4, 64, 64))).partitioned()
     assert [message[:2] for message in messages(program.function.body)] == expected
+
+
+@pytest.mark.parametrize(
+    "stencil",
+    [
+        lambda u: u.at[1:-1].set(u[2:] + u[:-2] - 2 * u[1:-1]),
+        lambda u: lax.conv(u[None, None], np.ones((1, 1, 3, 1)), (1, 1), "SAME"),
+    ],
+)
+def test_a_stencil_sends_one_row_each_way(stencil, row):
+    lowering = lamina.jit(stencil, in_shardings=NamedSharding(row, P("x"))).lower(np.ones((64, 64)))
+    assert sent(lowering) == 2 * 64 * 8
+
+
+def test_devices_of_a_grid_run_their_own_loops(grid):
+    def block(x):
+        return lax.while_loop(lambda x: x.sum() < 99, lambda x: 2 * x, x)
+
+    mapped, x = (
+        lamina.shard_map(block, grid, P("x", "y"), P("x", "y")),
+        np.arange(1, 13).reshape(2, 6),
+    )
+    assert sent(mapped.lower(x)) == 0
+    assert mapped(x).tolist() == [[64, 128, 48, 64, 80, 96], [56, 64, 72, 80, 88, 96]]
 
 
 def test_sharded_parameters_are_gathered_and_their_gradient_is_scattered(row):

@@ -119,14 +119,14 @@ class OnCpus(Executable):
         splits = sorted({Split(op.attributes["stride"], op.attributes["size"]) for op in exchanges})
         groups = _words([word for split in splits for word in (*split, job.group(ranks, split))])
         works_alone = all(op.effect == Effect.PURE for op in function.body.ops)
-        digest = int.from_bytes(fingerprint(function)[0][:7], "little")
+        digest = int.from_bytes(fingerprint(function)[0][:5], "little")
         post = Post(
             exchange=processes.address("exchange_by_mpi"),
             world=ctypes.addressof(job.world),
             entry=self.program.entry,
             device=ranks.index(job.rank),
             buffer_count=buffer_count,
-            program=0 if works_alone else digest << 1,
+            program=0 if works_alone else digest | 1,
             groups=ctypes.addressof(groups),
         )
         self._enter_by(processes.address("run_on_rank"), post, groups)

@@ -23,7 +23,7 @@ _ROUTINES = {
     "all_to_all": "MPI_Alltoall",
     "send_receive": "MPI_Sendrecv",
 }
-LEAVING, GROUPING = 2, 4  # Purposes for which ranks meet, besides programs.
+LEAVING, GROUPING = 1, 2  # Purposes for which ranks meet, besides programs.
 
 
 def address(name: str) -> int | None:

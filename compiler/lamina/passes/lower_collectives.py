@@ -22,6 +22,7 @@ from lamina.passes.simplify import simplify
 from lamina.targets.target import Target
 from lamina_dialects.builder import Builder, rewrite
 from lamina_dialects.ir import Block, Function, Op, Value
+from lamina_dialects.ops.collectives import COLLECTIVES
 from lamina_dialects.ops.control import INDEX
 from lamina_dialects.types import COMPLEXES
 
@@ -60,7 +61,7 @@ def _lower(device: Value, build: Builder, op: Op) -> Sequence[Value] | None:
     if op.name == "axis_index":
         stride, size = (blocks.integer(build, options[key]) for key in ("stride", "size"))
         return [build("rem", build("div", device, stride), size)]
-    if op.name not in ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "ppermute"):
+    if op.name not in COLLECTIVES:
         return None
     group, x = _Group(build, options["stride"], options["size"]), op.operands[0]
     match op.name:

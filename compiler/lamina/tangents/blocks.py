@@ -77,13 +77,8 @@ def batch(
         shared = pieces(x1 if x2 is None else x2), chosen(leaves, is_array)
         # Under a transformation all the blocks are one program, which has one device.
         moves = bool(workers) and workers != [HOST] and stack.top is EVALUATOR
-        if (
-            moves
-            and len(workers) > 1
-            and workers[0].platform == HOST.platform
-            and len(x1 := jnp.asarray(x1))
-        ):
-            return on_cpus(x1, *shared, *static)
+        if moves and len(workers) > 1 and workers[0].platform == HOST.platform and np.shape(x1)[0]:
+            return on_cpus(jnp.asarray(x1), *shared, *static)
         places: list[Device | None] = [*workers] if moves else [None]
         copies = itertools.cycle((place, device_put(shared, place)) for place in places)
         # A GPU's calls return at once, so all the devices have work before any is waited for.

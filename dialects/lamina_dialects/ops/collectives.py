@@ -13,6 +13,8 @@ from lamina_dialects.ops.reductions import Combiner
 from lamina_dialects.table import OPS, Effect, define, require, require_axes
 from lamina_dialects.types import TensorType
 
+COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "ppermute")
+
 
 def _resized(x: TensorType, axis: int, times: int = 1, over: int = 1) -> TensorType:
     require_axes((axis,), x.rank)

@@ -24,7 +24,7 @@ from lamina_runtime.communication import Exchange, Pattern
 from lamina_runtime.convention import Context, Status
 
 MAILBOX_BYTES = 2048
-SPINS = 1000  # Some 20 µs, if each device has a core.
+SPINS = 100  # Some 2 µs. After that a yield costs little, and the other may be on this core.
 
 
 @struct
@@ -55,6 +55,13 @@ class Crew(ctypes.Structure):
     # Both start from 0 in each call.
     arrivals: Annotated[Counter, Counter]
     departures: Annotated[Counter, Counter]
+
+
+@struct
+class Mailbox(ctypes.Structure):
+    purpose: int
+    address: int  # Of the bytes that are sent.
+    content: Annotated[int, ctypes.c_char * (MAILBOX_BYTES - 16)]
 
 
 @struct
@@ -229,8 +236,8 @@ def meet(context: Context, member: Member) -> bool:
 def exchange_in_memory(context: Context, request: Exchange) -> None:
     """Each device copies what it wants from the others.
 
-    A small array goes by a mailbox, so its sender need not wait to hear that it has been read. Of a
-    large one, the mailbox holds the address. Two are enough: nobody is ever two meetings ahead.
+    A small array goes by a mailbox, so its sender need not wait to hear that it has been read. Two
+    mailboxes are enough, since nobody is ever two meetings ahead.
     """
     member = cast(Member, context.communicator)
     if machine.atomic_load(context.status) != Status.OK:
@@ -238,12 +245,12 @@ def exchange_in_memory(context: Context, request: Exchange) -> None:
     nbytes = request.nbytes
     transposes = request.pattern == Pattern.TRANSPOSE
     total = request.size * nbytes if transposes else nbytes
-    is_small = total <= MAILBOX_BYTES
-    mailbox = member.mailboxes + (member.meetings & 1) * MAILBOX_BYTES
+    is_small = total <= MAILBOX_BYTES - 16
+    mailbox = cast(Mailbox, member.mailboxes + (member.meetings & 1) * MAILBOX_BYTES)
+    mailbox.purpose = purpose_of(request)
+    mailbox.address = mailbox.content if is_small else request.sent
     if is_small:
-        libc.memcpy(mailbox, request.sent, total)
-    else:
-        cast(Words[int], mailbox)[0] = request.sent
+        libc.memcpy(mailbox.content, request.sent, total)
     if not meet(context, member):
         return
     place = member.number // request.stride % request.size
@@ -253,11 +260,22 @@ def exchange_in_memory(context: Context, request: Exchange) -> None:
         if source < 0 or source >= request.size:
             libc.memset(request.received, 0, nbytes)
             continue
-        other = mailbox + (source - place) * request.stride * ctypes.sizeof(Member)
-        start = other if is_small else cast(Words[int], other)[0]
-        libc.memcpy(request.received + row * nbytes, start + transposes * place * nbytes, nbytes)
+        distance = (source - place) * request.stride * ctypes.sizeof(Member)
+        other = cast(Mailbox, cast(int, mailbox) + distance)
+        if other.purpose != mailbox.purpose:  # GPUs that round differently can take two paths.
+            give_up(context, -1)
+            return
+        start = other.address + transposes * place * nbytes
+        libc.memcpy(request.received + row * nbytes, start, nbytes)
     if not is_small:
         meet(context, member)
+
+
+def purpose_of(request: Exchange) -> int:
+    """A number that tells most exchanges apart."""
+    return cast(
+        int, (request.nbytes * 1031 + request.stride * 31 + request.size) * 3 + request.pattern
+    )
 
 
 def disband() -> None:

@@ -10,6 +10,7 @@ import ctypes
 from collections.abc import Callable
 from typing import TypeAlias, cast
 
+from lamina.execution.native.crew import purpose_of
 from lamina.execution.native.interrupts import Entry
 from lamina.execution.native.language import Int32, Words, machine, struct
 from lamina.execution.native.posix import libc
@@ -20,6 +21,8 @@ Collective: TypeAlias = Callable[[object, int, int, object, int, int, int], Int3
 
 OUT_OF_STEP = -1
 RANK_BITS = 32
+STEP_BITS = 20  # The low bits of a purpose say where in its program a rank is.
+END = (1 << STEP_BITS) - 1
 
 
 @struct
@@ -48,7 +51,7 @@ class Post(ctypes.Structure):
     entry: Entry
     device: int
     buffer_count: int
-    program: int  # An even number that all ranks derive from the program, or 0 if it works alone.
+    program: int  # A number that all ranks derive from the program, or 0 if it works alone.
     groups: Words[int]  # The stride, size and MPI communicator of each.
     is_settled: bool  # Whether all know that the call has failed.
 
@@ -62,7 +65,7 @@ def run_on_rank(context: Context, buffers: Words[int]) -> int:
     post.is_settled = False
     post.entry(context, numbered)
     if post.program and not post.is_settled:
-        agree(context, post.world, post.program + 1)
+        agree(context, post.world, post.program << STEP_BITS | END)
     if post.program and context.status == Status.INTERRUPTED:
         context.status = Status.PEER_FAILED  # So that it does not start again by itself.
         context.detail = post.world.rank
@@ -81,7 +84,8 @@ def agree(context: Context, world: World, purpose: int) -> bool:
     if not worst[0] and worst[1] == -worst[2]:
         return True
     culprit = worst[0] & ((1 << RANK_BITS) - 1) if worst[0] else OUT_OF_STEP
-    is_shared = worst[0] >> RANK_BITS == Status.CHECK_FAILED and worst[1] >> 1 == -worst[2] >> 1
+    is_one_program = worst[1] >> STEP_BITS == -worst[2] >> STEP_BITS
+    is_shared = worst[0] >> RANK_BITS == Status.CHECK_FAILED and is_one_program
     if is_shared:  # Then all raise the same error.
         own[0] = context.site
         own[1] = context.detail
@@ -98,7 +102,7 @@ def exchange_by_mpi(context: Context, request: Exchange) -> None:
     world = post.world
     if machine.atomic_load(context.status) != Status.OK:
         return
-    if not agree(context, world, post.program):
+    if not agree(context, world, post.program << STEP_BITS | purpose_of(request) % END):
         post.is_settled = True
         return
     row = 0

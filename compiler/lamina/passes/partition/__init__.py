@@ -30,6 +30,8 @@ def partition(function: Function, target: Target) -> bool:
     layouts = Layouts(body, notes["devices"], notes.get("argument_layouts"))
     notes["argument_layouts"] = tuple(encode(layouts[value]) for value in body.arguments)
     notes["result_layouts"] = tuple(encode(layouts[value]) for value in body.results)
-    function.body = Partitioner(layouts).block(body, [layouts[value] for value in body.results])
+    function.body = Partitioner(body, layouts).block(
+        body, [layouts[value] for value in body.results]
+    )
     simplify(function, target)
     return True

@@ -12,16 +12,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from lamina.passes.partition import blocks
 from lamina.passes.partition.blocks import replaced
+from lamina.passes.partition.propagation import is_everywhere
 from lamina.passes.partition.resharding import reshard
 from lamina_dialects.builder import Builder
-from lamina_dialects.ir import Value
+from lamina_dialects.ir import Block, Value
 from lamina_dialects.layouts import Layout, Splits, block_count, block_length, joined, whole
+from lamina_dialects.ops import OPS
 from lamina_dialects.types import Shape
 
 if TYPE_CHECKING:
     from lamina.passes.partition.rewriter import Partitioner
 
 MOST_NEIGHBOURS = 4  # With more, one gather is quicker.
+LONGEST_CHAIN = 100  # Of elementwise ops that are read through, each by a recursive call.
 
 
 class Reach(NamedTuple):
@@ -65,6 +68,23 @@ def blocks_of(shape: Shape, layout: Layout) -> list[Reach]:
     return list(map(Reach.of, shape, layout))
 
 
+def on_shifted_views(body: Block) -> set[Value]:
+    """The values that only one op reads, and that are made elementwise of slices and pads alone.
+
+    A stencil's sum is one. It is best computed where it is wanted, since its terms move anyway.
+    """
+    uses, depths = body.use_counts(), dict[Value, int]()
+    for op in body.walk():
+        if op.name in ("slice", "pad"):
+            depths[op.result] = 0
+        elif OPS[op.name].elementwise or op.name in ("copy", "transpose"):
+            arrays = [x for x in op.operands if not is_everywhere(x) and x.shape]
+            depth = 1 + max((depths.get(x, LONGEST_CHAIN) for x in arrays), default=LONGEST_CHAIN)
+            if depth <= LONGEST_CHAIN and uses[op.result] == 1:
+                depths[op.result] = depth
+    return {value for value, depth in depths.items() if depth}
+
+
 class Fetcher(NamedTuple):
     source: Partitioner
     build: Builder
@@ -83,6 +103,12 @@ class Fetcher(NamedTuple):
                 result = self.overlay(result, piece, replaced(zeros, axis, offset), reaches)
                 offset += piece.shape[axis]
             return result
+        if op and value in self.source.movable:
+            if op.name == "transpose":
+                order = op.attributes["permutation"]
+                reaches = [reaches[order.index(axis)] for axis in range(len(order))]
+            operands = (self.fetch(x, reaches[: x.type.rank]) for x in op.operands)
+            return self.build(op.name, *operands, **op.attributes)
         return self._from_blocks(value, reaches)
 
     def overlay(

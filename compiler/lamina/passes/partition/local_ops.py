@@ -144,10 +144,14 @@ def _shifted(site: Site) -> Sequence[Value]:
 
 @rule("lanes")
 def _lanes(site: Site) -> Sequence[Value]:
-    build, op, operands = site.build, site.op, site.operands
-    body = site.source.with_whole_captures(build, op).regions[0]
+    build, op, source, (lane,) = site.build, site.op, site.source, site.op.regions
     splits = next((layout[0] for layout in site.operand_layouts + site.result_layouts), ())
-    total = op.attributes["count"]
+    if body := source.lane_on_blocks(lane, splits):
+        site.operand_layouts = [(splits, *source.layouts[row]) for row in lane.arguments]
+        site.result_layouts = [(splits, *source.layouts[row]) for row in lane.results]
+    else:
+        body = source.with_whole_captures(build, op).regions[0]
+    total, operands = op.attributes["count"], site.operands
     count = block_length(total, splits)
     is_real = blocks.not_padding(build, (count,), (total,), (splits,), [0])
     if is_real is not None and any(x.name in ("for", "while", "check") for x in body.walk()):

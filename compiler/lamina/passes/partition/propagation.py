@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lamina.passes.partition.relations import (
+    Axes,
     Relation,
     extended,
     layout_of,
@@ -19,6 +20,7 @@ from lamina.passes.partition.relations import (
 )
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.layouts import Encoded, Layout, Split, decode, whole
+from lamina_dialects.table import Effect
 from lamina_dialects.types import DType, is_tape, tape_element
 
 CONTROL = ("for", "while", "switch")
@@ -107,6 +109,14 @@ class Layouts:
                     yield from self._links(region)
                 for sources, followers in _joined_values(op):
                     yield tie(sources, *followers)
+            elif op.name == "lanes" and op.effect != Effect.ORDERED:
+                (body,) = op.regions
+                for stack, row in zip(op.operands, body.arguments, strict=True):
+                    yield _rows_of(stack, row, is_read=True)
+                yield from self._links(body)
+                for stack, row in zip(op.results, body.results, strict=True):
+                    yield _rows_of(stack, row, is_read=False)
+                yield _Link(op.operands + op.results, relation_of(op))
             elif op.name == "tape_write":
                 yield tie(op.operands[2:], self.element_of(op.result.dtype))
             elif op.name == "tape_read":
@@ -137,6 +147,13 @@ class Layouts:
                 layout[axis] = extended(layout[axis], offered[axis], {*itertools.chain(*layout)})
         self._chosen[value] = tuple(layout)
         return self._chosen[value] != before
+
+
+def _rows_of(stack: Value, row: Value, is_read: bool) -> _Link:
+    inner: Axes = tuple((axis,) for axis in range(row.type.rank))
+    if is_read:
+        return _Link([stack, row], Relation([((), *inner)], [inner]))
+    return _Link([row, stack], Relation([inner], [((), *inner)]))
 
 
 def _joined_values(op: Op) -> Iterator[tuple[list[Value], list[Value]]]:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 
 from lamina.passes.partition import blocks, lookups  # noqa: F401  It registers rules.
+from lamina.passes.partition.halos import on_shifted_views
 from lamina.passes.partition.local_ops import blank
 from lamina.passes.partition.propagation import CONTROL, Layouts, is_everywhere
 from lamina.passes.partition.relations import Relation, Sharing, layout_of, relation_of
@@ -19,6 +20,7 @@ from lamina.passes.partition.site import RULES, Site
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.layouts import Layout, Splits, block_count, block_shape, whole
+from lamina_dialects.ops.collectives import COLLECTIVES
 from lamina_dialects.table import Effect
 from lamina_dialects.types import DType, TensorType, is_tape, tape_dtype
 
@@ -26,8 +28,8 @@ _MADE_ON_DEMAND = ("broadcast", "iota", "empty")  # In whichever layout each use
 
 
 class Partitioner:
-    def __init__(self, layouts: Layouts) -> None:
-        self.layouts = layouts
+    def __init__(self, body: Block, layouts: Layouts) -> None:
+        self.layouts, self.movable = layouts, on_shifted_views(body)
         self._blocks: dict[Value, Value] = {}
 
     def block(self, block: Block, results: Sequence[Layout]) -> Block:
@@ -60,6 +62,18 @@ class Partitioner:
         for region in copy.regions:
             region.substitute({x: self.local(build, x, whole(x.type.rank)) for x in captures})
         return copy
+
+    def lane_on_blocks(self, body: Block, lane_splits: Splits) -> Block | None:
+        """A lane's body for the blocks of its arrays, if it has any and needs no other device.
+
+        Lanes take their own paths, so they could not meet at a collective.
+        """
+        values = [*body.arguments, *body.captures(), *(x for op in body.walk() for x in op.results)]
+        digits = {split for value in values for splits in self.layouts[value] for split in splits}
+        if not digits or digits & set(lane_splits):
+            return None
+        local = self.block(body, [self.layouts[value] for value in body.results])
+        return None if any(op.name in COLLECTIVES for op in local.walk()) else local
 
     def _locals(
         self, build: Builder, values: Sequence[Value], layouts: Sequence[Layout]
