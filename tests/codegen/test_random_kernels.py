@@ -92,8 +92,9 @@ class KernelWriter(Writer):
 
     def step_repeated(self, x):
         """The same few kernels three times over, as an unrolled loop gives."""
-        axes, factor = self.axes(x), self.like((), x.dtype)
+        axes = self.axes(x)
         for _ in range(3 if x.type.size else 0):
+            factor = self.like((), x.dtype)
             total = self.build("reduce", x, combine="max", axes=axes)
             x = self.build("sub", self.build("mul", x, factor), self.spread(total, x.shape, axes))
             x = self.build("rem", x, self.build.constant(5, x.dtype))

@@ -1,14 +1,15 @@
-"""Emits a block op by op. The emitters of ops with regions register themselves here."""
+"""Emits a block op by op. The emitters in other files register themselves here."""
 
 from __future__ import annotations
 
 import functools
+import importlib
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from lamina.codegen.cpu.frame import Frame
-from lamina.codegen.cpu.repeats import is_inlined
 from lamina.codegen.cpu.run_kernel import run_elementwise, run_kernel, run_unrolled
 from lamina.codegen.cpu.storage import Memory, Registers, Storage
 from lamina.codegen.kernels.kernel import Kernel, describe, describe_op
@@ -24,11 +25,25 @@ Places: TypeAlias = Sequence[Memory | None]
 """For each result, the memory planned for it. Tiny ones have none."""
 
 Emitter: TypeAlias = Callable[[Frame, Op, Places], Sequence[Storage]]
-EMITTERS: dict[str, Emitter] = {}
+_EMITTERS: dict[str, Emitter] = {}
+
+# The file of each emitter that is not in this one. Only a program with that op imports it.
+_FILES = {
+    **{name: name for name in ("callback", "exchange", "lap", "lapack", "sort", "tiles", "top_k")},
+    **dict.fromkeys(("for", "lanes", "switch", "while"), "control"),
+    **dict.fromkeys(("blank_tape", "tape_length", "tape_read", "tape_write"), "tapes"),
+    **dict.fromkeys(("open_tapes", "release_tapes"), "tapes"),
+}
 
 
 def emitter(name: str) -> Callable[[Emitter], Emitter]:
-    return functools.partial(EMITTERS.setdefault, name)
+    return functools.partial(_EMITTERS.setdefault, name)
+
+
+def _emitter_for(op: Op) -> Emitter:
+    if op.name in _FILES and op.name not in _EMITTERS:
+        importlib.import_module(f"{__package__}.{_FILES[op.name]}")
+    return _EMITTERS.get(op.name, _tiny)
 
 
 def emit_block(
@@ -50,32 +65,38 @@ def emit_op(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     """The frames of a GPU program have their own versions of this, and of others like it."""
     if op in frame.needs.repeats and frame.width == 1:
         return _call_shared(frame, op, places)
-    return EMITTERS.get(op.name, _tiny)(frame, op, places)
+    return _emitter_for(op)(frame, op, places)
 
 
 def _call_shared(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     """Run a kernel through the one function that all its repeats share."""
-    inputs = [value for value in op.inputs() if not is_inlined(value)]
+    repeat = frame.needs.repeats[op]
+    inputs = list(itertools.compress(op.inputs(), repeat.passed))
     results = with_temporaries(frame, op, places)
     memories = [*map(frame.memory, inputs), *results]
     if any(memory.unit != 1 for memory in memories):
-        return EMITTERS[op.name](frame, op, places)
+        return _emitter_for(op)(frame, op, places)
 
     def body(context: Reg, workspace: Reg, arena_base: Reg, *pointers: Reg) -> None:
-        held = {value: frame.held[value] for value in op.inputs() if is_inlined(value)}
+        # A number that is passed must not be taken for a constant.
+        stand_ins = {v: Value(v.type) for v in inputs if v.op and v.op.name == "constant"}
+        held = {value: frame.held[value] for value in op.inputs() if value not in inputs}
         inner = replace(
             frame, context=context, workspace=workspace, arena_base=arena_base, held=held
         )
         given = iter(pointers)
-        held.update({value: at_pointer(inner, next(given), value.type) for value in inputs})
+        for value in inputs:
+            held[stand_ins.get(value, value)] = at_pointer(inner, next(given), value.type)
         homes = [Memory.dense(next(given), value.dtype, value.shape) for value in op.results]
         wanted = [place and home for place, home in zip(places, homes, strict=True)]
-        for result, home in zip(EMITTERS[op.name](inner, op, wanted), homes, strict=True):
+        for result, home in zip(
+            _emitter_for(op)(inner, op.clone(stand_ins), wanted), homes, strict=True
+        ):
             if isinstance(result, Registers):
                 inner.store_elements(result.elements, home)
 
     arguments = [frame.context, frame.workspace, frame.arena_base, *(m.pointer for m in memories)]
-    name = f"kernel_{frame.needs.repeats[op]}_{frame.arena.name}_{frame.arena.used}"
+    name = f"kernel_{repeat.kind}_{frame.arena.name}_{frame.arena.used}"
     frame.code.call(frame.code.routine(name, [POINTER] * len(arguments), body), arguments)
     return all_opened(frame, op, results)
 

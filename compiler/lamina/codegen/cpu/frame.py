@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from lamina.codegen.code import Code
+from lamina.codegen.cpu.repeats import Repeat
 from lamina.codegen.cpu.storage import Memory, Registers, Storage
 from lamina.codegen.cpu.strided import load_runs, load_strided, store_runs, store_strided
 from lamina.codegen.kernels.elements import dense_strides
@@ -59,7 +60,7 @@ class Needs:
     sites: dict[Site, int] = field(default_factory=dict)
     functions: dict[str, int] = field(default_factory=dict)  # Places in the context's table.
     threaded: bool = False
-    repeats: dict[Op, int] = field(default_factory=dict)  # Kernels that share a function.
+    repeats: dict[Op, Repeat] = field(default_factory=dict)  # Kernels that share a function.
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Finds kernels that differ only in their buffers, so that they can share one function.
+"""Finds kernels that differ only in their buffers and numbers, to share one function.
 
 A Python loop over layers or time steps unrolls into many of them.
 """
@@ -7,31 +7,50 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from lamina.codegen.kernels.algebra import stored_bounds
 from lamina.codegen.kernels.work import work
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.table import Effect
+from lamina_dialects.types import FLOATS
 
 LEAST_WORK = 256  # Less is quicker to do, and to compile, than to call.
+MOST_INLINE = 32  # Kernels. LLVM's time grows faster than a function does.
+# These give the same bits whether or not a float operand is known as they are compiled.
+INDIFFERENT = frozenset({"add", "sub", "mul", "fma", "select", "eq", "ne", "lt", "le", "gt", "ge"})
 
 
-def is_inlined(value: Value) -> bool:
-    """Whether a kernel holds an input as a number in its code."""
-    return value.op is not None and value.op.name == "constant" and value.type.size == 1
+class Repeat(NamedTuple):
+    """Which function a kernel calls, and which of its inputs it passes. The rest are in the code."""
+
+    kind: int
+    passed: list[bool]
 
 
-def find_repeats(body: Block) -> dict[Op, int]:
-    """A number for each kind of kernel that occurs more than once, by kernel."""
+def find_repeats(body: Block) -> dict[Op, Repeat]:
+    kernels = list(_kernels(body))
+    fewest = 1 if len(kernels) > MOST_INLINE else 2
     alike = collections.defaultdict(list)
-    for op in _kernels(body):  # Most differ at a glance, which spares reading them.
+    for op in kernels:  # Most differ at a glance, which spares reading them.
         alike[op.name, len(op.regions[0].ops), *op.regions[0].type.results].append(op)
     kinds = collections.defaultdict(list)
-    for op in (op for ops in alike.values() if len(ops) > 1 for op in ops):
+    for op in (op for ops in alike.values() if len(ops) >= fewest for op in ops):
         if work(op) >= LEAST_WORK:
             kinds[_fingerprint(op)].append(op)
-    return {op: kind for kind, ops in enumerate(kinds.values()) if len(ops) > 1 for op in ops}
+    repeats = {}
+    for kind, ops in enumerate(kinds.values()):
+        if len(ops) >= fewest:
+            numbers = [set(map(_number, same)) for same in zip(*map(Op.inputs, ops), strict=True)]
+            passed = [None in seen or len(seen) > 1 for seen in numbers]
+            repeats.update(dict.fromkeys(ops, Repeat(kind, passed)))
+    return repeats
+
+
+def _number(value: Value) -> bytes | None:
+    """The bits of an input that a kernel would hold in its code."""
+    is_number = value.op is not None and value.op.name == "constant" and value.type.size == 1
+    return value.op.attributes["value"].tobytes() if value.op and is_number else None
 
 
 def _kernels(block: Block) -> Iterator[Op]:
@@ -46,8 +65,10 @@ def _kernels(block: Block) -> Iterator[Op]:
 def _fingerprint(kernel: Op) -> str:
     numbers = {value: number for number, value in enumerate(kernel.inputs())}
     parts: list[Any] = [kernel.attributes]
+    ops = (op for op in kernel.regions[0].walk() if op.name not in INDIFFERENT)
+    shaping = {value for op in ops for value in op.operands}
     for value in numbers:
-        known = value.op.attributes["value"].tobytes() if value.op and is_inlined(value) else None
+        known = _number(value) if value in shaping or value.dtype not in FLOATS else None
         parts.append((value.type, known, stored_bounds(value)))
 
     def describe(block: Block) -> None:
