@@ -22,7 +22,7 @@ INDIFFERENT = frozenset({"add", "sub", "mul", "fma", "select", "eq", "ne", "lt",
 
 
 class Repeat(NamedTuple):
-    """Which function a kernel calls, and which of its inputs it passes. The rest are in the code."""
+    """Which function a kernel calls, and which inputs it passes. The rest are in the code."""
 
     kind: int
     passed: list[bool]
