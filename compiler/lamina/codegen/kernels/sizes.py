@@ -39,6 +39,13 @@ def needs_reduction_loop(op: Op) -> bool:
     return op.name in REDUCTIONS and reduced_size(op) > SHORT_AXIS and not is_all_tiny(op)
 
 
+def gathers_rows(op: Op) -> bool:
+    """Such rows are plain loads where they lie, so a stored copy would only add traffic."""
+    if op.name != "gather":
+        return False
+    return math.prod(op.operands[0].shape[max(op.attributes["axes"]) + 1 :]) > SHORT_AXIS
+
+
 def widens_integers(op: Op) -> bool:
     """Such a conversion is done as its operand is loaded, so storing it would only add traffic."""
     if op.name != "convert":

@@ -7,7 +7,7 @@ import math
 from lamina.codegen import elementwise
 from lamina.codegen.kernels.elements import is_walked
 from lamina.codegen.kernels.kernel import domain, updates_in_place
-from lamina.codegen.kernels.sizes import SHORT_AXIS, is_all_tiny, needs_reduction_loop
+from lamina.codegen.kernels.sizes import gathers_rows, is_all_tiny, needs_reduction_loop
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.ops import OPS
 from lamina_dialects.types import Shape
@@ -30,9 +30,7 @@ def element_cost(op: Op) -> int:
         return 0 if is_walked(op) else GATHER_COST * op.operands[0].shape[0].bit_length()
     if op.name in ("gather", "scatter"):
         indices = op.operands[-len(op.attributes["axes"]) :]
-        x, axes = op.operands[0], op.attributes["axes"]
-        moves_rows = math.prod(x.shape[max(axes) + 1 :]) > SHORT_AXIS
-        if op.name == "gather" and moves_rows:
+        if gathers_rows(op):
             return 2
         return 1 if all(is_walked(index.op) for index in indices) else GATHER_COST
     return 0 if op.name in VIEWS or not op.operands else 1

@@ -12,6 +12,7 @@ from lamina.codegen.kernels.kernel import updates_in_place
 from lamina.codegen.kernels.sizes import (
     REDUCTIONS,
     SHORT_AXIS,
+    gathers_rows,
     is_all_tiny,
     is_tiny,
     needs_reduction_loop,
@@ -138,6 +139,8 @@ class _Finder:
         cost, repeats = self.costs[op.result], max(use.repeats for use in uses)
         if is_walked(op) or widens_integers(op):
             return repeats >= ALWAYS
+        if gathers_rows(op):
+            return repeats > SHORT_AXIS
         if op.name in VIEWS:
             # With its pivot row or column set aside, a loop can update its carry in place.
             is_pivot = op.name == "dynamic_slice" and op.operands[0] in self.block.arguments
