@@ -8,6 +8,7 @@ import pytest
 import lamina
 from benchmarks.suites import SUITES
 from benchmarks.workloads import LARGE, programs
+from lamina.codegen.gpu import host
 from lamina.core.lowering import lower
 from lamina.execution.cache import code_for
 from lamina.targets import amdgpu
@@ -17,10 +18,28 @@ NAMES = SUITES["workloads"]
 CHIPS = list(amdgpu.CHIPS)
 
 
-def device_code(name, architecture):
-    function, arguments = programs(lamina, lamina.numpy)[name](LARGE)
+def compiled(function, arguments, target):
     graph = lamina.jit(function).lower(*arguments).traced.graph
-    return code_for(lower(graph, name)[0], "a test", gpu_target(architecture))[0].kernels
+    return code_for(lower(graph, "program")[0], "a test", target)[0].kernels
+
+
+def device_code(name, architecture):
+    return compiled(*programs(lamina, lamina.numpy)[name](LARGE), gpu_target(architecture))
+
+
+def test_arrays_beyond_a_cards_parameters_are_passed_in_a_list(monkeypatch):
+    monkeypatch.setattr(host, "MOST_PARAMETERS", 8)
+    rows = [lamina.ShapeDtypeStruct((100_000,), "float32")] * 9
+    ptx = compiled(lamina.numpy.stack, [rows], gpu_target("sm_90")).image
+    assert b"_param_2" in ptx
+    assert b"_param_3" not in ptx
+
+
+@pytest.mark.parametrize("rows", [(1 << 31) - 1, 1 << 31])
+def test_blas_is_given_only_sizes_that_fit_its_integers(rows):
+    factors = [lamina.ShapeDtypeStruct(shape, "float16") for shape in ((rows, 40), (40, 8))]
+    code = compiled(lamina.numpy.matmul, factors, gpu_target("sm_90", has_blas=True))
+    assert code.uses_blas == (rows < 1 << 31)
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas comes with the CUDA toolkit")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from codegen.test_random_kernels import random_program
-from lamina.codegen.gpu import blas, grids, launches, layout
+from lamina.codegen.gpu import blas, grids, host, launches, layout
 from lamina.execution.device_executable import DeviceExecutable
 from lamina.passes.fusion import footprints, gpu, gpu_tiles
 from passes.interpreter import CheckFailedError, run
@@ -24,6 +24,7 @@ def shrink_the_card(monkeypatch, seed):
         gpu_tiles: {"TILE_POINTS": 256, "RUN": 4},
         footprints: {"SHORTEST_SPLIT_SUM": 16},
         layout: {"STEPS_WORTH_A_SPLIT": 2, "RESIDENT_THREADS": (64, 2048)[seed // 3 % 2]},
+        host: {"MOST_PARAMETERS": 2} if seed % 3 == 0 else {},
         grids: {"MOST_IN_ORDER": 8},
         blas: {"LARGE_PRODUCT": 1 if seed % 4 else 1 << 40, "SHALLOW_PRODUCT": 0},
         launches: {"MOST_SHARED_BYTES": 0, "MOST_STACK_BYTES": 0} if seed % 5 == 0 else {},

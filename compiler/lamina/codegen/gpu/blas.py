@@ -33,6 +33,7 @@ SHALLOW_PRODUCT = 32  # Its time is that of writing the result, which a fused ep
 DATA_TYPES = {F32: 0, F64: 1, F16: 2, BF16: 14}
 COMPUTE_TYPES = {F32: 68, F64: 70}  # Neither rounds its factors to TF32.
 DEFAULT_ALGORITHM = -1
+LARGEST_EXTENT = (1 << 31) - 1  # It takes sizes as C's `int`.
 
 
 class Matrix(NamedTuple):
@@ -54,12 +55,14 @@ class Gemm(NamedTuple):
 
 def find_gemm(host: Host, kernel: Kernel, product: Contraction) -> Gemm | None:
     gpu, dtype = host.device.gpu, product.left.dtype
+    loops = product.rows, product.columns, product.depth, *product.batch
     if (
         not gpu.has_blas
         or kernel.size < LARGE_PRODUCT * gpu.multiprocessors
         or product.depth.steps <= SHALLOW_PRODUCT
         or product.outer_depth
         or len(product.batch) > 1
+        or max(loop.steps for loop in loops) > LARGEST_EXTENT
         or dtype not in DATA_TYPES
         or product.right.dtype != dtype
         or kernel.reductions[0].total.dtype != (F64 if dtype == F64 else F32)
@@ -90,7 +93,11 @@ def _matrix(
     batch_step = strides.get(batch[0].axis, 0) if batch else 0
     for is_transposed, (dense, other) in ((False, (rows, columns)), (True, (columns, rows))):
         step = strides.get(other.axis, 0)
-        if strides.get(dense.axis) == 1 and dense.steps <= step < 1 << 31 and batch_step >= 0:
+        if (
+            strides.get(dense.axis) == 1
+            and dense.steps <= step <= LARGEST_EXTENT
+            and batch_step >= 0
+        ):
             return Matrix(is_transposed, step, batch_step)
     return None
 

@@ -3,64 +3,83 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from lamina.codegen.code import Carries
-from lamina.codegen.cpu.accumulators import State
+from lamina.codegen.cpu.accumulators import Accumulators, State
+from lamina.codegen.cpu.frame import aligned
 from lamina.codegen.gpu.layout import Layout
 from lamina.codegen.gpu.team import Team
 from lamina.codegen.memory import advance, load, store
-from lamina.codegen.register import Reg
+from lamina.codegen.register import Reg, pack
 
 Merge: TypeAlias = Callable[[State, State], State]
 
 MOST_BYTES = 8 << 10  # Of shared memory, for one round.
 
 
-def merge_reducers(team: Team, layout: Layout, states: list[State], merge: Merge) -> list[State]:
+class _Piece(NamedTuple):
+    """The least that can be merged by itself: one lane of one reduction's state."""
+
+    merge: Merge
+    parts: State
+
+
+def merge_reducers(
+    team: Team, layout: Layout, states: list[State], accumulators: Accumulators
+) -> list[State]:
     """The first reducer of each owner gets the whole of each state."""
     distance, end = layout.reducer_distance, layout.reducer_distance * layout.reducers
     while distance < min(end, team.code.gpu.warp):
         others = [[team.code.shuffle(part, "xor", distance) for part in state] for state in states]
-        states, distance = list(map(merge, states, others)), 2 * distance
+        states, distance = list(map(accumulators.merge, states, others)), 2 * distance
     groups = max(end // distance, 1)
     if groups == 1:
         return states
-    nbytes = groups * layout.owners * _nbytes(states[0])
-    together = max(MOST_BYTES // nbytes, 1)
-    return [
-        merged
-        for first in range(0, len(states), together)
-        for merged in _across_warps(team, layout, groups, states[first : first + together], merge)
+    width = states[0][0].width
+    pieces = [
+        _Piece(one.merge, [part.lane(lane) for part in own])
+        for state in states
+        for one, own in accumulators.split(state)
+        for lane in range(width)
     ]
+    slots = groups * layout.owners
+    nbytes = max(sum(aligned(slots * p.dtype.itemsize) for p in piece.parts) for piece in pieces)
+    together = max(MOST_BYTES // nbytes, 1)
+    merged = [
+        lane
+        for first in range(0, len(pieces), together)
+        for lane in _across_warps(team, layout, groups, pieces[first : first + together])
+    ]
+    parts = [
+        pack(list(lanes)) if width > 1 else lanes[0]
+        for first in range(0, len(merged), width)
+        for lanes in zip(*merged[first : first + width], strict=True)
+    ]
+    size = accumulators.size
+    return [parts[first : first + size] for first in range(0, len(parts), size)]
 
 
-def _nbytes(state: State) -> int:
-    return sum(part.width * part.dtype.itemsize for part in state)
-
-
-def _across_warps(
-    team: Team, layout: Layout, groups: int, states: list[State], merge: Merge
-) -> list[State]:
-    code, size, slots = team.code, len(states[0]), groups * layout.owners
+def _across_warps(team: Team, layout: Layout, groups: int, pieces: list[_Piece]) -> list[State]:
+    code, slots = team.code, groups * layout.owners
     owner, reducer = layout.position(team.thread)
-    parts, members = [part for state in states for part in state], layout.reducers // groups
-    with team.scratch(slots * _nbytes(parts)) as table:
-        columns = [advance(table, slots * _nbytes(parts[:number])) for number in range(len(parts))]
+    parts, members = [part for piece in pieces for part in piece.parts], layout.reducers // groups
+
+    def by_piece(flat: Carries) -> list[State]:
+        remaining = iter(flat)
+        return [[next(remaining) for _ in piece.parts] for piece in pieces]
+
+    with team.scratch(0):
+        columns = [team.temporary_bytes(slots * part.dtype.itemsize) for part in parts]
 
         def places(group: Reg) -> list[Reg]:
-            slot = group * layout.owners + owner
             pairs = zip(columns, parts, strict=True)
-            return [advance(column, slot * part.width, part.dtype) for column, part in pairs]
+            return [advance(at, group * layout.owners + owner, part.dtype) for at, part in pairs]
 
         def take_in(group: Reg, totals: Carries) -> Carries:
-            pairs = zip(places(group), parts, strict=True)
-            theirs = [load(place, part.dtype, part.width) for place, part in pairs]
-            return [
-                part
-                for at in range(0, len(parts), size)
-                for part in merge(totals[at : at + size], theirs[at : at + size])
-            ]
+            theirs = [load(at, part.dtype) for at, part in zip(places(group), parts, strict=True)]
+            triples = zip(pieces, by_piece(totals), by_piece(theirs), strict=True)
+            return [part for piece, ours, other in triples for part in piece.merge(ours, other)]
 
         team.barrier()
         code.when(
@@ -70,7 +89,7 @@ def _across_warps(
         totals = code.branch(
             reducer.eq(0), lambda: code.loop(1, groups, 1, take_in, parts), lambda: parts
         )
-    return [totals[at : at + size] for at in range(0, len(totals), size)]
+    return by_piece(totals)
 
 
 def running_totals(team: Team, threads: int, state: State, merge: Merge) -> State:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from lamina.codegen.code import Carries
@@ -14,7 +15,7 @@ from lamina.codegen.gpu.team import STEPS_BETWEEN_POLLS, Team, Watch
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import POINTER, Reg
 from lamina_dialects.ir import Value
-from lamina_dialects.types import BOOL, I32, I64, TensorType
+from lamina_dialects.types import BOOL, I32, I64, DType, TensorType
 from lamina_runtime.convention import (
     DEVICE_ALIGNMENT,
     STREAM_IS_BUSY,
@@ -25,6 +26,7 @@ from lamina_runtime.convention import (
 
 STEPS_BETWEEN_WAITS = 64  # Of a loop on the host, in a program whose checks can fail.
 RECORD_BYTES = Context.workspace.offset
+MOST_PARAMETERS = 480  # Every card takes 4 KB of them, less what its driver adds.
 
 
 @dataclass
@@ -129,10 +131,13 @@ class Host(Frame):
         """Run `body(team, block)` in each block. The team holds `values`, as memory if it can."""
         values = list(dict.fromkeys(values))
         passed = [value for value in values if not _is_constant(value)]
-        arguments = [self.table("record"), self.workspace, *(_word(self.held[v]) for v in passed)]
+        words = [_word(self.held[value]) for value in passed]
+        is_listed = len(words) > MOST_PARAMETERS
 
         def kernel(record: Reg, workspace: Reg, *parameters: Reg) -> None:
             team = self._team(threads, record, workspace, shared_bytes)
+            if is_listed:
+                parameters = _read_list(parameters[0], record, words)
             for value, parameter in zip(passed, parameters, strict=True):
                 held = self.held[value]
                 team.held[value] = (
@@ -146,9 +151,27 @@ class Host(Frame):
             body(team, self.device.identity("block"))
             self.device.define_shared_memory(team.arena.name, team.arena.size)
 
-        if blocks:
+        if not blocks:
+            return
+        with self._listed(words) if is_listed else nullcontext(words) as given:
+            arguments = [self.table("record"), self.workspace, *given]
             number = self.device.kernel(stem, threads, [a.dtype for a in arguments], kernel)
             self._start(number, blocks, threads, arguments)
+
+    @contextmanager
+    def _listed(self, words: Sequence[Reg]) -> Iterator[list[Reg]]:
+        """One parameter in place of many: a list of them in device memory.
+
+        A pointer is listed as its distance from the record, which keeps its address space known.
+        """
+        nbytes, origin = len(words) * I64.itemsize, self.table("record").cast("llvm.ptrtoint", I64)
+        staged = self.code.stack(nbytes)
+        for number, word in enumerate(words):
+            entry = word.cast("llvm.ptrtoint", I64) - origin if word.dtype == POINTER else word
+            store(entry, advance(staged, number, I64))
+        with self.scratch(nbytes) as listed:
+            self.transfer("to_device", listed, staged, nbytes)
+            yield [listed]
 
     def _team(self, threads: int, record: Reg, workspace: Reg, shared_bytes: int) -> Team:
         code = self.device
@@ -188,6 +211,14 @@ class Host(Frame):
         sizes = code.constant(blocks, I32), code.constant(threads, I32)
         given = [self.context, code.index(kernel), *sizes, words, code.index(len(arguments))]
         code.call(code.routine("launch", [value.dtype for value in given], start), given)
+
+
+def _read_list(listed: Reg, record: Reg, like: Sequence[Reg]) -> tuple[Reg, ...]:
+    def read(number: int, dtype: DType) -> Reg:
+        entry = load(advance(listed, number, I64), I64 if dtype == POINTER else dtype, since=listed)
+        return advance(record, entry) if dtype == POINTER else entry
+
+    return tuple(read(number, word.dtype) for number, word in enumerate(like))
 
 
 def _is_constant(value: Value) -> bool:

@@ -110,7 +110,7 @@ class Sweep:
             )
         if layout.reducing.width > 1:
             states = [fold_lanes(state, accumulators.merge) for state in states]
-        states = merge_reducers(self.team, layout, states, accumulators.merge)
+        states = merge_reducers(self.team, layout, states, accumulators)
         self.code.when(self.is_real & self.reducer.eq(0), lambda: finish(self.points, states))
 
     def _start(self, *, wide: bool) -> list[Reg]:
@@ -163,7 +163,7 @@ class Sweep:
         start = accumulators.start(layout.parallel.width, wide=True)
         total = self.code.loop(self.reducer, self.split, layout.reducers, add, start)
         # A butterfly inside one warp leaves the total with every thread.
-        ((whole,),) = merge_reducers(self.team, layout, [total], accumulators.merge)
+        ((whole,),) = merge_reducers(self.team, layout, [total], accumulators)
         return convert(whole, accumulators.each[0].dtypes[0])
 
     def _run_on(self, items: list[Item], carries: Carries) -> Carries:
