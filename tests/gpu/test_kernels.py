@@ -6,6 +6,9 @@ import pytest
 import lamina
 import lamina.numpy as jnp
 from lamina import lax
+from lamina.core.lowering import lower
+from lamina.execution.cache import code_for
+from lamina.scipy.linalg import cho_factor, cho_solve
 
 
 def whole_numbers(*shape, dtype=np.float32, high=4):
@@ -46,6 +49,11 @@ def test_long_float32_sums_stay_accurate(gpu, shape, axis):
     x = lamina.device_put(np.full(shape, 0.1, np.float32), gpu)
     exact = float(np.float32(0.1)) * shape[axis]
     np.testing.assert_allclose(x.sum(axis), exact, rtol=1e-6)  # A running sum is off by 1e-2.
+
+
+def test_many_reductions_fit_in_shared_memory(gpu):
+    x = whole_numbers(2000, 64, dtype=np.float64)
+    agrees(gpu, lambda x: [(x + k).sum(0) for k in range(30)] + [x.argmax(0)], x)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "uint32"])
@@ -192,3 +200,14 @@ def test_math_agrees_with_the_cpu(gpu, dtype):
     for result, wanted in zip(compiled(lamina.device_put(x, gpu)), compiled(x), strict=True):
         # Each is within a few units in the last place, by its own instructions.
         np.testing.assert_allclose(result, wanted, rtol=8 * limits.eps, atol=limits.tiny)
+
+
+def test_a_batch_of_small_solves_is_one_grid(gpu):
+    def solve(a, b):
+        return 2 * cho_solve(cho_factor(a), b)
+
+    a, b = np.tile(4 * np.eye(4, dtype=np.float32), (5000, 1, 1)), whole_numbers(5000, 4)
+    agrees(gpu, lamina.vmap(solve), a, b)
+    function, _ = lower(lamina.jit(lamina.vmap(solve)).lower(a, b).traced.graph, "solve")
+    names = code_for(function, "a test", gpu.target)[0].kernels.names
+    assert sum(name.startswith(("lanes", "map")) for name in names) == 1

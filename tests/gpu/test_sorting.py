@@ -18,6 +18,15 @@ def test_sort(gpu, shape, dtype):
     assert_sorted(x, *both(lamina.device_put(x, gpu)))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_large_sort_keeps_the_order_of_zeros_and_nans(gpu, dtype):
+    both = lamina.jit(lambda x: (jnp.sort(x), jnp.argsort(x)))
+    x = awkward((3, 3000), dtype)
+    no_nans = np.where(np.isnan(x), -np.inf, x)
+    for case in (x, x + 0, no_nans, no_nans + 0):  # Adding zero turns -0.0 into 0.0.
+        assert_sorted(case, *both(lamina.device_put(case, gpu)))
+
+
 @pytest.mark.parametrize(("dtype", "k"), [("float32", 20), ("int64", 5), ("int8", 100)])
 def test_top_k(gpu, dtype, k):
     x = awkward((3, 300), dtype)

@@ -120,8 +120,8 @@ class _OnCpu(_Sorter):
 class _OnGpu(_Sorter):
     def sort(self, x: Value) -> Value:
         build = self.build
-        if x.dtype in FLOATS:  # A network is not stable, which shows in zeros and NaNs.
-            return _take(build, x, self.argsort(x))
+        if x.dtype in FLOATS:
+            return self._sort_floats(x)
         if x.type.size >= FEWEST_FOR_A_GRID:
             return build("sort", x)
 
@@ -138,6 +138,31 @@ class _OnGpu(_Sorter):
             return _repeat(build, build("add", level, build.constant(1, I64)), stage, x)
 
         return _repeat(build, build.constant((x.shape[-1] - 1).bit_length(), I64), merge, x)[0]
+
+    def _sort_floats(self, x: Value) -> Value:
+        """A network is not stable. That shows only in -0.0 and NaN, so only they need positions."""
+        build, signed = self.build, np.dtype(f"i{x.dtype.itemsize}")
+        limits = np.iinfo(signed)
+
+        def by_positions(build: Builder) -> list[Value]:
+            return [_take(build, x, _OnGpu(build).argsort(x))]
+
+        def by_ordinals(build: Builder) -> list[Value]:
+            ordinals = _OnGpu(build).sort(keys)
+            is_negative = build("lt", ordinals, build.constant(0, signed))
+            flipped = build("xor", ordinals, build.constant(limits.max, signed))
+            return [
+                build("bitcast", build("select", is_negative, flipped, ordinals), dtype=x.dtype)
+            ]
+
+        if x.type.size < FEWEST_FOR_A_GRID:
+            return by_positions(build)[0]
+        keys, bits = build("ordinal", x), build("bitcast", x, dtype=signed)
+        is_minus_zero = build("eq", bits, build.constant(limits.min, signed))
+        is_odd = build("or", is_minus_zero, build("ne", x, x))
+        has_odd = build("reduce", is_odd, combine="or", axes=tuple(range(x.type.rank)))
+        branches = [build.region([], branch) for branch in (by_ordinals, by_positions)]
+        return build.op("switch", has_odd, regions=branches)[0]
 
     def top_k(self, x: Value, k: int) -> Sequence[Value]:
         build, (*shape, length) = self.build, x.shape

@@ -18,6 +18,7 @@ from lamina.codegen.kernels.work import element_cost, kernel_shape, work
 from lamina.passes.fusion.gpu_tiles import form_gpu_tiles
 from lamina.passes.fusion.groups import Group, Grouping, overwritten
 from lamina.passes.fusion.kernels import form_kernels
+from lamina.passes.fusion.lane_merging import merge_lanes
 from lamina.passes.fusion.lanes import MASKABLE
 from lamina.targets.target import GpuTarget
 from lamina_dialects.ir import Block, Op, Value
@@ -38,16 +39,17 @@ CONTROL = ("for", "while", "switch", "lanes")
 
 
 def fuse_for_gpu(body: Block, target: GpuTarget) -> None:
-    _form_all_kernels(body)
+    _form_all_kernels(body, target)
     _place(body, target, BLOCK_WORK)
 
 
-def _form_all_kernels(block: Block) -> None:
+def _form_all_kernels(block: Block, target: GpuTarget) -> None:
+    merge_lanes(block, target)
     for op in block.ops:
         if op.name == "lanes":
             op.annotations["width"] = 1
         for region in op.regions if op.name != "kernel" else ():
-            _form_all_kernels(region)
+            _form_all_kernels(region, target)
     form_kernels(block, RECOMPUTE_BUDGET)
 
 
