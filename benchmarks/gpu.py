@@ -7,6 +7,7 @@ precision in matrix products, so JAX is asked to as well; its default, TF32, has
 import argparse
 import os
 import sys
+import time
 from statistics import geometric_mean
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The card is shared.
@@ -17,7 +18,7 @@ import numpy as np
 import lamina
 from benchmarks import report
 from benchmarks.campaign import disagreement
-from benchmarks.measure import fastest_call, measure_calls
+from benchmarks.measure import awaited_call, fastest_call
 from benchmarks.suites import SUITES
 from benchmarks.workloads import FLOOR, HUGE, LARGE, SMALL, programs
 
@@ -37,8 +38,12 @@ def copy_bandwidth(gpu):
 def measure(api, function, arguments):
     arguments = api.block_until_ready(api.device_put(arguments, api.devices("gpu")[0]))
     compiled = api.jit(function)
-    figures = measure_calls(compiled, arguments, api.block_until_ready)
-    results = [np.asarray(leaf) for leaf in api.tree.leaves(compiled(*arguments))]
+    start = time.perf_counter()
+    compiled.lower(*arguments).compile()
+    figures = {"compile": time.perf_counter() - start}
+    result = api.block_until_ready(compiled(*arguments))
+    figures["run"] = fastest_call(awaited_call(result), function=compiled, arguments=arguments)
+    results = [np.asarray(leaf) for leaf in api.tree.leaves(result)]
     data = sum(leaf.nbytes for leaf in api.tree.leaves(arguments) + results)
     return {**figures, "data": data, "results": results}
 
