@@ -17,6 +17,15 @@ def even_block(count: int, most: int, multiple: int) -> int:
     return round_up(blocks_in(count, blocks_in(count, most)), multiple)
 
 
+def power_above(number: int) -> int:
+    """The least power of two that is at least `number`."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number: int) -> int:
+    return 1 << max(number, 1).bit_length() - 1
+
+
 def lanes_for(count: int, widest: int) -> int:
     """The narrowest vector that holds `count`, or else the widest. Widths are powers of two."""
-    return min(widest, 1 << max(count - 1, 0).bit_length())
+    return min(widest, power_above(count))

@@ -18,6 +18,7 @@ from lamina.codegen.gpu.teamwork import run_some_lanes, take_turns
 from lamina.codegen.kernels.places import MOST_SHARED_BYTES, MOST_STACK_BYTES
 from lamina.codegen.memory import advance
 from lamina.codegen.register import Reg
+from lamina.codegen.rounding import blocks_in
 from lamina_dialects.ir import Op, Value
 from lamina_dialects.types import BOOL, TensorType
 
@@ -40,7 +41,7 @@ def _launch_teams(
         resident = host.device.gpu.multiprocessors * RESIDENT_THREADS // size
         count = min(count, resident, max(MOST_SPILLED_BYTES // local, 1))
     together = LANES_IN_A_BLOCK if is_by_thread else 1
-    blocks = -(-count // together)
+    blocks = blocks_in(count, together)
     spilled = Value(TensorType((blocks * together * (not is_on_chip), local), BOOL))
 
     def body(team: Team, number: Reg) -> None:

@@ -19,6 +19,7 @@ from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.kernels.sizes import SHORT_AXIS
 from lamina.codegen.kernels.terms import Choose, Load, axes_of, flatten
 from lamina.codegen.register import Reg
+from lamina.codegen.rounding import blocks_in, power_above, power_below
 from lamina.targets.target import GpuTarget
 from lamina_dialects.ir import Value
 
@@ -61,7 +62,7 @@ class Layout:
     def shares(self, kernel: Kernel) -> int:
         """How many blocks' worth of work there is."""
         size = self.owners * (1 if kernel.reductions else self.batch)
-        return -(-self.parallel.count // size) * self.splits
+        return blocks_in(self.parallel.count, size) * self.splits
 
 
 def divide(number: Reg, by: int, limit: int) -> tuple[Reg, Reg]:
@@ -69,15 +70,6 @@ def divide(number: Reg, by: int, limit: int) -> tuple[Reg, Reg]:
     if by == 1 or by >= limit:
         return (number, number.like(0)) if by == 1 else (number.like(0), number)
     return number / by, number % by
-
-
-def power_above(number: int) -> int:
-    """The least power of two that is at least `number`."""
-    return 1 << max(number - 1, 0).bit_length()
-
-
-def power_below(number: int) -> int:
-    return 1 << max(number, 1).bit_length() - 1
 
 
 class _Touch(NamedTuple):
@@ -229,7 +221,7 @@ class _Chooser:
     def for_points(self, box: Box) -> Layout:
         points = box.width * box.copies
         if self.team:
-            batch = self.batch(points, power_above(-(-box.count // self.team)))
+            batch = self.batch(points, power_above(blocks_in(box.count, self.team)))
             return Layout(box, Box([]), self.team, batch=batch)
         threads = self.block_for(box.count)
         batch = self.batch(points, min(2 * box.count // self.available, 8 // points))
@@ -262,7 +254,7 @@ class _Chooser:
             threads = max(self.block_for(count * reducers), reducers * owners)
             threads = max(min(threads, power_above(count) * reducers), warp)
         points = parallel.width * parallel.copies * reducing.width * reducing.copies
-        batch = self.batch(points, power_above(-(-depth // reducers)))
+        batch = self.batch(points, power_above(blocks_in(depth, reducers)))
         layout = Layout(parallel, reducing, threads, reducers, adjoin, batch)
         if self.team:
             return layout

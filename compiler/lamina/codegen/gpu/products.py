@@ -33,6 +33,7 @@ from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.kernels.terms import Load
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import Reg
+from lamina.codegen.rounding import blocks_in, power_above, round_up
 
 SIDE = 16  # Threads along each side of a block.
 SLAB = 16
@@ -75,7 +76,7 @@ class _Side:
 
     @property
     def tiles(self) -> int:
-        return -(-self.loop.steps // self.tile)
+        return blocks_in(self.loop.steps, self.tile)
 
     @property
     def run(self) -> int:
@@ -97,7 +98,7 @@ def run_product(host: Host, kernel: Kernel, product: Contraction, launch: Launch
     itemsize = kernel.reductions[0].total.dtype.itemsize
     for most in (8, 4, 2)[itemsize > 4 :]:
         rows, columns = (
-            _Side(loop, factor, min(most, 1 << (-(-loop.steps // SIDE) - 1).bit_length()))
+            _Side(loop, factor, min(most, power_above(blocks_in(loop.steps, SIDE))))
             for loop, factor in ((product.rows, product.left), (product.columns, product.right))
         )
         if (tiles := batch * rows.tiles * columns.tiles) >= multiprocessors * (1 + (most > 4)):
@@ -139,7 +140,7 @@ class _Tile:
         self.corner = row * rows.tile, column * columns.tile
         (self.origin,), _ = batch.item([Reader(team).origin()], matrix, batch.count)
         self.place = divide(team.thread, SIDE, team.size)
-        length = -(-self.depth.count // (SLAB * splits)) * SLAB
+        length = blocks_in(self.depth.count, SLAB * splits) * SLAB
         self.first = self.split * length if splits > 1 else self.code.index(0)
         self.last = (self.first + length).min(self.depth.count)
 
@@ -164,7 +165,7 @@ class _Tile:
                     [self.origin], corner + place, side.tiles * side.tile
                 )
                 # A slab is always inside the depth if the depth is whole slabs.
-                limit = self.depth.count + -self.depth.count % SLAB
+                limit = round_up(self.depth.count, SLAB)
                 (point,), is_real = self.depth.item(points, start + step, limit)
                 values.append(is_real.select(convert(point.value(side.factor), self.dtype), 0))
         return values

@@ -22,6 +22,7 @@ from lamina.codegen.gpu.host import Host
 from lamina.codegen.gpu.team import Team
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import Reg
+from lamina.codegen.rounding import blocks_in
 from lamina_dialects.ir import Op, Value
 from lamina_dialects.ops.control import INDEX
 from lamina_dialects.types import BOOL, I64
@@ -143,7 +144,7 @@ def launch_sort(host: Host, op: Op) -> None:
     (x,), code = op.operands, host.code
     count, length = math.prod(x.shape[:-1]), x.shape[-1]
     bits, level, done = (length - 1).bit_length(), Value(INDEX), Value(INDEX)
-    grid = -(-(count << bits) // CHUNK), THREADS
+    grid = blocks_in(count << bits, CHUNK), THREADS
 
     def rows(team: Team, value: Value) -> _Rows:
         return _Rows(team.memory(value), count, length)

@@ -17,6 +17,7 @@ from lamina.codegen.gpu.layout import Layout, divide
 from lamina.codegen.gpu.team import Team
 from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.register import Reg, pack
+from lamina.codegen.rounding import blocks_in
 from lamina_dialects.ir import Value
 from lamina_dialects.types import F32, TensorType
 
@@ -60,7 +61,7 @@ class Sweep:
         )
         self.round_size = layout.reducers * layout.batch
         self.whole_rounds = layout.reducing.count // self.round_size
-        self.most_rounds = -(-self.whole_rounds // layout.splits)
+        self.most_rounds = blocks_in(self.whole_rounds, layout.splits)
         self.first = self.split * self.most_rounds
         self.last = (self.first + self.most_rounds).min(self.whole_rounds)
 

@@ -10,11 +10,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from lamina.codegen.gpu.layout import power_above
 from lamina.codegen.kernels.elements import RULES
 from lamina.codegen.kernels.places import ON_CPU, is_driven_by_host
 from lamina.codegen.kernels.sizes import is_all_tiny, is_tiny
 from lamina.codegen.kernels.work import element_cost, kernel_shape, work
+from lamina.codegen.rounding import power_above
 from lamina.passes.fusion.gpu_tiles import form_gpu_tiles
 from lamina.passes.fusion.groups import Group, Grouping, overwritten
 from lamina.passes.fusion.kernels import form_kernels

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from lamina.codegen.gpu.layout import RESIDENT_THREADS, power_above, power_below
+from lamina.codegen.gpu.layout import RESIDENT_THREADS
 from lamina.codegen.kernels.places import MOST_SHARED_BYTES
+from lamina.codegen.rounding import blocks_in, power_above, power_below
 from lamina.passes.fusion.tile_sizes import Cut
 from lamina.passes.fusion.tileable import Tileable
 from lamina.passes.fusion.tiles import group_into_tiles
@@ -28,7 +29,7 @@ def form_gpu_tiles(block: Block, target: GpuTarget, block_work: int) -> None:
             by_threads = OCCUPANCY * RESIDENT_THREADS / _threads(group, cuts, target)
             by_memory = SHARED_BYTES / (_passed_bytes(group, cuts) + 8 * partials)
             resident = target.multiprocessors * max(int(min(by_threads, by_memory)), 1)
-            tasks = -(-tasks // -(-tasks // resident))
+            tasks = blocks_in(tasks, blocks_in(tasks, resident))
         return cuts, tasks
 
     def is_worthwhile(_one: Tileable, _other: Tileable, merged: Tileable) -> bool:
@@ -40,7 +41,7 @@ def form_gpu_tiles(block: Block, target: GpuTarget, block_work: int) -> None:
 
 
 def _count(cuts: list[Cut]) -> int:
-    return math.prod(-(-cut.extent // cut.size) for cut in cuts)
+    return math.prod(blocks_in(cut.extent, cut.size) for cut in cuts)
 
 
 def _points(group: Tileable, cuts: list[Cut]) -> int:
