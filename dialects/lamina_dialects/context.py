@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from mlir import ir
-from mlir.dialects import irdl
+from mlir._mlir_libs import _mlirDialectsIRDL as irdl  # `mlir.dialects` adds unused builders.
 
 from lamina_dialects.irdl import declare_dialect
 

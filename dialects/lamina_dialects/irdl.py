@@ -5,6 +5,8 @@ MLIR then checks each op's name, arity and attribute names. Types are left to `v
 
 from __future__ import annotations
 
+import functools
+
 from lamina_dialects.ops import OPS
 from lamina_dialects.signature import NAMESPACE, Signature, signature
 
@@ -24,6 +26,7 @@ def _declare_op(op: Signature) -> str:
     return f"  irdl.operation @{op.name} {{\n{body}  }}\n"
 
 
+@functools.cache
 def declare_dialect() -> str:
     ops = "".join(_declare_op(op) for op in map(signature, OPS) if op.registered)
     return f"irdl.dialect @{NAMESPACE} {{\n{ops}}}\n"

@@ -13,7 +13,6 @@ from typing import Any, Literal
 import numpy as np
 
 from lamina_dialects.ops import OPS
-from lamina_dialects.table import TypeRule
 from lamina_dialects.types import ELEMENT_NAMES, TensorType, is_tape
 
 NAMESPACE = "lamina"
@@ -88,25 +87,27 @@ def _kind_of(annotation: Any) -> AttributeKind:
 
 
 @functools.cache
-def _declaration(rule: TypeRule) -> tuple[inspect.FullArgSpec, dict[str, Any]]:
-    """Many ops share a rule, and the annotations of operands need not be evaluated."""
-    declared = inspect.getfullargspec(rule)
-    names = vars(sys.modules[rule.__module__])
-    keys = (*declared.kwonlyargs, "return")
-    return declared, {key: eval(declared.annotations[key], names) for key in keys}
+def _hint(annotation: str, module: str) -> Any:
+    return eval(annotation, vars(sys.modules[module]))
 
 
 @functools.cache
 def signature(name: str) -> Signature:
+    """Every op's is needed at the first compile, and `inspect.signature` would take 5 ms."""
     row = OPS[name]
-    declared, hints = _declaration(row.rule)
-    attributes = {key: _kind_of(hints[key]) for key in declared.kwonlyargs if key != "regions"}
+    rule, code = row.rule, row.rule.__code__
+    parameters, variadic, _ = inspect.getargs(code)
+    operands, keywords = parameters[: code.co_argcount], parameters[code.co_argcount :]
+    hints = {
+        key: _hint(rule.__annotations__[key], rule.__module__) for key in (*keywords, "return")
+    }
+    attributes = {key: _kind_of(hints[key]) for key in keywords if key != "regions"}
     return Signature(
         name,
-        operands=tuple(declared.args),
-        variadic=declared.varargs is not None,
+        operands=tuple(operands),
+        variadic=variadic is not None,
         attributes=attributes,
-        required=frozenset(attributes.keys() - (declared.kwonlydefaults or {}).keys()),
+        required=frozenset(attributes.keys() - (rule.__kwdefaults__ or {}).keys()),
         has_regions=row.has_regions,
         result_count={TensorType: 1, tuple[()]: 0}.get(hints["return"]),
     )

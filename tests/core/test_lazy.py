@@ -1,6 +1,7 @@
 import ast
 import importlib
 import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,16 @@ def test_a_package_exports_what_type_checkers_see(name):
     assert declared.keys() <= set(dir(package)) and not hasattr(package, "no_such_name")
 
 
+def test_each_emitter_is_listed_with_its_file():
+    declared = {
+        name: file.stem
+        for file in (ROOT / "codegen/cpu").glob("*.py")
+        for name in re.findall(r'@emitter\("(\w+)"\)', file.read_text())
+        if file.stem != "blocks"
+    }
+    assert declared == importlib.import_module("lamina.codegen.cpu.blocks")._FILES
+
+
 def test_a_first_program_imports_only_what_it_needs():
     script = """
 import sys, lamina, lamina.numpy as jnp
@@ -45,6 +56,7 @@ print(*sys.modules)
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     unneeded = (
         "scipy opt_einsum mlir.dialects.llvm lamina.numpy.linalg lamina.lax.linalg lamina.control "
-        "lamina.codegen.gpu lamina.aot"
+        "lamina.codegen.gpu lamina.aot lamina.passes.lower_linalg lamina.passes.lower_complex "
+        "lamina.passes.lower_sorts lamina.codegen.cpu.control lamina.codegen.cpu.sort"
     )
     assert [name for name in loaded if name.startswith(tuple(unneeded.split()))] == []

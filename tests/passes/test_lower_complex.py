@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from lamina.passes.lower_complex import lower_complex
+from lamina.passes.pipeline import PASSES
 from lamina_dialects import ops
 from lamina_dialects.signature import signature
 from lamina_dialects.table import TypeRuleError
@@ -134,4 +135,4 @@ def test_random_programs(first_seed):
 
 
 def test_a_real_program_is_left_alone():
-    assert not lower_complex(program(lambda b, x: b("neg", x), np.zeros(3)), None)
+    assert not PASSES["lower-complex"](program(lambda b, x: b("neg", x), np.zeros(3)), None)

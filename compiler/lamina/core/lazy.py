@@ -17,6 +17,7 @@ import functools
 import gc
 import importlib
 import importlib.util
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -40,7 +41,7 @@ def export_lazily(package: str) -> None:
         is_special = name.startswith("__") and not name.startswith("__array_")
         home, original = (package, name) if is_special else homes().get(name, (package, name))
         if (home, original) != (package, name):
-            with collector_paused():
+            with importing():
                 namespace[name] = getattr(importlib.import_module(home), original)
             return namespace[name]
         if name.isidentifier() and importlib.util.find_spec(f"{package}.{name}"):
@@ -52,7 +53,7 @@ def export_lazily(package: str) -> None:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """An import or a compile keeps most objects that it makes, so collecting only costs time."""
+    """A compile keeps most objects that it makes, so collecting only costs time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -60,6 +61,17 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """What a module makes lives for good, so it joins the oldest generation unexamined."""
+    modules = len(sys.modules)
+    with collector_paused():
+        yield
+        if len(sys.modules) > modules and not gc.get_freeze_count():  # Or the user's would thaw.
+            gc.freeze()
+            gc.unfreeze()
 
 
 def folder_of(package: str) -> str:
@@ -88,7 +100,7 @@ def _homes(package: str) -> Iterator[tuple[str, tuple[str, str]]]:
 
 
 def _source(module: str) -> bytes:
-    spec = importlib.util.find_spec(module)
-    assert spec is not None and spec.origin is not None
-    with open(spec.origin, "rb") as file:
+    top, *rest = module.split(".")
+    path = os.path.join(folder_of(top), *rest)
+    with open(f"{path}/__init__.py" if os.path.isdir(path) else f"{path}.py", "rb") as file:
         return file.read()

@@ -10,7 +10,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from lamina.core.lazy import collector_paused
+from lamina.core.lazy import importing
 from lamina.core.settings import settings
 from lamina.execution.executable import Executable, ExecutableWithTapes, NumPyArray
 from lamina.execution.failures import Site
@@ -56,7 +56,7 @@ def code_for(
         check_nans(function)
     digest, locations = fingerprint(function)
     with compiler_lock:
-        with collector_paused():
+        with importing():
             from lamina.targets.cpu import host_target
 
         target = target or host_target()

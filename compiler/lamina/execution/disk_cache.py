@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import llvmlite
+import ml_dtypes
 import numpy as np
 
 from lamina.core.lazy import folder_of
@@ -40,9 +41,7 @@ _BACK_END = {
 def cache_directory() -> Path:
     if chosen := os.environ.get("LAMINA_CACHE_DIR"):
         return Path(chosen).expanduser()
-    import platformdirs
-
-    return Path(platformdirs.user_cache_dir("lamina"))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "lamina")
 
 
 def capacity() -> int:
@@ -131,7 +130,8 @@ def _compiler_digest() -> bytes:
     """Of the back end's source, and of the versions of all that it runs on."""
     # MLIR cannot give its version without being imported, so its libraries' sizes stand for it.
     mlir = [(file.name, file.stat().st_size) for file in mlir_libraries()]
-    parts = [repr((sys.version, np.__version__, llvmlite.__version__, mlir)).encode()]
+    versions = [package.__version__ for package in (np, ml_dtypes, llvmlite)]
+    parts = [repr((sys.version, versions, mlir)).encode()]
     for package, folders in _BACK_END.items():
         for folder in folders:
             parts += _sources(os.path.join(folder_of(package), folder))

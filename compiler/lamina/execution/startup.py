@@ -8,9 +8,12 @@ import importlib
 import os
 import threading
 
-from lamina.core.lazy import collector_paused, folder_of
+from lamina.core.lazy import folder_of, importing
 
-_WITHOUT_MLIR = ("emit", "fuse", "simplify", "plan_buffers", "lower_complex", "lower_linalg")
+_WITHOUT_MLIR = (
+    "passes.emit", "passes.fuse", "passes.simplify", "passes.plan_buffers",
+    "execution.native.loader",
+)  # fmt: skip
 
 
 def mlir_libraries() -> list[os.DirEntry[str]]:
@@ -31,9 +34,10 @@ def import_back_end() -> None:
     mapping = threading.Thread(target=lambda: [dlopen(os.fsencode(p), os.RTLD_NOW) for p in paths])
     mapping.start()
     try:
-        with collector_paused():
+        with importing():
             for name in _WITHOUT_MLIR:
-                importlib.import_module(f"lamina.passes.{name}")
+                importlib.import_module(f"lamina.{name}")
+            importlib.import_module("lamina_dialects.irdl").declare_dialect()
             importlib.import_module("lamina.execution.backend")
     finally:
         mapping.join()

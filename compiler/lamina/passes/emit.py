@@ -6,7 +6,6 @@ The module's attributes tell the caller what the entry needs; see `lamina_runtim
 from __future__ import annotations
 
 from lamina.codegen.code import Code
-from lamina.codegen.cpu import callback, control, exchange, lapack, sort, tapes, tiles  # noqa: F401  They register emitters.
 from lamina.codegen.cpu.blocks import at_pointer, emit_block
 from lamina.codegen.cpu.frame import Arena, Frame, Needs, Site
 from lamina.codegen.cpu.repeats import find_repeats

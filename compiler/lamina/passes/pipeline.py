@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable, Sequence
+from types import ModuleType
 
 from mlir import ir
 from mlir.passmanager import PassManager
@@ -14,11 +15,8 @@ from lamina.passes.definition import Pass
 from lamina.passes.emit import emit
 from lamina.passes.fuse import fuse
 from lamina.passes.guess_finite import guess_finite
-from lamina.passes.lower_complex import lower_complex
 from lamina.passes.lower_implicit import lower_implicit
-from lamina.passes.lower_linalg import lower_linalg
 from lamina.passes.lower_loops import lower_loops
-from lamina.passes.lower_sorts import lower_sorts
 from lamina.passes.plan_buffers import plan_buffers
 from lamina.passes.plan_tapes import plan_tapes
 from lamina.passes.simplify import simplify
@@ -26,32 +24,48 @@ from lamina.targets.target import Target
 from lamina_dialects.builder import Builder
 from lamina_dialects.context import shared_context
 from lamina_dialects.ir import Function
+from lamina_dialects.ops import OPS, linalg, sorting
 from lamina_dialects.printer import print_functions
+from lamina_dialects.types import COMPLEXES
 from lamina_dialects.verifier import InvalidIRError, verify
 
 
-def _for_several_devices(name: str) -> Pass:
+def _only_if(applies: Callable[[Function], bool], name: str) -> Pass:
     """A pass that other programs do not even import."""
 
     def run(function: Function, target: Target) -> bool:
-        if "devices" not in function.annotations:
+        if not applies(function):
             return False
-        return bool(
-            getattr(importlib.import_module(f"lamina.passes.{name}"), name)(function, target)
-        )
+        found: Pass = getattr(importlib.import_module(f"lamina.passes.{name}"), name)
+        return found(function, target)
 
     return run
+
+
+def _has_devices(function: Function) -> bool:
+    return "devices" in function.annotations
+
+
+def _has_complex(function: Function) -> bool:
+    body = function.body
+    values = [*body.arguments, *(value for op in body.walk() for value in op.results)]
+    return any(value.dtype in COMPLEXES for value in values)
+
+
+def _has_op_of(family: ModuleType) -> Callable[[Function], bool]:
+    names = {name for name, row in OPS.items() if row.rule.__module__ == family.__name__}
+    return lambda function: any(op.name in names for op in function.body.walk())
 
 
 PASSES: dict[str, Pass] = {
     "lower-implicit": lower_implicit,
     "lower-loops": lower_loops,
     "simplify": simplify,
-    "partition": _for_several_devices("partition"),
-    "lower-collectives": _for_several_devices("lower_collectives"),
-    "lower-linalg": lower_linalg,
-    "lower-sorts": lower_sorts,
-    "lower-complex": lower_complex,
+    "partition": _only_if(_has_devices, "partition"),
+    "lower-collectives": _only_if(_has_devices, "lower_collectives"),
+    "lower-linalg": _only_if(_has_op_of(linalg), "lower_linalg"),
+    "lower-sorts": _only_if(_has_op_of(sorting), "lower_sorts"),
+    "lower-complex": _only_if(_has_complex, "lower_complex"),
     "guess-finite": guess_finite,
     "contract-fma": contract_fma,
     "fuse": fuse,

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lamina import execution
-from lamina.codegen.cpu import lap  # noqa: F401  It registers the emitter.
 from lamina.execution.backend import load_module
 from lamina.execution.executable import Executable, NumPyArray
 from lamina.passes.pipeline import EMIT, PASSES, run_stages

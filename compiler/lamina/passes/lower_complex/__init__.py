@@ -27,8 +27,6 @@ _PARTWISE = frozenset(
 
 def lower_complex(function: Function, target: Target) -> bool:
     body = function.body
-    if not _holds_complex(body):
-        return False
     rewrite(body, expand_products)
     splitter = _Splitter()
     build = Builder()
@@ -42,11 +40,6 @@ def lower_complex(function: Function, target: Target) -> bool:
     function.body = Block(arguments, build.ops, results)
     simplify(function, target)
     return True
-
-
-def _holds_complex(body: Block) -> bool:
-    values = [*body.arguments, *(value for op in body.walk() for value in op.results)]
-    return any(value.dtype in COMPLEXES for value in values)
 
 
 def _interleaved(type: TensorType) -> TensorType:
