@@ -15,7 +15,7 @@ static double voltages[POINTS], measured[POINTS], predicted[POINTS], slopes[POIN
 
 static void solve(const double log_parameters[2], double *log_currents) {
   int code = diode(POINTS, log_parameters, voltages, log_currents, &slopes[0][0]);
-  if (code != DIODE_OK) {
+  if (code != DIODE_SUCCESS) {
     fprintf(stderr, "%s\n", diode_error_message(code));
     exit(1);
   }

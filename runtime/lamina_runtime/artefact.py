@@ -73,11 +73,22 @@ class Artefact:
             if len(args) <= len(names) and sorted(kwargs) == sorted(names[len(args) :]):
                 given = [*args, *(kwargs[name] for name in names[len(args) :])]
                 if names is trees:
-                    return (self._follow(each, given) for each in inputs)
-                if all(type(x) in _SCALARS or hasattr(x, "__array__") for x in given):
+                    return self._follow_all(given)
+                if all(map(_is_array, given)):
                     return iter(given)
         listed = ", ".join([f"{len(args)} by position", *kwargs])
         raise TypeError(f"{self!r} takes the arguments ({', '.join(trees)}), but got {listed}")
+
+    def _follow_all(self, trees: Sequence[Any]) -> Iterator[Any]:
+        """An array too many, such as a layer that was added to a list, must not go unnoticed."""
+        inputs = self.manifest["inputs"]
+        found = [self._follow(each, trees) for each in inputs]
+        known = {tuple(each["path"]) for each in inputs}
+        for path in _paths(trees):
+            if not any(path[:length] in known for length in range(len(path), 0, -1)):
+                place = self.manifest["arguments"][path[0]] + "".join(f"[{k!r}]" for k in path[1:])
+                raise TypeError(f"{self.name} was compiled without {place}, so it cannot use it")
+        return iter(found)
 
     def _follow(self, parameter: Parameter, node: Any) -> Any:
         for key in parameter["path"]:
@@ -124,6 +135,19 @@ class Artefact:
         if code in (Code.NO_DEVICE, Code.DEVICE_FAILED) and detail:
             message += f" (the driver's code is {detail})"
         return (MemoryError if code == Code.OUT_OF_MEMORY else RuntimeError)(message)
+
+
+def _is_array(value: Any) -> bool:
+    return type(value) in _SCALARS or hasattr(value, "__array__")
+
+
+def _paths(node: Any, above: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    """The keys that lead to each array, through Python's own containers."""
+    if isinstance(node, Mapping | list | tuple):
+        for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
+            yield from _paths(child, (*above, key))
+    elif _is_array(node):
+        yield above
 
 
 def _dtype(parameter: Parameter) -> np.dtype[Any]:

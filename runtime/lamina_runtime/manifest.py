@@ -29,7 +29,7 @@ class ArtefactError(ValueError):
 
 
 class Code(IntEnum):
-    OK = 0
+    SUCCESS = 0  # Not OK, since <unistd.h> has macros such as F_OK and X_OK.
     UNSUPPORTED_CPU = 1
     BAD_ARGUMENT = 2
     OUT_OF_MEMORY = 3

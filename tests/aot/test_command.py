@@ -42,7 +42,9 @@ def lamina(command):
 
 
 @needs("cc")
-@pytest.mark.parametrize("rows", ["F32[N x 256]", "f32[batch, 256]", "float32[nx256]"])
+@pytest.mark.parametrize(
+    "rows", ["F32[N x 256]", "f32[batch, 256]", "np.float32[nx256]", "fp32[-1*256]"]
+)
 def test_trees_and_a_named_length(rows, folder):
     params = "{w: f32[256,2], b: (i8[], f32(2,))}"
     result = lamina(f"compile model.py:layer --arg '{params}' --arg '{rows}' -o liblayer.so")
@@ -60,6 +62,9 @@ def test_trees_and_a_named_length(rows, folder):
         ("model.py:center -o libf.a", "no function center"),
         ("broken.py:f -o libf.a", "broken.py:1: ModuleNotFoundError"),
         ("model.py:centre --arg flaot32[3] -o libf.a", "flaot32 is no dtype"),
+        ("model.py:centre --arg 64x256 -o libf.a", "no dtype: write f32[64x256]"),
+        ("model.py:centre --arg f32[3],f32[3] -o libf.a", "its own --arg"),
+        ("model.py:centre --arg '{a: f32, a: i32}' -o libf.a", "a key twice"),
         ("model.py:centre --arg f32[3,n] -o libf.a", "only the first length can be a name"),
         ("model.py:centre --arg '{f32[3]}' -o libf.a", "write a dict like"),
         ("model.py:centre --arg '(f32[n], f32[m])' --arg f32 -o libf.a", "was given 2 --arg"),
@@ -82,6 +87,7 @@ def test_a_mistake_gets_one_message_and_leaves_no_file(command, cause, folder):
     result = lamina(f"compile {command}")
     assert result.exit_code == 1 and not result.stdout
     assert cause in result.stderr and result.stderr.count("Error: ") <= 2
+    assert "tracing.py" not in result.stderr
     assert {file.name for file in folder.iterdir()} <= {"model.py", "broken.py", "__pycache__"}
 
 

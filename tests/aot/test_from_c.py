@@ -52,7 +52,7 @@ def test_two_libraries_link_side_by_side_and_report_errors(compiler, suffix, tmp
     int main(void) {
       int64_t good = 7, bad = 100;
       double x[2] = {0, 1}, y[2];
-      if (pick(&good, x) != PICK_OK || run(2, x, y) != RUN_OK) return 1;
+      if (pick(&good, x) != PICK_SUCCESS || run(2, x, y) != RUN_SUCCESS) return 1;
       printf("%g %g\\n", y[0], y[1]);
       printf("%d ", pick(&bad, x) >= PICK_CHECK_FAILED);
       printf("%d ", pick(NULL, x) == PICK_BAD_ARGUMENT && run(-1, x, y) == RUN_BAD_ARGUMENT);

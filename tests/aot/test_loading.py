@@ -45,6 +45,16 @@ def test_trees_keep_their_shape_and_their_leaves_get_names(tmp_path):
         assert f"*{name}" in header
 
 
+def test_a_leaf_that_was_not_compiled_in_is_not_ignored(tmp_path):
+    layers = [{"w": normal(2), "b": None}, Pair(normal(2), ())]
+    artefact = saved_and_loaded(lambda layers: sum(lamina.tree.leaves(layers)), [layers], tmp_path)
+    np.testing.assert_allclose(artefact(layers), layers[0]["w"] + layers[1].first)
+    with pytest.raises(TypeError, match=r"compiled without layers\[2\]\['w'\]"):
+        artefact([*layers, layers[0]])
+    with pytest.raises(TypeError, match=r"compiled without layers\[0\]\['b'\]"):
+        artefact([{"w": normal(2), "b": normal(2)}, layers[1]])
+
+
 def test_a_native_artefact_gives_the_bits_of_the_jit_on_any_number_of_threads(tmp_path):
     weights = jnp.asarray(normal(300, 200))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ _DTYPES: dict[str, DType] = {
     **{dtype.name: dtype for dtype in NUMBERS | {BOOL}},
     **{ELEMENT_NAMES[dtype]: dtype for dtype in NUMBERS | {BOOL}},
     **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"fp{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     **{name: np.dtype(name) for name in ("int", "float", "double", "complex")},
     "c64": C64,
     "c128": C128,
@@ -28,8 +30,9 @@ _SPELLINGS = (
 )
 _EXAMPLES = "write one like f32[64,256] or i64[], or name a .npy file"
 _BRACKETS = {"(": ")", "[": "]", "{": "}"}
-_SEPARATOR = re.compile(r"\s*,\s*|\s+x\s+|(?<=\d)\s*x\s*|x(?=\d)|\s+")
-_DIMENSION = re.compile(r"[a-z][a-z_]*|\?")
+_SEPARATOR = re.compile(r"\s*,\s*|\s*\*\s*|\s+x\s+|(?<=\d)\s*x\s*|x(?=\d)|\s+")
+_DIMENSION = re.compile(r"[a-z][a-z_]*|\?|-1")
+_UNNAMED = ("?", "-1", "none")  # As MLIR, NumPy and Keras write a length that is not known.
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ def parse_tree(text: str) -> Any:
     entries = [item.partition(":") for item in items]
     if not all(colon for _, colon, _ in entries):
         raise UsageError(f"--arg {text!r}: write a dict like {{w: f32[4,4], b: f32[4]}}")
-    return {key.strip().strip("'\""): parse_tree(value) for key, _, value in entries}
+    tree = {key.strip().strip("'\""): parse_tree(value) for key, _, value in entries}
+    if len(tree) < len(entries):
+        raise UsageError(f"--arg {text!r} has a key twice")
+    return tree
 
 
 def _items(text: str) -> list[str]:
@@ -68,9 +74,15 @@ def _items(text: str) -> list[str]:
 
 
 def parse_argument(text: str) -> Argument:
+    text = text.strip().strip("'\"")
     if text.lower().endswith(".npy"):
-        return Argument(_type_in_file(text), file=text)
-    spelled = text.strip().strip("'\"").lower().replace("\N{MULTIPLICATION SIGN}", "x")
+        path = os.path.expanduser(text)  # The shell does not, in `--arg=~/x.npy` or in a tree.
+        return Argument(_type_in_file(path), file=path)
+    spelled = re.sub(r"^(j?np|numpy)\.", "", text.lower()).replace("\N{MULTIPLICATION SIGN}", "x")
+    if re.fullmatch(r"\d+(\s*[x,]\s*\d+)+", spelled):
+        raise UsageError(f"--arg {text!r} has no dtype: write f32[{text}], for example")
+    if re.search(r"\].*\[", spelled):
+        raise UsageError(f"--arg {text!r}: give each array its own --arg, and one pair of brackets")
     found = next(filter(None, (spelling.fullmatch(spelled) for spelling in _SPELLINGS)), None)
     if found is None:
         raise UsageError(f"--arg {text!r} is not a type: {_EXAMPLES}")
@@ -81,7 +93,7 @@ def parse_argument(text: str) -> Argument:
     lengths = _SEPARATOR.split(re.sub(r"\s*,$|(?<=\d)\s*x$", "", shape)) if shape else []
     dimension = None
     if lengths and _DIMENSION.fullmatch(lengths[0]):
-        dimension, lengths[0] = lengths[0].replace("?", "n"), str(FIRST)
+        dimension, lengths[0] = "n" if lengths[0] in _UNNAMED else lengths[0], str(FIRST)
     for length in lengths:
         if _DIMENSION.fullmatch(length):
             raise UsageError(f"--arg {text!r}: only the first length can be a name, not {length!r}")

@@ -169,7 +169,7 @@ def run(artefact: Artefact, context: Context, rows: int, buffers: Words[int]) ->
             return Code.UNSUPPORTED_CPU
         process.has_seen_cpu = True
     if rows <= 0:
-        return Code.BAD_ARGUMENT if rows else Code.OK
+        return Code.BAD_ARGUMENT if rows else Code.SUCCESS
     rest: Words[int] = machine.stack_words(artefact.buffer_count)
     for index in range(artefact.buffer_count):
         rest[index] = buffers[index]
@@ -187,7 +187,7 @@ def run(artefact: Artefact, context: Context, rows: int, buffers: Words[int]) ->
                 break
             for index in range(artefact.buffer_count):
                 rest[index] += block.rows * artefact.strides[index]
-    return Code.OK
+    return Code.SUCCESS
 
 
 def code_for(status: int, block: Block, context: Context) -> int:

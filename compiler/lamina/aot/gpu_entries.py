@@ -163,7 +163,7 @@ def connect(artefact: Artefact, device: Device) -> int:
     table.host_workspace = aligned_block(ALIGNMENT, max(device.host_bytes, 1))
     if connection.fault == OUT_OF_MEMORY or not table.host_workspace:
         return Code.OUT_OF_MEMORY
-    return Code.DEVICE_FAILED if connection.fault else Code.OK
+    return Code.DEVICE_FAILED if connection.fault else Code.SUCCESS
 
 
 def bind_driver(device: Device) -> bool:

@@ -47,7 +47,7 @@ def header(plan: Plan, link_flags: list[str]) -> str:
             "element. An output must not overlap an input or another output. Calls are safe from "
             "many threads.",
             _table(plan),
-            f"Returns {prefix}_OK, or an error code, and then the outputs are unspecified.",
+            f"Returns {prefix}_SUCCESS, or an error code, and then the outputs are unspecified.",
         ),
         _declaration(name, _parameters(plan)),
     ]

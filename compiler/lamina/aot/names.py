@@ -41,7 +41,7 @@ def identifiers(spellings: Iterable[str], taken: Iterable[str]) -> list[str]:
     """Distinct names for Python's spellings, so `params['w'][0]` becomes `params_w_0`."""
     used, names = {*taken, *_RESERVED}, []
     for spelling in spellings:
-        name = "_".join(re.findall(r"[A-Za-z0-9]+", spelling))
+        name = "_".join(re.findall(r"[A-Za-z0-9]+", spelling.replace("flat index", "")))
         name = name if name[:1].isalpha() else f"arg{name}"
         while name in used:
             name += "_"

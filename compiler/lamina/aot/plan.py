@@ -116,7 +116,7 @@ class Plan:
         manifest = self.manifest
         negative = f", or {manifest['dimension']} is negative" * bool(manifest["dimension"])
         fixed: dict[int, str] = {
-            Code.OK: "success",
+            Code.SUCCESS: "success",
             Code.UNSUPPORTED_CPU: f"this code needs a CPU with {', '.join(manifest['features'])}",
             Code.BAD_ARGUMENT: f"a pointer is null{negative}",
             Code.OUT_OF_MEMORY: "out of memory",

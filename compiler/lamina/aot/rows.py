@@ -8,6 +8,7 @@ An axis may hold several elements of each row, so long as those of one row lie t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, NoReturn
 
 import numpy as np
@@ -33,15 +34,18 @@ _MOST_BLOCK_BYTES = 8 << 20
 
 # Any mixing of rows by these would show in their results' shapes.
 _SHAPES_TELL = frozenset({
-    "arg_reduce", "broadcast", "check", "dot_general", "empty", "for", "opaque", "reduce", "switch",
-    "transpose", "while",
+    "arg_reduce", "broadcast", "check", "copy", "dot_general", "empty", "for", "opaque", "reduce",
+    "switch", "transpose", "while",
 })  # fmt: skip
 _KEEP_AXES = frozenset(
     {"concatenate", "dynamic_slice", "dynamic_update_slice", "pad", "slice", "windows"}
 )
 _ON_MATRICES = frozenset({"cholesky", "eigh", "lu", "qr", "svd", "swap_rows", "triangular_solve"})
+_VIEWS, _CONSTANTS = ("broadcast", "reshape"), ("captured", "constant")
 
 Trace = Callable[[int], tuple[Function, list[NumPyArray]]]
+# Each op, with what it reads and its attributes. Last comes None, with the function's results.
+Outline = list[tuple[Op | None, list[object]]]
 
 
 class RowProgram:
@@ -50,7 +54,7 @@ class RowProgram:
     def __init__(self, trace: Trace, dimension: str, target: Target) -> None:
         self.dimension = dimension
         (self.function, self.constants), (other, constants) = trace(FIRST), trace(SECOND)
-        ops = _names(self.function)
+        outlines = _outline(self.function, self.constants), _outline(other, constants)
         for function in (self.function, other):
             for name in ("lower-implicit", "lower-loops", "simplify"):
                 PASSES[name](function, target)
@@ -63,8 +67,7 @@ class RowProgram:
         for number, result in enumerate(self.function.body.results):
             if self._axis(result) != 0 or result.shape[0] != FIRST:
                 self._refuse(result.op, f"gives result {number}, whose first axis is not the rows")
-        if _names(trace(SHORT)[0]) != ops:
-            self._refuse(None, "takes another path for another length")
+        self._require_same_when_short(*outlines, _outline(*trace(SHORT)))
 
     def block_sizes(self) -> list[int]:
         """Enough rows to share among threads, then ever fewer for the rest, down to one."""
@@ -132,6 +135,17 @@ class RowProgram:
         for result in block.results:
             if result in self._row_numbers or result in self._from_length:
                 self._refuse(result.op, "depends on the number of rows, or on a row's position")
+
+    def _require_same_when_short(self, first: Outline, second: Outline, short: Outline) -> None:
+        """What two long traces agree on is built into every block, so must hold for few rows."""
+        if (
+            len({tuple(op and op.name for op, _ in outline) for outline in (first, second, short)})
+            > 1
+        ):
+            self._refuse(None, "takes another path for another length")
+        for (op, facts), (_, others), (_, few) in zip(first, second, short, strict=True):
+            if any(a == b != c for a, b, c in zip_longest(facts, others, few)):
+                self._refuse(op, "has a number or an array that changes with the length")
 
     def _pair(self, values: Sequence[Value], twins: Sequence[Value], op: Op | None) -> None:
         if [(x.dtype, len(x.shape)) for x in values] != [(x.dtype, len(x.shape)) for x in twins]:
@@ -224,10 +238,30 @@ class RowProgram:
         )
 
 
-def _names(function: Function) -> list[str]:
-    """Of the ops that compute, since a short array may be written as a constant."""
-    views = ("broadcast", "captured", "constant", "reshape")
-    return [op.name for op in function.body.walk() if op.name not in views]
+def _outline(function: Function, constants: Sequence[NumPyArray]) -> Outline:
+    """Views and constants count as part of their readers, since a short array may need fewer."""
+    ops = [op for op in function.body.walk() if op.name not in _VIEWS + _CONSTANTS]
+    blocks = [function.body, *(region for op in ops for region in op.regions)]
+    values = [
+        *(x for block in blocks for x in block.arguments),
+        *(x for op in ops for x in op.results),
+    ]
+    numbers = {value: number for number, value in enumerate(values)}
+
+    def origin(value: Value) -> object:
+        op = value.op
+        if op is None or op.name not in _VIEWS + _CONSTANTS:
+            return numbers[value]
+        if op.name in _VIEWS:
+            return origin(op.operands[0])
+        held = op.attributes
+        return (held["value"] if op.name == "constant" else constants[held["index"]]).tobytes()
+
+    def facts(op: Op) -> list[object]:
+        given = [*op.operands, *(value for region in op.regions for value in region.results)]
+        return [*map(origin, given), *map(print_attribute, op.attributes.values())]
+
+    return [(op, facts(op)) for op in ops] + [(None, list(map(origin, function.body.results)))]
 
 
 def _is_stored(value: Value) -> bool:

@@ -37,7 +37,9 @@ def user_location() -> Location | None:
     while frame is not None:
         file = frame.f_code.co_filename
         if not (_is_internal.get(file) or is_internal(frame)):  # The first test saves a call.
-            return Location(file, frame.f_lineno)
+            # A command calls the user's function itself, so none of their lines is above it.
+            is_command = package_of(frame.f_globals) == "lamina_tools"
+            return None if is_command else Location(file, frame.f_lineno)
         frame = frame.f_back
     return None
 
