@@ -65,15 +65,26 @@ class Fixed:
 
 def fixed_leaves(structure: Structure, leaves: Sequence[Array]) -> dict[int, Array]:
     """The leaves inside `Fixed` nodes, by number."""
-
-    def mask(node: Structure) -> list[bool]:
-        if node.is_leaf() or issubclass(node.type, Fixed):
-            return [not node.is_leaf()] * node.num_leaves
-        return [flag for child in node.children() for flag in mask(child)]
-
     if all(leaf.dtype.kind not in "biu" for leaf in leaves):
         return {}
-    return {number: leaves[number] for number, flag in enumerate(mask(structure)) if flag}
+    return {number: leaves[number] for number, flag in enumerate(_inside(Fixed, structure)) if flag}
+
+
+class Packed:
+    """A node that stands for an array. The last axis of its one leaf holds each element's parts."""
+
+    __slots__ = ()
+
+
+def hidden_axes(structure: Structure) -> list[int]:
+    """For each leaf, how many of its last axes its user does not see."""
+    return [int(flag) for flag in _inside(Packed, structure)]
+
+
+def _inside(kind: type, node: Structure) -> list[bool]:
+    if node.is_leaf() or issubclass(node.type, kind):
+        return [not node.is_leaf()] * int(node.num_leaves)
+    return [flag for child in node.children() for flag in _inside(kind, child)]
 
 
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:

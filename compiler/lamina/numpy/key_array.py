@@ -13,7 +13,7 @@ from lamina.core.array import Array
 from lamina.core.conversion import to_array
 from lamina.core.dtypes import prng_key
 from lamina.core.errors import explain
-from lamina.core.trees import register_node
+from lamina.core.trees import Packed, register_node
 from lamina_dialects.types import Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -43,6 +43,12 @@ def _word(argument: Any, which: int) -> Any:
     return [_word(item, which) for item in argument]
 
 
+def _paired(first: Any, second: Any) -> Any:
+    if isinstance(first, list | tuple):
+        return type(first)(map(_paired, first, second))
+    return KeyArray(lax.concatenate([first[..., None], second[..., None]], first.ndim))
+
+
 def moves_keys(function: Function) -> Function:
     """Lets a function that only moves elements move keys too, one word at a time."""
 
@@ -50,8 +56,7 @@ def moves_keys(function: Function) -> Function:
     def moving(*args: Any, **kwargs: Any) -> Any:
         if not any(map(_holds_keys, args)):
             return function(*args, **kwargs)
-        words = [function(*(_word(x, which) for x in args), **kwargs) for which in (0, 1)]
-        return KeyArray(lax.concatenate([word[..., None] for word in words], words[0].ndim))
+        return _paired(*(function(*(_word(x, which) for x in args), **kwargs) for which in (0, 1)))
 
     return cast("Function", moving)
 
@@ -60,7 +65,33 @@ def _on_each_word(name: str) -> Callable[..., Any]:
     return moves_keys(lambda word, *args, **kwargs: getattr(word, name)(*args, **kwargs))
 
 
-class KeyArray:
+@dataclass(frozen=True)
+class _Places:
+    """`keys.at`, and `keys.at[index]`. Keys have no arithmetic, so they can only be replaced."""
+
+    keys: KeyArray
+    index: Any = ...
+
+    def __getitem__(self, index: Any) -> _Places:
+        return _Places(self.keys, index)
+
+    def get(self, **options: Any) -> Any:
+        return self._apply("get", **options)
+
+    def set(self, values: KeyArray, **options: Any) -> Any:
+        if not isinstance(values, KeyArray):
+            raise TypeError(explain("typed keys hold only typed keys.", "use `wrap_key_data`."))
+        return self._apply("set", values, **options)
+
+    def _apply(self, method: str, *values: KeyArray, **options: Any) -> Any:
+        @moves_keys
+        def on_words(old: Any, *new: Any) -> Any:
+            return getattr(old.at[self.index], method)(*new, **options)
+
+        return on_words(self.keys, *values)
+
+
+class KeyArray(Packed):
     """Keys of any shape. To transformations it is a tree whose one leaf holds their words."""
 
     __slots__ = ("words",)
@@ -83,7 +114,7 @@ class KeyArray:
 
     reshape, ravel, flatten = map(_on_each_word, ("reshape", "ravel", "flatten"))
     squeeze, transpose, swapaxes = map(_on_each_word, ("squeeze", "transpose", "swapaxes"))
-    T = property(transpose)
+    T, at = property(transpose), property(_Places)
 
     def __getitem__(self, index: Any) -> KeyArray:
         return KeyArray(

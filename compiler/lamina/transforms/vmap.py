@@ -13,7 +13,14 @@ from lamina.core.axes import Axis
 from lamina.core.conversion import to_array
 from lamina.core.dtypes import float0
 from lamina.core.errors import explain
-from lamina.core.trees import broadcast_prefix, convert_leaves, flatten, is_float0, leaf_names
+from lamina.core.trees import (
+    broadcast_prefix,
+    convert_leaves,
+    flatten,
+    hidden_axes,
+    is_float0,
+    leaf_names,
+)
 from lamina.primitives.shapes import move_axis
 from lamina.transforms.batching import Batcher, Lanes
 from lamina.transforms.functions import Function, argument_names, name_of, wraps
@@ -67,14 +74,16 @@ def map_lanes(
 
         fix = "give None as its entry of `in_axes`."
         arrays = convert_leaves(to_array, [leaves[place] for place in places], names, fix)
+        hidden = hidden_axes(structure)
         for index, place in enumerate(places):
-            if not -arrays[index].ndim <= axes[place] < arrays[index].ndim:
+            rank = arrays[index].ndim - hidden[place]
+            if not -rank <= axes[place] < rank:
                 cause = (
                     f"{user} was asked to map `{names()[index]}` along axis {axes[place]}, "
-                    f"but its shape is {arrays[index].shape}."
+                    f"but its shape is {arrays[index].shape[:rank]}."
                 )
                 raise ValueError(explain(cause, f"choose an axis that it has, or {fix}"))
-            arrays[index] = move_axis(arrays[index], axes[place] % arrays[index].ndim, 0)
+            arrays[index] = move_axis(arrays[index], axes[place] % rank, 0)
         sizes = {array.shape[0] for array in arrays}
         sizes.update(() if axis_size is None else [operator.index(axis_size)])
         if len(sizes) != 1:
@@ -111,7 +120,7 @@ def _dealt(axis: Axis | None, stacked: Array) -> Array:
 def _gather_lanes(user: str, batcher: Batcher, value: Any, out_axes: Any) -> Any:
     results, structure = flatten(value)
     axes = broadcast_prefix(out_axes, structure, f"{user} out_axes")
-    differ = batcher.unwrap(results)[1]
+    differ, hidden = batcher.unwrap(results)[1], hidden_axes(structure)
     for place, axis in enumerate(axes):
         if axis is None and not differ[place]:
             continue
@@ -120,9 +129,10 @@ def _gather_lanes(user: str, batcher: Batcher, value: Any, out_axes: Any) -> Any
             results[place] = np.moveaxis(lanes, 0, axis)
             continue
         stacked = batcher.stack(to_array(results[place]))
-        if axis is None or not -stacked.ndim <= axis < stacked.ndim:
+        rank = stacked.ndim - hidden[place]
+        if axis is None or not -rank <= axis < rank:
             name = leaf_names(structure, "result")[place]
             cause = f"{user} out_axes is {axis} for `{name}`, whose lanes make a {stacked.type}."
             raise ValueError(explain(cause, "give it the place of the new axis, such as 0."))
-        results[place] = move_axis(_dealt(batcher.axis, stacked), 0, axis % stacked.ndim)
+        results[place] = move_axis(_dealt(batcher.axis, stacked), 0, axis % rank)
     return structure.unflatten(results)
