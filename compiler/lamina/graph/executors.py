@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lamina.core.array import Array, Buffer
+from lamina.core.array import Array, Buffer, ConcreteArray
 from lamina.core.devices import Device
 from lamina.core.errors import explain
 from lamina.core.types import ArrayType, ShapeDtypeStruct
@@ -134,6 +134,8 @@ class Executor:
 
 
 def _converted(value: Any, parameter: Storage, type: ArrayType) -> Any:
+    # NumPy converts an array on the host several times faster than an eager op does.
+    value = value.buffer if value.__class__ is ConcreteArray else value
     array = value if isinstance(value, Array) else np.asarray(value)
     require_kind(parameter, array.dtype)
     if array.shape != type.shape:
