@@ -9,18 +9,30 @@ from typing import Any
 
 from lamina.callbacks import observe
 from lamina.core.errors import explain
+from lamina.lax.arguments import refuse
 from lamina.transforms.functions import Function
 
 __all__ = ["callback", "print"]
 
 
-def callback(callback: Function, /, *args: Any, ordered: bool = False, **kwargs: Any) -> None:
+def callback(
+    callback: Function,
+    /,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    **kwargs: Any,
+) -> None:
     """Run `callback(*args, **kwargs)` on the host: in program order, whatever `ordered` says."""
+    refuse(partitioned=partitioned or None)
     observe("debug.callback", callback, args, kwargs)
 
 
-def print(fmt: str, /, *args: Any, ordered: bool = False, **kwargs: Any) -> None:
+def print(
+    fmt: str, /, *args: Any, ordered: bool = False, partitioned: bool = False, **kwargs: Any
+) -> None:
     """Print `fmt.format(*args, **kwargs)`, once the arguments have their values."""
+    refuse(partitioned=partitioned or None)
     if not isinstance(fmt, str):
         cause = f"`debug.print` needs a format string first, but got a {type(fmt).__name__}."
         raise TypeError(explain(cause, 'write `debug.print("{}", x)`.'))

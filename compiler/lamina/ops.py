@@ -9,16 +9,19 @@ from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import scalar, to_array
 from lamina.core.errors import explain
+from lamina.core.naming import published
 from lamina.lax.arguments import ShapeError, static_int
 from lamina.primitives.reductions import Reduce
 from lamina_dialects.ops.reductions import Combiner, identity
+from lamina_dialects.types import BOOL
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 
 
 def _segment_count(name: str, ids: Array, given: int | None) -> int:
     if given is None:
-        return int(ids.required_value(f"`{name}` without `num_segments`").max(initial=-1)) + 1
+        known = ids.required_value(f"`{name}` without `num_segments`")
+        return max(int(known.max()) + 1, 0) if known.size else 0
     count = static_int(given, "`num_segments`")
     if count < 0:
         raise ValueError(explain(f"`num_segments` cannot be negative, but is {count}."))
@@ -40,6 +43,8 @@ def _segmented(name: str, combine: Combiner) -> Callable[..., Array]:
         With `bucket_size`, runs of that many rows are combined apart, which rounds less.
         """
         rows, ids = to_array(data), to_array(segment_ids)
+        if rows.dtype == BOOL and combine in ("add", "mul"):  # As `sum` and `prod` take them.
+            rows = rows.astype(int)
         if rows.shape[: ids.ndim] != ids.shape:
             cause = f"segment ids of shape {ids.shape} do not number the rows of {rows.shape}."
             raise ShapeError(explain(cause))
@@ -53,8 +58,7 @@ def _segmented(name: str, combine: Combiner) -> Callable[..., Array]:
         result: Array = update(rows, mode=mode or "drop", wrap_negative_indices=False)
         return Reduce(combine, (0,))(result) if index[1:] else result
 
-    function.__name__ = function.__qualname__ = name
-    return function
+    return published(function, __name__, name)
 
 
 segment_sum, segment_prod = _segmented("segment_sum", "add"), _segmented("segment_prod", "mul")

@@ -40,6 +40,23 @@ def test_typed_keys_are_joined_and_selected_like_arrays():
         jnp.ones(2, "uint32").at[0].set(KEY)
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: jnp.roll(jnp.flip(jnp.tile(x, 2), -1), 1),
+        lambda x: jnp.moveaxis(jnp.swapaxes(jnp.transpose(x), 0, -1), -1, 0),
+        lambda x: jnp.take(jnp.repeat(jnp.ravel(x), 2), np.array([5, 0])),
+        lambda x: jnp.vstack(jnp.split(jnp.hstack(jnp.unstack(x)), 2)),
+        lambda x: x.at[1, -1].set(x.at[0, 0].get()),
+        lambda x: lamina.vmap(lambda row: row, in_axes=-1)(x),
+        lambda x: lamina.vmap(lambda row: row, out_axes=-1)(x),
+    ],
+)
+def test_typed_keys_move_as_numbers_do(move):
+    keys = random.split(KEY, (3, 2))
+    assert (move(keys) == keys.ravel()[move(jnp.arange(6).reshape(3, 2))]).all()
+
+
 def test_typed_keys_pass_through_transformations():
     def step(key, _):
         key, own = random.split(key)
@@ -64,6 +81,8 @@ def test_typed_keys_pass_through_transformations():
         (lambda: random.key(1.5), TypeError, "a seed must be an integer"),
         (lambda: random.key(0, impl="rbg"), NotImplementedError, "'rbg' is not supported"),
         (lambda: random.fold_in(KEY, np.arange(2)), TypeError, "vmap"),
+        (lambda: lamina.vmap(random.normal, 1)(random.split(KEY)), ValueError, r"shape is \(2,\)"),
+        (lambda: random.split(KEY).at[0].set(7), TypeError, "only typed keys"),
         (lambda: np.asarray(KEY), TypeError, "key_data"),
         (lambda: random.normal(KEY, (), "int32"), ValueError, "cannot draw the dtype int32"),
         (lambda: random.randint(KEY, (), 0, 5, float), TypeError, "cannot draw the dtype float"),

@@ -13,6 +13,7 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
 from lamina.core.dtypes import canonical_dtype, default_dtype
 from lamina.core.errors import explain
+from lamina.core.naming import published
 from lamina.lax.arguments import DTypeLike, ShapeError, broadcast_shapes, static_int
 from lamina.primitives import elementwise, reductions, shapes, transcendental
 from lamina_dialects.types import BOOL, INEXACT, INTEGERS
@@ -46,8 +47,8 @@ def _stretching(primitive: elementwise.Pointwise) -> Callable[[ArrayLike, ArrayL
         shape = broadcast_shapes(first.shape, second.shape)
         return primitive(shapes.broadcast_to(first, shape), shapes.broadcast_to(second, shape))
 
-    function.__name__ = function.__qualname__ = primitive.name
-    return function
+    is_bitwise = primitive.name in ("and", "or", "xor")
+    return published(function, "lamina.lax", "bitwise_" * is_bitwise + primitive.name)
 
 
 neg, sign, abs = elementwise.neg, elementwise.sign, elementwise.absolute

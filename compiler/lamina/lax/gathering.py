@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
+from lamina.core.naming import published
 from lamina.lax import bounds
 from lamina.lax.arguments import ShapeError, as_shape
 from lamina.lax.slicing import index_in_dim
@@ -135,8 +136,7 @@ def _scatter(
             x, shapes.transpose(new, windows.order), first, *others
         )
 
-    function.__name__ = function.__qualname__ = name
-    return function
+    return published(function, "lamina.lax", name)
 
 
 scatter = _scatter("scatter", "set")

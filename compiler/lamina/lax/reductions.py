@@ -13,13 +13,14 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
 from lamina.core.graph import variables
+from lamina.core.naming import published
 from lamina.core.staging import trace
 from lamina.lax.arguments import DTypeLike, normalize_axes, normalize_axis
 from lamina.lax.elementwise import convert_element_type
-from lamina.primitives import reductions, shapes
+from lamina.primitives import elementwise, reductions, shapes
 from lamina.transforms.vmap import vmap
 from lamina_dialects.ops.reductions import Combiner, identity
-from lamina_dialects.types import DType
+from lamina_dialects.types import COMPLEXES, DType
 
 __all__ = [
     "argmax", "argmin", "cummax", "cummin", "cumprod", "cumsum", "reduce", "reduce_and",
@@ -27,13 +28,34 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _winners(combine: Combiner, x: Array, axes: tuple[int, ...]) -> Array:
+    """Which complex numbers are extreme, by real and then imaginary part. A NaN beats the rest."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    is_nan, wins = x != x, to_array(True)
+    for part in (x.real, x.imag):
+        rivals = elementwise.select(wins, part, identity(combine, part.dtype))
+        rivals = elementwise.select(is_nan, math.nan, rivals)
+        best = reductions.Reduce(combine, axes)(rivals)
+        wins = wins & (rivals == shapes.broadcast(best, x.shape, kept))
+    return wins | is_nan
+
+
+def combined(combine: Combiner, x: Array, axes: tuple[int, ...]) -> Array:
+    """The primitive, which has no order of complex numbers, and the extremes of those too."""
+    reduction = reductions.Reduce(combine, axes)
+    if x.dtype not in COMPLEXES or combine not in ("max", "min"):
+        return reduction(x)
+    wins, neutral = _winners(combine, x, axes), identity(combine, x.dtype)
+    parts = (elementwise.select(wins, part, neutral) for part in (x.real, x.imag))
+    return elementwise.make_complex(*map(reduction, parts))
+
+
 def _reduction(name: str, combine: Combiner) -> Callable[[ArrayLike, Sequence[int]], Array]:
     def function(operand: ArrayLike, axes: Sequence[int]) -> Array:
         x = to_array(operand)
-        return reductions.Reduce(combine, tuple(sorted(normalize_axes(axes, x.ndim))))(x)
+        return combined(combine, x, tuple(sorted(normalize_axes(axes, x.ndim))))
 
-    function.__name__ = function.__qualname__ = name
-    return function
+    return published(function, "lamina.lax", name)
 
 
 def _running(name: str, combine: Literal["add", "mul", "max", "min"]) -> Callable[..., Array]:
@@ -41,8 +63,7 @@ def _running(name: str, combine: Literal["add", "mul", "max", "min"]) -> Callabl
         x = to_array(operand)
         return reductions.Cumulative(combine, normalize_axis(axis, x.ndim), bool(reverse))(x)
 
-    function.__name__ = function.__qualname__ = name
-    return function
+    return published(function, "lamina.lax", name)
 
 
 reduce_sum, reduce_prod = _reduction("reduce_sum", "add"), _reduction("reduce_prod", "mul")
@@ -57,6 +78,8 @@ def _arg_reduce(combine: Literal["max", "min"], x: Array, axis: int, dtype: DTyp
     axis = normalize_axis(axis, x.ndim)
     if not x.shape[axis]:
         raise ValueError(explain(f"attempt to get arg{combine} of an empty sequence."))
+    if x.dtype in COMPLEXES:
+        combine, x = "max", _winners(combine, x, (axis,))
     return convert_element_type(reductions.ArgReduce(combine, axis)(x), dtype)
 
 

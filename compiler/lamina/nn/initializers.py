@@ -10,6 +10,7 @@ from lamina import numpy as jnp
 from lamina import random
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
+from lamina.core.naming import published
 from lamina.lax.arguments import (
     DTypeLike,
     ShapeError,
@@ -40,7 +41,7 @@ def constant(value: ArrayLike, dtype: DTypeLike = None) -> Initializer:
     return _initializer(lambda _, shape, dtype: jnp.full(shape, value, dtype), dtype)
 
 
-zeros, ones = constant(0), constant(1)
+zeros, ones = published(constant(0), __name__, "zeros"), published(constant(1), __name__, "ones")
 
 
 def uniform(scale: ArrayLike = 1e-2, dtype: DTypeLike = None) -> Initializer:
@@ -104,21 +105,21 @@ def variance_scaling(
     return _initializer(draw, dtype)
 
 
-def _scaling(scale: float, mode: str, distribution: str) -> Callable[..., Initializer]:
+def _scaling(name: str, scale: float, mode: str, distribution: str) -> Callable[..., Initializer]:
     def family(
         in_axis: Axes = -2, out_axis: Axes = -1, batch_axis: Axes = (), dtype: DTypeLike = None
     ) -> Initializer:
         return variance_scaling(scale, mode, distribution, in_axis, out_axis, batch_axis, dtype)
 
-    return family
+    return published(family, __name__, name)
 
 
-glorot_uniform = xavier_uniform = _scaling(1, "fan_avg", "uniform")
-glorot_normal = xavier_normal = _scaling(1, "fan_avg", "truncated_normal")
-lecun_uniform = _scaling(1, "fan_in", "uniform")
-lecun_normal = _scaling(1, "fan_in", "truncated_normal")
-he_uniform = kaiming_uniform = _scaling(2, "fan_in", "uniform")
-he_normal = kaiming_normal = _scaling(2, "fan_in", "truncated_normal")
+glorot_uniform = xavier_uniform = _scaling("glorot_uniform", 1, "fan_avg", "uniform")
+glorot_normal = xavier_normal = _scaling("glorot_normal", 1, "fan_avg", "truncated_normal")
+lecun_uniform = _scaling("lecun_uniform", 1, "fan_in", "uniform")
+lecun_normal = _scaling("lecun_normal", 1, "fan_in", "truncated_normal")
+he_uniform = kaiming_uniform = _scaling("he_uniform", 2, "fan_in", "uniform")
+he_normal = kaiming_normal = _scaling("he_normal", 2, "fan_in", "truncated_normal")
 
 
 def orthogonal(

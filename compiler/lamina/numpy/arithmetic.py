@@ -30,7 +30,7 @@ from lamina.numpy.ufuncs import ufunc
 from lamina.primitives import elementwise, transcendental
 from lamina.primitives.elementwise import convert, div, eq, lt, mul, ne, neg, rem, select, sub
 from lamina.primitives.indexing import Check
-from lamina_dialects.types import BOOL, F64, FLOATS, INEXACT, SIGNED, UNSIGNED
+from lamina_dialects.types import BOOL, F64, FLOATS, INEXACT, INTEGERS, SIGNED, UNSIGNED
 
 __all__ = [
     "abs", "absolute", "add", "around", "ceil", "clip", "conj", "conjugate", "copysign", "divide",
@@ -54,11 +54,15 @@ def _absolute(x: Array) -> Array:
 
 
 def _maximum(x: Array, y: Array) -> Array:
-    return select(greater(x, y), x, y) if x.dtype.kind == "c" else elementwise.maximum(x, y)
+    if x.dtype.kind == "c":
+        return select(isnan(x) | (greater(x, y) & ~isnan(y)), x, y)
+    return elementwise.maximum(x, y)
 
 
 def _minimum(x: Array, y: Array) -> Array:
-    return select(less(x, y), x, y) if x.dtype.kind == "c" else elementwise.minimum(x, y)
+    if x.dtype.kind == "c":
+        return select(isnan(x) | (less(x, y) & ~isnan(y)), x, y)
+    return elementwise.minimum(x, y)
 
 
 def _copysign(x: Array, y: Array) -> Array:
@@ -75,10 +79,8 @@ subtract, divide = ufunc(binary("subtract", sub)), binary("divide", div, inexact
 negative, positive = ufunc(unary("negative", neg), 1), unary("positive", lambda x: x)
 absolute, fabs = unary("absolute", _absolute), unary("fabs", _absolute, inexact)
 sign, copysign = unary("sign", elementwise.sign), binary("copysign", _copysign, inexact)
-square, reciprocal = (
-    unary("square", lax.square, numeric),
-    unary("reciprocal", lax.reciprocal, inexact),
-)
+square = unary("square", lax.square, numeric)
+reciprocal = unary("reciprocal", lax.reciprocal, inexact)
 maximum = ufunc(binary("maximum", _maximum), combine="max")
 minimum = ufunc(binary("minimum", _minimum), combine="min")
 fmax = binary("fmax", lambda x, y: select(greater(x, y) | isnan(y), x, y))
@@ -173,10 +175,8 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
         return lax.complex(round(x.real, decimals), round(x.imag, decimals))
     if decimals == 0 or (decimals > 0 and x.dtype not in FLOATS):
         return elementwise.round(x) if x.dtype in FLOATS else x
-    wide, unit = (
-        widened(x) if x.dtype in FLOATS else convert(x, F64),
-        10.0 ** max(decimals, -decimals),
-    )
+    wide = widened(x) if x.dtype in FLOATS else convert(x, F64)
+    unit = 10.0 ** max(decimals, -decimals)
     scale, unscale = (mul, div) if decimals > 0 else (div, mul)
     return like(unscale(elementwise.round(scale(wide, unit)), unit), x)
 
@@ -195,6 +195,10 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     x = to_array(arr)
     require_real("clip", x)
+    if x.dtype in INTEGERS:  # A bound beyond the dtype's own holds nothing back, and would not fit.
+        limits = np.iinfo(x.dtype)
+        min = None if type(min) is int and min <= limits.min else min
+        max = None if type(max) is int and max >= limits.max else max
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
 

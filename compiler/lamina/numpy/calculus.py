@@ -21,6 +21,7 @@ from lamina.lax.arguments import (
 )
 from lamina.numpy.arithmetic import clip
 from lamina.numpy.joining import concatenate
+from lamina.numpy.logic import isfinite
 from lamina.numpy.promotion import inexact, promoted
 from lamina.numpy.searching import searchsorted
 from lamina.numpy.selection import where
@@ -65,9 +66,12 @@ def _slopes(samples: Array, spacing: Array) -> Array:
         raise ShapeError(explain(cause))
     gaps = diff(spacing) if spacing.ndim else spacing
     chords = diff(samples) / gaps
-    # The parabola through three samples weighs each chord by the other's length.
-    before = gaps[:-1] / (gaps[:-1] + gaps[1:]) if spacing.ndim else 0.5
-    inside = (1 - before) * chords[..., :-1] + before * chords[..., 1:]
+    if spacing.ndim:
+        # The parabola through three samples weighs each chord by the other's length.
+        before = gaps[:-1] / (gaps[:-1] + gaps[1:])
+        inside = (1 - before) * chords[..., :-1] + before * chords[..., 1:]
+    else:  # The middle sample drops out, even if it is NaN or dwarfs its neighbours.
+        inside = (samples[..., 2:] - samples[..., :-2]) / (2 * spacing)
     return concatenate([chords[..., :1], inside, chords[..., -1:]], -1)
 
 
@@ -123,7 +127,11 @@ def interp(
     upper = clip(searchsorted(knots, places, "right"), 1, len(knots) - 1)
     width, offset = knots[upper] - knots[upper - 1], places - knots[upper - 1]
     fraction = where(width == 0, offset >= 0, offset / width)
-    result: Array = values[upper - 1] + fraction * (values[upper] - values[upper - 1])
+    low, high = values[upper - 1], values[upper]
+    # Beside an infinity or a gap in the data there is no slope, but the knots keep their values.
+    blend = low * (1 - fraction) + high * fraction
+    without_slope = where(fraction == 0, low, where(fraction == 1, high, blend))
+    result = where(isfinite(low) & isfinite(high), low + fraction * (high - low), without_slope)
     for beyond, given, end in ((places < knots[0], left, 0), (places > knots[-1], right, -1)):
         if isinstance(given, str):
             require_choice("left and right", given, ["extrapolate"])
@@ -136,10 +144,10 @@ def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
 ) -> Array:
     phases, period = promoted(p, period, to=inexact)
-    steps, half = (
-        diff(phases, axis=axis, prepend=lax.slice_in_dim(phases, 0, 1, 1, axis)),
-        period / 2,
-    )
+    if not phases.size:
+        return phases
+    steps = diff(phases, axis=axis, prepend=lax.slice_in_dim(phases, 0, 1, 1, axis))
+    half = period / 2
     least = (steps + half) % period - half
     least = where((least == -half) & (steps > 0), half, least)
     is_jump = abs(steps) >= (half if discont is None else discont)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lamina import lax
+from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import PYTHON_SCALARS, to_array
 from lamina.core.dtypes import canonical_dtype, promote
@@ -262,7 +263,10 @@ def geomspace(
     axis: int = 0,
 ) -> Array:
     first, last = promoted(start, stop, to=inexact)
-    points = first * lax.exp(linspace(0, lax.log(last / first), num, endpoint))
+    # The ends' quotient could overflow. Base 10 keeps small powers of ten exact.
+    sign = jnp.sign(first)
+    points = sign * logspace(jnp.log10(first / sign), jnp.log10(last / sign), num, endpoint)
+    points = points.at[:1].set(first)
     if endpoint and num > 1:
         points = points.at[-1].set(last)
     return asarray(shapes.move_axis(points, 0, normalize_axis(axis, points.ndim)), dtype)

@@ -64,16 +64,19 @@ def stack(arrays: _Arrays, axis: int = 0, out: None = None, dtype: DTypeLike = N
     return lax.concatenate([lax.expand_dims(x, (axis,)) for x in pieces], axis)
 
 
+@moves_keys
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     x = to_array(x)
     count = x.shape[normalize_axis(axis, x.ndim)]
     return tuple(lax.index_in_dim(x, index, axis, keepdims=False) for index in range(count))
 
 
+@moves_keys
 def vstack(tup: _Arrays, dtype: DTypeLike = None) -> Array:
     return concatenate([atleast_2d(x) for x in tup], 0, dtype)
 
 
+@moves_keys
 def hstack(tup: _Arrays, dtype: DTypeLike = None) -> Array:
     pieces = [atleast_1d(x) for x in _pieces(tup, dtype)]
     return concatenate(pieces, int(pieces[0].ndim > 1))
@@ -109,6 +112,7 @@ def block(arrays: Any) -> Array:
     return _block(arrays)[0]
 
 
+@moves_keys
 def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     x = to_array(ary)
     axis = normalize_axis(axis, x.ndim)

@@ -10,11 +10,10 @@ import numpy as np
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.lax.arguments import ShapeError
-from lamina.numpy.creation import asarray
+from lamina.numpy.creation import asarray, zeros_like
 from lamina.numpy.promotion import (
     Binary,
     aligned,
-    binary,
     inexact,
     named,
     operands,
@@ -35,6 +34,18 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _comparison(name: str, compare: Callable[[Array, Array], Array]) -> Binary:
+    def function(x: ArrayLike, y: ArrayLike, /) -> Array:
+        try:
+            pair = operands(x, y)
+        except OverflowError:
+            # A Python integer that the dtype cannot hold is on the same side of all as of zero.
+            pair = operands(*(float(z) if type(z) is int else zeros_like(z) for z in (x, y)))
+        return compare(*pair)
+
+    return named(function, name)
+
+
 def _ordering(name: str, compare: Callable[[Array, Array], Array]) -> Binary:
     def body(x: Array, y: Array) -> Array:
         if x.dtype.kind != "c":
@@ -42,10 +53,10 @@ def _ordering(name: str, compare: Callable[[Array, Array], Array]) -> Binary:
         by_imag, by_real = compare(imag(x), imag(y)), compare(real(x), real(y))
         return elementwise.select(eq(real(x), real(y)), by_imag, by_real)
 
-    return binary(name, body)
+    return _comparison(name, body)
 
 
-equal, not_equal = binary("equal", eq), binary("not_equal", ne)
+equal, not_equal = _comparison("equal", eq), _comparison("not_equal", ne)
 less, less_equal = _ordering("less", lt), _ordering("less_equal", le)
 greater, greater_equal = _ordering("greater", gt), _ordering("greater_equal", ge)
 

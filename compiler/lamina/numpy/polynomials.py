@@ -29,7 +29,7 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
     terms = promoted(a1, a2)
     length = max(map(len, terms))
-    first, second = (lax.pad(x, 0, [(length - len(x), 0, 0)]) for x in terms)
+    first, second = (jnp.pad(x, [(length - len(x), 0)] + [(0, 0)] * (x.ndim - 1)) for x in terms)
     return first + second
 
 

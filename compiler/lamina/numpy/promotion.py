@@ -10,6 +10,7 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
 from lamina.core.dtypes import default_dtype, promote
 from lamina.core.errors import explain
+from lamina.core.naming import published
 from lamina.core.types import ArrayType
 from lamina.lax.arguments import broadcast_shapes
 from lamina.primitives.elementwise import convert
@@ -123,6 +124,5 @@ def binary(name: str, body: Callable[[Array, Array], Array], to: Widening = unch
 
 
 def named(function: Function, name: str) -> Function:
-    function.__name__ = function.__qualname__ = name
     function.__doc__ = f"As `numpy.{name}`, with JAX's promotion."
-    return function
+    return published(function, "lamina.numpy", name)

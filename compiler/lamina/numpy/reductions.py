@@ -13,12 +13,12 @@ from lamina.core.conversion import scalar, to_array
 from lamina.core.dtypes import canonical_dtype, default_dtype
 from lamina.core.errors import explain
 from lamina.lax.arguments import Axis, DTypeLike, normalize_axes, normalize_axis, refuse
+from lamina.lax.reductions import combined
 from lamina.numpy import arithmetic
 from lamina.numpy.logic import isnan
 from lamina.numpy.promotion import named
-from lamina.numpy.shapes import broadcast_to, ravel, size
+from lamina.numpy.shapes import broadcast_to, size, with_axis
 from lamina.primitives.elementwise import convert, select
-from lamina.primitives.reductions import Reduce
 from lamina_dialects.ops.reductions import Combiner, identity
 from lamina_dialects.types import BOOL, INEXACT
 
@@ -51,9 +51,8 @@ def _reduce(
         neutral = scalar(identity(combine, x.dtype), x.dtype)
         result = select(broadcast_to(where, x.shape), result, neutral)
     if axes:
-        result = Reduce(_FOR_BOOLS.get(combine, combine) if x.dtype == BOOL else combine, axes)(
-            result
-        )
+        primitive = _FOR_BOOLS.get(combine, combine) if x.dtype == BOOL else combine
+        result = combined(primitive, result, axes)
     if initial is not None:
         result = _PAIRWISE[combine](lax.convert_element_type(initial, x.dtype), result)
     return lax.expand_dims(result, axes) if keepdims else result
@@ -140,7 +139,7 @@ def _position(name: str, combine: Combiner, skips_nan: bool = False) -> Callable
     ) -> Array:
         refuse(out=out)
         x = to_array(a)
-        rows, along = (ravel(x), 0) if axis is None else (x, axis)
+        rows, along = with_axis(x, axis)
         find = lax.argmax if combine == "max" else lax.argmin
         index = find(_without_nan(rows, combine) if skips_nan else rows, along, default_dtype(int))
         if skips_nan:
@@ -157,7 +156,7 @@ def _running(name: str, combine: Combiner, skips_nan: bool = False) -> Callable[
         refuse(out=out)
         x = _accumulating(_without_nan(a, combine) if skips_nan else a, dtype, False)
         scans = (lax.cummax, lax.cummin) if x.dtype == BOOL else (lax.cumsum, lax.cumprod)
-        return scans[combine == "mul"](ravel(x) if axis is None else x, axis or 0)
+        return scans[combine == "mul"](*with_axis(x, axis))
 
     return named(function, name)
 

@@ -16,7 +16,7 @@ from lamina.core.errors import explain
 from lamina.lax import bounds
 from lamina.lax.arguments import DTypeLike, ShapeError, ShapeLike, as_shape, require_choice
 from lamina.numpy.arithmetic import maximum
-from lamina.numpy.creation import arange, asarray, zeros
+from lamina.numpy.creation import arange, zeros
 from lamina.numpy.joining import stack
 from lamina.numpy.logic import isnan
 from lamina.numpy.promotion import like, promoted
@@ -160,6 +160,7 @@ def bincount(
     if length is None:
         known = values.required_value("`bincount` without `length`")
         length = max(minlength, int(known.max(initial=0)) + 1 if known.size else 0)
-    amounts = asarray(1, int) if weights is None else to_array(weights)
+    amounts = to_array(True if weights is None else weights)
+    amounts = amounts.astype(int) if amounts.dtype == BOOL else amounts
     counts: Array = zeros(length, amounts.dtype).at[maximum(values, 0)].add(amounts, mode="drop")
     return counts

@@ -18,18 +18,17 @@ from lamina.lax.arguments import (
     ShapeError,
     as_shape,
     normalize_axes,
-    normalize_axis,
     refuse,
     require_choice,
     require_copying,
     with_extent,
 )
-from lamina.numpy.creation import asarray, full_like, zeros_like
+from lamina.numpy.creation import arange, asarray, full_like, zeros_like
 from lamina.numpy.joining import concatenate
 from lamina.numpy.key_array import moves_keys
 from lamina.numpy.promotion import aligned, like, promoted
 from lamina.numpy.searching import nonzero
-from lamina.numpy.shapes import broadcast_arrays, broadcast_to, moveaxis, ravel, resize
+from lamina.numpy.shapes import broadcast_arrays, broadcast_to, moveaxis, ravel, resize, with_axis
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.elementwise import convert
 from lamina_dialects.types import BOOL
@@ -97,11 +96,6 @@ def piecewise(
     return select(list(conditions)[::-1], pieces[::-1], default)
 
 
-def _along(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
-    x = ravel(a) if axis is None else to_array(a)
-    return x, normalize_axis(axis or 0, x.ndim)
-
-
 def _at(x: Array, axis: int, index: Any) -> Any:
     return x.at[(slice(None),) * axis + (index,)]
 
@@ -120,6 +114,7 @@ def _wrapped(indices: ArrayLike, size: int) -> Array:
     return lax.select(remainder < 0, lax.add(remainder, size), remainder)
 
 
+@moves_keys
 def take(
     a: ArrayLike,
     indices: ArrayLike,
@@ -132,7 +127,7 @@ def take(
 ) -> Array:
     """Index one axis. `mode` may also be "wrap", and "clip" takes negative indices to 0."""
     refuse(out=out)
-    x, axis = _along(a, axis)
+    x, axis = with_axis(a, axis)
     if mode == "wrap":
         indices, mode = _wrapped(indices, x.shape[axis]), "promise_in_bounds"
     options = {"mode": _filling(mode), "wrap_negative_indices": mode != "clip"}
@@ -150,6 +145,7 @@ def _paired_index(x: Array, indices: ArrayLike, axis: int) -> tuple[Any, ...]:
     return (*places[:axis], shapes.broadcast_to(chosen, shape), *places[axis + 1 :])
 
 
+@moves_keys
 def take_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -159,7 +155,7 @@ def take_along_axis(
     *,
     wrap_negative_indices: bool = True,
 ) -> Array:
-    x, axis = _along(arr, axis)
+    x, axis = with_axis(arr, axis)
     taken: Array = x.at[_paired_index(x, indices, axis)].get(
         mode=_filling(mode), fill_value=fill_value, wrap_negative_indices=wrap_negative_indices
     )
@@ -176,7 +172,7 @@ def put_along_axis(
     mode: str | None = None,
 ) -> Array:
     require_copying(inplace)
-    x, axis = _along(arr, axis)
+    x, axis = with_axis(arr, axis)
     updated: Array = x.at[_paired_index(x, indices, axis)].set(values, mode=mode)
     return updated.reshape(np.shape(arr))
 
@@ -221,7 +217,7 @@ def compress(
     out: None = None,
 ) -> Array:
     refuse(out=out)
-    x, axis = _along(a, axis)
+    x, axis = with_axis(a, axis)
     (indices,) = nonzero(condition, size=size, fill_value=x.shape[axis])
     return take(x, indices, axis, mode=None if size is None else "fill", fill_value=fill_value)
 
@@ -232,6 +228,7 @@ def extract(
     return compress(ravel(condition), arr, size=size, fill_value=fill_value)
 
 
+@moves_keys
 def repeat(
     a: ArrayLike,
     repeats: ArrayLike,
@@ -240,7 +237,7 @@ def repeat(
     total_repeat_length: int | None = None,
 ) -> Array:
     """Repeat each element. Traced `repeats` need a static `total_repeat_length`."""
-    x, axis = _along(a, axis)
+    x, axis = with_axis(a, axis)
     extent, counts = x.shape[axis], to_array(repeats)
     if total_repeat_length is not None:
         ends = broadcast_to(counts, (extent,)).cumsum(dtype=int)
@@ -255,31 +252,34 @@ def repeat(
     return shapes.reshape(copies, with_extent(x.shape, axis, extent * count))
 
 
-def _known_index(obj: Any, use: str) -> Any:
-    return obj.required_value(use) if isinstance(obj, Array) else obj
-
-
 def delete(
     arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
 ) -> Array:
-    x, axis = _along(arr, axis)
+    x, axis = with_axis(arr, axis)
     extent = x.shape[axis]
     if isinstance(obj, Array) and obj.dtype != BOOL and (assume_unique_indices or not obj.ndim):
         kept = lax.full((extent,), True).at[obj].set(False)
         return compress(kept, x, axis, size=extent - obj.size)
-    return take(x, np.delete(np.arange(extent), _known_index(obj, "`delete`")), axis)
+    known = obj.required_value("`delete`") if isinstance(obj, Array) else obj
+    return take(x, np.delete(np.arange(extent), known), axis)
 
 
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
-    x, axis = _along(arr, axis)
-    extent, places = x.shape[axis], _known_index(obj, "`insert`")
+    x, axis = with_axis(arr, axis)
+    extent = x.shape[axis]
+    given = asarray(range(extent)[obj] if isinstance(obj, slice) else obj)
+    places = bounds.as_positions(ravel(given) if given.size else arange(0))
+    places = where(places < 0, places + extent, places)
+    places = bounds.resolve(places, axis, extent + 1, "raise", wraps=False)
     new = lax.broadcast_to_rank(like(to_array(values), x), x.ndim)
-    if not isinstance(places, slice) and not np.ndim(places):
-        new = moveaxis(new, 0, axis)
-    count = len(range(extent)[places]) if isinstance(places, slice) else np.size(places)
-    new = broadcast_to(new, with_extent(x.shape, axis, new.shape[axis] if count == 1 else count))
-    order = np.insert(np.arange(extent), places, extent + np.arange(new.shape[axis]))
-    return take(concatenate([x, new], axis), order, axis)
+    new = new if given.ndim else moveaxis(new, 0, axis)
+    count = new.shape[axis] if places.size == 1 else places.size
+    new, places = broadcast_to(new, with_extent(x.shape, axis, count)), broadcast_to(places, count)
+    # Each new item moves along by the number of those that go in before it.
+    slots = places + places.argsort().argsort()
+    order = lax.full((extent + count,), -1, int).at[slots].set(extent + arange(count))
+    order = where(order < 0, (order < 0).cumsum() - 1, order)
+    return take(concatenate([x, new], axis), order, axis, mode="clip")
 
 
 def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Array:

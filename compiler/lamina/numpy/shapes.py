@@ -63,11 +63,19 @@ def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C", *, copy: bool | No
     return shapes.reshape(x, extents) if order == "C" else shapes.reshape(x.T, extents[::-1]).T
 
 
+@moves_keys
 def ravel(a: ArrayLike, order: str = "C") -> Array:
     x = to_array(a)
     return reshape(x, x.size, order)
 
 
+def with_axis(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
+    """An array and the axis to work along. None means the only one of the flattened array."""
+    x = to_array(a)
+    return (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+
+
+@moves_keys
 def squeeze(a: ArrayLike, axis: Axis = None) -> Array:
     x = to_array(a)
     if axis is None:
@@ -116,6 +124,7 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     return [shapes.broadcast_to(x, common) for x in arrays]
 
 
+@moves_keys
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     x = to_array(a)
     return shapes.transpose(
@@ -126,6 +135,7 @@ def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
 permute_dims = transpose
 
 
+@moves_keys
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     x = to_array(a)
     order = list(range(x.ndim))
@@ -138,6 +148,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     return swapaxes(x, -1, -2)
 
 
+@moves_keys
 def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
     x = to_array(a)
     sources, destinations = normalize_axes(source, x.ndim), normalize_axes(destination, x.ndim)
@@ -155,6 +166,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     return shapes.move_axis(x, axis, start - (start > axis))
 
 
+@moves_keys
 def flip(m: ArrayLike, axis: Axis = None) -> Array:
     x = to_array(m)
     return lax.rev(x, normalize_axes(axis, x.ndim))
@@ -176,6 +188,7 @@ def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     return x
 
 
+@moves_keys
 def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Array:
     x = to_array(a)
     if axis is None:
@@ -196,6 +209,7 @@ def _rolled(x: Array, shift: ArrayLike, axis: int) -> Array:
     return lax.dynamic_slice_in_dim(lax.concatenate([x, x], axis), start, extent, axis)
 
 
+@moves_keys
 def tile(A: ArrayLike, reps: ShapeLike) -> Array:
     x, counts = to_array(A), as_shape(reps)
     counts = (1,) * (x.ndim - len(counts)) + counts

@@ -12,15 +12,10 @@ from lamina.core.errors import explain
 from lamina.lax.arguments import DTypeLike, ShapeError, normalize_axis, refuse
 from lamina.lax.sorting import lexicographic_order
 from lamina.numpy.promotion import inexact
-from lamina.numpy.shapes import flip, moveaxis, ravel
+from lamina.numpy.shapes import flip, moveaxis, with_axis
 from lamina_dialects.types import C64
 
 __all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "sort_complex"]
-
-
-def _with_axis(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
-    x = to_array(a)
-    return (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
 
 
 def _order(keys: Sequence[Array], axis: int) -> Array:
@@ -38,7 +33,7 @@ def sort(
     descending: bool = False,
 ) -> Array:
     refuse(kind=kind, order=order)
-    x, axis = _with_axis(a, axis)
+    x, axis = with_axis(a, axis)
     result: Array = lax.sort(x, axis)
     return flip(result, axis) if descending else result
 
@@ -55,7 +50,7 @@ def argsort(
 ) -> Array:
     """The indices that sort `a`. Equal elements keep their order, even if `descending`."""
     refuse(kind=kind, order=order)
-    x, axis = _with_axis(a, axis)
+    x, axis = with_axis(a, axis)
     if descending:
         indices = x.shape[axis] - 1 - flip(_order([flip(x, axis)], axis), axis)
     else:
@@ -80,7 +75,7 @@ def sort_complex(a: ArrayLike) -> Array:
 
 
 def _require_place(a: ArrayLike, kth: int, axis: int) -> None:
-    x, axis = _with_axis(a, axis)
+    x, axis = with_axis(a, axis)
     if not -x.shape[axis] <= kth < x.shape[axis]:
         raise ValueError(explain(f"kth={kth} is out of bounds for a length of {x.shape[axis]}."))
 

@@ -19,7 +19,7 @@ from lamina.numpy.promotion import inexact, named, promoted, widened
 from lamina.numpy.reductions import sum
 from lamina.numpy.shapes import atleast_2d, broadcast_to, size
 from lamina.primitives.elementwise import convert, select
-from lamina_dialects.types import DType, real_dtype
+from lamina_dialects.types import F32, DType, real_dtype
 
 __all__ = ["average", "corrcoef", "cov", "mean", "nanmean", "nanstd", "nanvar", "std", "var"]
 
@@ -50,7 +50,6 @@ def _mean(name: str, skips_nan: bool) -> Callable[..., Array]:
         dtype: DTypeLike = None,
         out: None = None,
         keepdims: bool = False,
-        *,
         where: ArrayLike | None = None,
     ) -> Array:
         x, wanted = _samples(a, dtype)
@@ -69,9 +68,9 @@ def _spread(name: str, skips_nan: bool, root: bool) -> Callable[..., Array]:
         out: None = None,
         ddof: float | Array = 0,
         keepdims: bool = False,
-        *,
         where: ArrayLike | None = None,
         mean: ArrayLike | None = None,
+        *,
         correction: float | Array | None = None,
     ) -> Array:
         if correction is not None and ddof != 0:
@@ -135,25 +134,29 @@ def cov(
     if any(x.ndim > 2 for x in given):
         raise ShapeError(explain("a covariance is taken of vectors or matrices."))
     rows = concatenate([atleast_2d(x if rowvar else x.T) for x in given], dtype=dtype)
+    rows, dtype = widened(rows), rows.dtype
     weights = lax.full(rows.shape[1:], 1, real_dtype(rows.dtype))
     importance = weights if aweights is None else convert(to_array(aweights), weights.dtype)
-    weights = (
-        importance if fweights is None else importance * convert(to_array(fweights), weights.dtype)
-    )
+    counts = weights if fweights is None else convert(to_array(fweights), weights.dtype)
+    weights = importance * counts
     total = weights.sum()
     lost = (not bias if ddof is None else ddof) * (weights * importance).sum() / total
     centred = rows - (rows * weights).sum(1, keepdims=True) / total
-    return (centred @ (centred * weights).T.conj() / maximum(total - lost, 0)).squeeze()
+    moments = centred @ (centred * weights).T.conj() / maximum(total - lost, 0)
+    return moments.squeeze().astype(dtype)
 
 
 def corrcoef(
     x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike = None
 ) -> Array:
-    covariance = cov(x, y, rowvar, dtype=dtype)
+    model = promoted(*([x] if y is None else [x, y]), to=inexact)[0]
+    wanted = model.dtype if dtype is None else canonical_dtype(dtype)
+    # Half precision holds any correlation, but not every variance.
+    covariance = cov(x, y, rowvar, dtype=promote_types(wanted, F32))
     if not covariance.ndim:
-        return covariance / covariance
+        return convert(covariance / covariance, wanted)
     deviations = lax.sqrt(covariance.diagonal().real)
     scaled = covariance / deviations[:, None] / deviations
     if scaled.dtype.kind == "c":
         return lax.complex(clip(scaled.real, -1, 1), clip(scaled.imag, -1, 1))
-    return clip(scaled, -1, 1)
+    return convert(clip(scaled, -1, 1), wanted)

@@ -24,7 +24,6 @@ sqrt, cbrt = unary("sqrt", lax.sqrt, inexact), unary("cbrt", lax.cbrt, inexact)
 exp, exp2 = unary("exp", lax.exp, inexact), unary("exp2", lax.exp2, inexact)
 expm1, log1p = unary("expm1", lax.expm1, inexact), unary("log1p", lax.log1p, inexact)
 log, log2 = unary("log", lax.log, inexact), unary("log2", transcendental.log2, inexact)
-log10 = unary("log10", lambda x: like(mul(log2(widened(x)), math.log10(2)), x), inexact)
 
 sin, arcsin = unary("sin", lax.sin, inexact), unary("arcsin", lax.asin, inexact)
 cos, arccos = unary("cos", lax.cos, inexact), unary("arccos", lax.acos, inexact)
@@ -38,6 +37,16 @@ rad2deg = unary("rad2deg", lambda x: mul(x, 180 / math.pi), inexact)
 
 asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
 asinh, acosh, atanh, radians, degrees = arcsinh, arccosh, arctanh, deg2rad, rad2deg
+
+
+def _log10(x: Array) -> Array:
+    bits, digits_per_bit = log2(widened(x)), math.log10(2)
+    if x.dtype.kind == "c":  # A complex product would make NaN of the -inf at 0.
+        return lax.complex(bits.real * digits_per_bit, bits.imag * digits_per_bit)
+    return like(mul(bits, digits_per_bit), x)
+
+
+log10 = unary("log10", _log10, inexact)
 
 
 def _hypot(x: Array, y: Array) -> Array:

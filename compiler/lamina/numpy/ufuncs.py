@@ -11,6 +11,7 @@ from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
+from lamina.core.naming import PickledByName
 from lamina.lax.arguments import (
     Axis,
     DTypeLike,
@@ -28,7 +29,7 @@ __all__ = ["frompyfunc", "ufunc"]
 _ARITHMETIC: Final = "add", "mul", "max", "min"
 
 
-class ufunc:
+class ufunc(PickledByName):
     """A function that broadcasts. By default its methods apply it one step at a time.
 
     If it is what the primitives call `combine`, they do the work instead.

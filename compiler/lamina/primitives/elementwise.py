@@ -15,6 +15,7 @@ import numpy as np
 from lamina.core.array import Array, ArrayLike, Buffer
 from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
 from lamina.core.dtypes import absorbs, default_dtype
+from lamina.core.naming import PickledByName
 from lamina.core.primitive import Mask, Operand, Primitive, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import pointwise, reductions, shapes
@@ -92,7 +93,7 @@ def _with_numbers_converted(operands: Sequence[ArrayLike]) -> list[Array]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Elementwise(Pointwise):
+class Elementwise(Pointwise, PickledByName):
     """A row of the op table that has no attributes."""
 
     name: str

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ from lamina import lax
 from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
+from lamina.core.naming import published
 from lamina.lax.arguments import refuse, static_int
 from lamina.lax.polynomial import polynomial
 from lamina.lax.special import bessel, incomplete, normal
@@ -29,15 +31,18 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _promoting(name: str, body: Callable[..., Array]) -> Callable[..., Array]:
-    def function(*arguments: ArrayLike) -> Array:
-        arrays = operands(*arguments, to=inexact)
+def _promoting(name: str, body: Callable[..., Array], names: str = "x") -> Callable[..., Array]:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature([inspect.Parameter(each, kind) for each in names.split()])
+
+    def function(*args: ArrayLike, **named: ArrayLike) -> Array:
+        arrays = operands(*signature.bind(*args, **named).args, to=inexact)
         model = min(arrays, key=lambda x: x.weak_type)
         return like(body(*map(widened, arrays)), model)
 
-    function.__name__ = function.__qualname__ = name
+    vars(function).update(__signature__=signature)
     function.__doc__ = f"As `scipy.special.{name}`."
-    return function
+    return published(function, __name__, name)
 
 
 def _times(x: Array, logarithm: Array, y: Array) -> Array:
@@ -80,27 +85,28 @@ def _box_cox(logarithm: Array, power: Array) -> Array:
 
 gamma, gammaln = _promoting("gamma", _gamma), _promoting("gammaln", lax.lgamma)
 gammasgn, digamma = _promoting("gammasgn", gamma_sign), _promoting("digamma", lax.digamma)
-gammainc, gammaincc = _promoting("gammainc", lax.igamma), _promoting("gammaincc", lax.igammac)
-beta, betaln = _promoting("beta", _beta), _promoting("betaln", incomplete.log_beta)
-betainc, poch = _promoting("betainc", lax.betainc), _promoting("poch", _poch)
+gammainc = _promoting("gammainc", lax.igamma, "a x")
+gammaincc = _promoting("gammaincc", lax.igammac, "a x")
+beta, betaln = _promoting("beta", _beta, "a b"), _promoting("betaln", incomplete.log_beta, "a b")
+betainc, poch = _promoting("betainc", lax.betainc, "a b x"), _promoting("poch", _poch, "z m")
 
 erf, erfc = _promoting("erf", lax.erf), _promoting("erfc", lax.erfc)
 erfcx, erfinv = _promoting("erfcx", normal.erfcx), _promoting("erfinv", lax.erf_inv)
-ndtr, ndtri = _promoting("ndtr", normal.ndtr), _promoting("ndtri", normal.ndtri)
+ndtr, ndtri = _promoting("ndtr", normal.ndtr), _promoting("ndtri", normal.ndtri, "p")
 log_ndtr = _promoting("log_ndtr", normal.log_ndtr)
 
 i0, i0e = _promoting("i0", bessel.bessel_i0), _promoting("i0e", lax.bessel_i0e)
 i1, i1e = _promoting("i1", bessel.bessel_i1), _promoting("i1e", lax.bessel_i1e)
 
 expit, logit = _promoting("expit", lax.logistic), _promoting("logit", _logit)
-xlogy = _promoting("xlogy", lambda x, y: _times(x, lax.log(y), y))
-xlog1py = _promoting("xlog1py", lambda x, y: _times(x, lax.log1p(y), y))
+xlogy = _promoting("xlogy", lambda x, y: _times(x, lax.log(y), y), "x y")
+xlog1py = _promoting("xlog1py", lambda x, y: _times(x, lax.log1p(y), y), "x y")
 entr = _promoting("entr", lambda x: jnp.where(x < 0, -math.inf, -xlogy(x, x)))
-rel_entr = _promoting("rel_entr", _rel_entr)
-kl_div = _promoting("kl_div", lambda p, q: _rel_entr(p, q) - p + q)
-boxcox = _promoting("boxcox", lambda x, power: _box_cox(lax.log(x), power))
-boxcox1p = _promoting("boxcox1p", lambda x, power: _box_cox(lax.log1p(x), power))
-_hurwitz = _promoting("zeta", lax.zeta)
+rel_entr = _promoting("rel_entr", _rel_entr, "p q")
+kl_div = _promoting("kl_div", lambda p, q: _rel_entr(p, q) - p + q, "p q")
+boxcox = _promoting("boxcox", lambda x, power: _box_cox(lax.log(x), power), "x lmbda")
+boxcox1p = _promoting("boxcox1p", lambda x, power: _box_cox(lax.log1p(x), power), "x lmbda")
+_hurwitz = _promoting("zeta", lax.zeta, "x q")
 
 
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:

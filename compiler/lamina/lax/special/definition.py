@@ -10,6 +10,7 @@ from typing import Any
 from lamina.core.array import Array, ArrayLike, Buffer
 from lamina.core.conversion import to_array, type_of
 from lamina.core.errors import explain
+from lamina.core.naming import PickledByName
 from lamina.core.primitive import Tangent
 from lamina.core.types import ArrayType
 from lamina.lax.arguments import broadcast_shapes
@@ -24,7 +25,7 @@ Formula = Callable[..., Array]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Special(Composite, Pointwise):
+class Special(Composite, Pointwise, PickledByName):
     """`name` is the function's name in `scipy.special`.
 
     `slopes` has a function of `(result, *operands)` for each operand. Where it has None, or has

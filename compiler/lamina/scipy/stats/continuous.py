@@ -104,12 +104,20 @@ def _t_lower(z: Array, df: Array) -> Array:
 
 
 t = _symmetric("t", "df", _t_log_density, lower=_t_lower)
-gennorm = _symmetric(
-    "gennorm",
-    "beta",
-    lambda z, beta: jnp.log(beta / 2) - gammaln(1 / beta) - abs(z) ** beta,
-    lower=lambda z, beta: _from_tail(z, gammaincc(1 / beta, abs(z) ** beta)),
-)
+
+
+def _gennorm_log_density(z: Array, beta: Array) -> Array:
+    return jnp.log(beta / 2) - gammaln(1 / beta) - abs(z) ** beta
+
+
+def _gennorm_lower(z: Array, beta: Array) -> Array:
+    # At 0 the power is flat and the incomplete gamma function steep, so two terms step over both.
+    power = abs(z) ** beta
+    central = 0.5 + z * jnp.exp(_gennorm_log_density(0 * z, beta)) * (1 - power / (beta + 1))
+    return jnp.where(power < 1e-9, central, _from_tail(z, gammaincc(1 / beta, power)))
+
+
+gennorm = _symmetric("gennorm", "beta", _gennorm_log_density, lower=_gennorm_lower)
 uniform = Continuous(
     "uniform",
     "",

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
+from lamina.core.naming import PickledByName
 from lamina.numpy.promotion import inexact, promoted
 
 # A function of the standard variable and then the shape parameters.
@@ -17,11 +18,13 @@ Formula: TypeAlias = Callable[..., Array]
 
 
 @dataclass(frozen=True)
-class _Family:
-    """Methods take `x`, the shape parameters, and then `loc` and `scale`, by place or by name.
+class _Family(PickledByName):
+    """Methods take `x`, the shape parameters, and then those of `placing`, by place or by name.
 
     A parameter out of its range gives NaN.
     """
+
+    placing: ClassVar[tuple[str, ...]] = "loc", "scale"
 
     name: str
     shapes: str  # The names of the shape parameters.
@@ -35,16 +38,14 @@ class _Family:
 
     def _read(self, args: tuple[ArrayLike, ...], named: dict[str, ArrayLike]) -> list[Array]:
         """The value, the shape parameters, `loc`, and `scale` or NaN where any is invalid."""
-        names = ["x", *self.shapes.split(), "loc", "scale"]
+        names = ["x", *self.shapes.split(), *self.placing]
         named = {"x" if name in ("k", "q") else name: value for name, value in named.items()}
-        given = {"loc": 0, "scale": 1} | dict(zip(names, args, strict=False)) | named
-        if (
-            len(args) > len(names)
-            or given.keys() != set(names)
-            or named.keys() & names[: len(args)]
-        ):
+        given, remaining = dict(zip(names, args, strict=False)) | named, set(names[len(args) :])
+        if len(args) > len(names) or not remaining - {*self.placing} <= named.keys() <= remaining:
             raise TypeError(explain(f"the functions of `{self.name}` take {', '.join(names)}."))
-        x, *shapes, loc, scale = promoted(*map(given.__getitem__, names), to=inexact)
+        values = [given[name] for name in names if name not in self.placing]
+        values += [given.get("loc", 0), given.get("scale", 1)]
+        x, *shapes, loc, scale = promoted(*values, to=inexact)
         valid = scale > 0
         for condition in [self.is_valid(*shapes)] if self.is_valid else [s > 0 for s in shapes]:
             valid = valid & condition
@@ -119,6 +120,8 @@ class Continuous(_Family):
 
 @dataclass(frozen=True)
 class Discrete(_Family):
+    placing = ("loc",)
+
     def _standard(self, z: Array) -> Array:
         return jnp.floor(z)
 

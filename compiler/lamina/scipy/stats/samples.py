@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from lamina import lax
 from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
-from lamina.core.conversion import to_array
 from lamina.core.errors import explain
-from lamina.lax.arguments import ShapeError, normalize_axis, refuse, require_choice
+from lamina.lax.arguments import ShapeError, refuse, require_choice
 from lamina.nn import logsumexp
 from lamina.numpy.promotion import inexact, promoted
+from lamina.numpy.shapes import with_axis
 from lamina.scipy.stats.multivariate import multivariate_normal
 from lamina.tree_util import register_pytree_node_class
 
@@ -22,11 +22,6 @@ __all__ = ["gaussian_kde", "mode", "rankdata", "sem"]
 class ModeResult(NamedTuple):
     mode: Array
     count: Array  # type: ignore[assignment]
-
-
-def _along(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
-    x = to_array(a)
-    return (x.ravel(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
 
 
 def _runs(ordered: Array, axis: int) -> tuple[Array, Array]:
@@ -42,7 +37,7 @@ def mode(
 ) -> ModeResult:
     """The least of the commonest values, and how often it occurs."""
     refuse(nan_policy=None if nan_policy == "propagate" else nan_policy)
-    x, along = _along(a, axis)
+    x, along = with_axis(a, axis)
     ordered = jnp.sort(x, along)
     first, last = _runs(ordered, along)
     counts = last - first + 1
@@ -59,7 +54,7 @@ def rankdata(
     """Ranks from 1. `method` says what equal values get."""
     refuse(nan_policy=None if nan_policy == "propagate" else nan_policy)
     require_choice("method", method, ("average", "min", "max", "dense", "ordinal"))
-    x, along = _along(a, axis)
+    x, along = with_axis(a, axis)
     order = jnp.argsort(x, along)
     first, last = _runs(jnp.take_along_axis(x, order, along), along)
     places = lax.broadcasted_iota(int, x.shape, along)
