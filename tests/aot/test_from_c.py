@@ -115,3 +115,19 @@ def test_a_function_of_nothing_has_a_valid_header(tmp_path):
     save(lambda: lamina.numpy.float32(3), [], tmp_path / "three.o")
     source = '#include "three.h"\nint main(void) { float x; return three(&x) || x != 3; }'
     output(build(tmp_path, source, "three.o"))
+
+
+@needs("cc")
+def test_a_header_goes_with_the_systems_and_a_file_may_have_any_name(tmp_path):
+    for file in ("libf.so", "libx,2.so"):
+        save(lambda x: x, [np.ones(1)], tmp_path / file)
+    source = """
+    #include <unistd.h>
+    #include "f.h"
+    #include "x_2.h"
+    int main(void) {
+      double a = 1, b, c;
+      return f(&a, &b) != F_SUCCESS || x_2(&b, &c) != X_2_SUCCESS || c != 1;
+    }
+    """
+    output(build(tmp_path, source, "libf.so", "libx,2.so"))

@@ -10,12 +10,11 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from lamina.core.lazy import importing
 from lamina.core.settings import settings
 from lamina.execution.executable import Executable, ExecutableWithTapes, NumPyArray
 from lamina.execution.failures import Site
 from lamina.execution.locking import compiler_lock
-from lamina.execution.startup import import_back_end
+from lamina.execution.startup import import_back_end, import_llvm
 from lamina.targets.target import Target
 from lamina_dialects.ir import Block, Function, Location, Value
 from lamina_dialects.ops import OPS
@@ -56,8 +55,8 @@ def code_for(
         check_nans(function)
     digest, locations = fingerprint(function)
     with compiler_lock:
-        with importing():
-            from lamina.targets.cpu import host_target
+        import_llvm()
+        from lamina.targets.cpu import host_target
 
         target = target or host_target()
         key = (digest, target)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import importlib
 import os
 import threading
+from collections.abc import Iterator
 
 from lamina.core.lazy import folder_of, importing
 
@@ -23,21 +25,39 @@ def mlir_libraries() -> list[os.DirEntry[str]]:
 
 
 @functools.cache
+def import_llvm() -> None:
+    """All that loading machine code needs."""
+    from llvmlite.utils import get_library_name
+
+    with _mapping([os.path.join(folder_of("llvmlite"), "binding", get_library_name())]):
+        _import("llvmlite.ir", "lamina.execution.disk_cache", "lamina.targets.cpu")
+
+
+@functools.cache
 def import_back_end() -> None:
-    """Another core maps MLIR's libraries while this one imports the passes.
+    _import("fractions")  # It has native code, which would wait for the mapping.
+    with _mapping([file.path for file in mlir_libraries() if file.name.startswith("_mlir.")]):
+        _import(*(f"lamina.{name}" for name in _WITHOUT_MLIR))
+        importlib.import_module("lamina_dialects.irdl").declare_dialect()
+        _import("lamina.execution.backend")
+
+
+@contextlib.contextmanager
+def _mapping(paths: list[str]) -> Iterator[None]:
+    """Another core maps large libraries while this one imports Python.
 
     `import` would hold the GIL meanwhile, and a call through ctypes does not.
     """
-    importlib.import_module("fractions")  # It has native code, which would wait for the mapping.
-    paths = [file.path for file in mlir_libraries() if file.name.startswith("_mlir.")]
     dlopen = ctypes.CDLL(None).dlopen
-    mapping = threading.Thread(target=lambda: [dlopen(os.fsencode(p), os.RTLD_NOW) for p in paths])
-    mapping.start()
+    thread = threading.Thread(target=lambda: [dlopen(os.fsencode(p), os.RTLD_NOW) for p in paths])
+    thread.start()
     try:
         with importing():
-            for name in _WITHOUT_MLIR:
-                importlib.import_module(f"lamina.{name}")
-            importlib.import_module("lamina_dialects.irdl").declare_dialect()
-            importlib.import_module("lamina.execution.backend")
+            yield
     finally:
-        mapping.join()
+        thread.join()
+
+
+def _import(*modules: str) -> None:
+    for module in modules:
+        importlib.import_module(module)
