@@ -113,6 +113,15 @@ def test_gradients_of_loops(whole_program, row):
     assert result.sharding == on(row, "x") or not whole_program
 
 
+def test_a_loop_may_swap_carries_of_different_layouts(grid):
+    def swap(a, b, steps):
+        return lax.fori_loop(0, steps, lambda _, pair: (pair[1], 2 * pair[0]), (a, b))
+
+    a, b = jit(swap)(device_put(X, on(grid, "x", "y")), device_put(-X, on(grid, "y")), 3)
+    assert_array_equal(a, -2 * X)
+    assert_array_equal(b, 4 * X)
+
+
 def test_gradient_of_loops_that_differ_by_lane():
     def lane(x):
         return lax.while_loop(lambda x: x < 9, lambda x: x * 1.5 + jnp.sin(x), x)

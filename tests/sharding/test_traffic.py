@@ -49,7 +49,7 @@ def reduction(nbytes, count):
     return 2 * nbytes * (count - 1) // count
 
 
-@pytest.mark.parametrize("count", [4, 1024])
+@pytest.mark.parametrize("count", [2, 4, 1024])
 def test_examples_send_the_least_that_they_can(count):
     parameters, loss = 4 * (64 * 1024 + 1024 * 16), 4 * (count - 1)
     assert sent(lowered("data_parallel", count)) == reduction(parameters, count) + loss

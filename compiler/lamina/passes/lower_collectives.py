@@ -58,12 +58,12 @@ def messages(block: Block, depth: int = 0) -> Iterator[Message]:
 
 def _lower(device: Value, build: Builder, op: Op) -> Sequence[Value] | None:
     options = op.attributes
-    if op.name == "axis_index":
-        stride, size = (blocks.integer(build, options[key]) for key in ("stride", "size"))
-        return [build("rem", build("div", device, stride), size)]
-    if op.name not in COLLECTIVES:
+    if op.name not in (*COLLECTIVES, "axis_index"):
         return None
-    group, x = _Group(build, options["stride"], options["size"]), op.operands[0]
+    group = _Group(build, device, options["stride"], options["size"])
+    if op.name == "axis_index":
+        return [group.place()]
+    x = op.operands[0]
     match op.name:
         case "ppermute":
             return [group.exchange("permute", *op.operands)]
@@ -78,8 +78,13 @@ def _lower(device: Value, build: Builder, op: Op) -> Sequence[Value] | None:
 
 class _Group(NamedTuple):
     build: Builder
+    device: Value
     stride: int
     size: int
+
+    def place(self) -> Value:
+        stride, size = (blocks.integer(self.build, number) for number in (self.stride, self.size))
+        return self.build("rem", self.build("div", self.device, stride), size)
 
     def exchange(self, pattern: str, x: Value, *ends: Value) -> Value:
         build = self.build
@@ -108,6 +113,9 @@ class _Group(NamedTuple):
         build, count = self.build, x.type.size
         if count == 1 or x.type.nbytes * (self.size - 1) <= MOST_GATHERED_TO_REDUCE:
             return self.reduced(self.exchange("gather", x), combine)
+        if self.size == 2 and combine == "add":  # It commutes, so both get the same bits.
+            other = build("sub", blocks.integer(build, 1), self.place())
+            return build("add", x, self.exchange("permute", x, other, other))
         flat = blocks.padded(
             build, build("reshape", x, shape=(count,)), 0, 0, -count % self.size, None
         )

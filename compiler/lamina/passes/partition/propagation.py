@@ -18,7 +18,7 @@ from lamina.passes.partition.relations import (
     relation_of,
     same_layout,
 )
-from lamina_dialects.ir import Block, Op, Value
+from lamina_dialects.ir import Block, Value
 from lamina_dialects.layouts import Encoded, Layout, Split, decode, whole
 from lamina_dialects.table import Effect
 from lamina_dialects.types import DType, is_tape, tape_element
@@ -44,20 +44,26 @@ class Layouts:
         self._chosen: dict[Value, Layout] = {}
         self._free: dict[Value, Sequence[int]] = {}  # The axes that may change, if not all.
         self._tapes: dict[DType, Value] = {}
+        self._carried: dict[Value, Value] = {}  # A loop's arguments have its results' layouts.
         given = dict(zip(body.arguments, arguments or (), strict=False))
         for op in body.walk():
             if op.name == "constrain":
                 given[op.result] = op.attributes["layout"]
+            for region in op.regions if op.name in ("for", "while") else ():
+                self._carried.update(zip(region.arguments[::-1], op.results[::-1], strict=False))
         self._fix(given, devices)
         self._keep_tapes_whole(body)
-        links = list(self._links(body))
+        links = [
+            _Link([self._carried.get(value, value) for value in values], relation)
+            for values, relation in self._links(body)
+        ]
         while self._sweep(links, results_only=True):
             pass
         while self._sweep([*reversed(links), *links], results_only=False):
             pass
 
     def __getitem__(self, value: Value) -> Layout:
-        return self._chosen.get(value) or whole(value.type.rank)
+        return self._chosen.get(self._carried.get(value, value)) or whole(value.type.rank)
 
     def element_of(self, tape: DType) -> Value:
         """Stands for all that is ever on tapes of one type. A tape cannot change its layout."""
@@ -99,16 +105,19 @@ class Layouts:
             self._free[self.element_of(dtype)] = ()
 
     def _links(self, block: Block) -> Iterator[_Link]:
-        def tie(sources: Sequence[Value], *followers: Value) -> _Link:
-            values = [*sources, *followers]
+        def tie(sources: Sequence[Value], follower: Value) -> _Link:
+            values = [*sources, follower]
             return _Link(values, same_layout(values, len(sources)))
 
         for op in block.ops:
             if op.name in CONTROL:
                 for region in op.regions:
                     yield from self._links(region)
-                for sources, followers in _joined_values(op):
-                    yield tie(sources, *followers)
+                for place, result in enumerate(op.results, -len(op.results)):
+                    if op.name == "switch":
+                        yield tie([region.results[place] for region in op.regions], result)
+                    else:
+                        yield tie([op.operands[place], op.regions[-1].results[place]], result)
             elif op.name == "lanes" and op.effect != Effect.ORDERED:
                 (body,) = op.regions
                 for stack, row in zip(op.operands, body.arguments, strict=True):
@@ -143,7 +152,7 @@ class Layouts:
         before = self[value]
         layout = list(before)
         for axis in self._free.get(value, range(len(layout))):
-            if value.shape[axis] > 1:
+            if value.shape[axis] > 1 or is_tape(value.dtype):  # Tapes stay where they are made.
                 layout[axis] = extended(layout[axis], offered[axis], {*itertools.chain(*layout)})
         self._chosen[value] = tuple(layout)
         return self._chosen[value] != before
@@ -154,13 +163,3 @@ def _rows_of(stack: Value, row: Value, is_read: bool) -> _Link:
     if is_read:
         return _Link([stack, row], Relation([((), *inner)], [inner]))
     return _Link([row, stack], Relation([inner], [((), *inner)]))
-
-
-def _joined_values(op: Op) -> Iterator[tuple[list[Value], list[Value]]]:
-    """For each result of a loop or branch, the values that flow into it, and those they become."""
-    for place, result in enumerate(op.results, -len(op.results)):
-        if op.name == "switch":
-            yield [region.results[place] for region in op.regions], [result]
-        else:
-            arguments = [region.arguments[place] for region in op.regions]
-            yield [op.operands[place], op.regions[-1].results[place]], [*arguments, result]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 
 import numpy as np
 
@@ -22,6 +23,7 @@ def moving_cost(type: TensorType, current: Layout, wanted: Layout) -> int:
     undone = [split for n, own, to in pairs for split in own[len(_common(n, own, to)) :]]
     gathered = block_count(split for split in undone if split not in itertools.chain(*wanted))
     nbytes = math.prod(block_shape(type.shape, current)) * type.dtype.itemsize
+    nbytes = sys.maxsize if is_tape(type.dtype) else nbytes
     return nbytes * max(gathered - 1, bool(undone))
 
 

@@ -111,7 +111,7 @@ def _new_axis(
         overlaps = any(
             max(stride, s.stride) < min(stride * count, s.stride * s.size) for s in taken
         )
-        if overlaps or dealer.mesh.flat == (HOST,):
+        if overlaps or size == 1 < count or dealer.mesh.flat == (HOST,):
             dealer = None
     return Axis(name, size, dealer, tracks_sharing)
 
