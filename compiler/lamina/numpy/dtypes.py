@@ -53,7 +53,7 @@ class _ScalarType:
         return f"<class 'lamina.numpy.{self.__name__}'>"
 
 
-bool_ = _ScalarType(np.bool_)
+bool_: _ScalarType = _ScalarType(np.bool_)
 int8, int16, int32, int64 = map(_ScalarType, (np.int8, np.int16, np.int32, np.int64))
 uint8, uint16, uint32, uint64 = map(_ScalarType, (np.uint8, np.uint16, np.uint32, np.uint64))
 bfloat16, float16 = _ScalarType(ml_dtypes.bfloat16), _ScalarType(np.float16)
