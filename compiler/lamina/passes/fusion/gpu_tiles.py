@@ -14,7 +14,7 @@ from lamina.targets.target import GpuTarget
 from lamina_dialects.ir import Block, Value
 
 TILE_POINTS = 4096
-POINTS_OF_A_THREAD = 32
+POINTS_OF_A_THREAD = 16
 OCCUPANCY = 0.5  # The share of the most threads that a multiprocessor has registers for.
 SHARED_BYTES = 192 << 10  # Of a multiprocessor.
 RUN = 32  # Neighbouring elements, that a warp reads together.
