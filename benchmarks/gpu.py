@@ -5,6 +5,7 @@ precision in matrix products, so JAX is asked to as well; its default, TF32, has
 """
 
 import argparse
+import functools
 import os
 import sys
 import time
@@ -22,10 +23,26 @@ from benchmarks.measure import awaited_call, fastest_call
 from benchmarks.suites import SUITES
 from benchmarks.workloads import FLOOR, HUGE, LARGE, SMALL, programs
 
-NAMES = SUITES["workloads"]
 SIZES = {"small": SMALL, "large": LARGE, "huge": HUGE}
-BANDWIDTH_BOUND = ("axpy", "softmax", "layernorm_gelu_grad")  # One pass over memory is enough.
+ONE_PASS = ("axpy", "softmax", "layernorm_gelu_grad")  # They need to go over memory only once.
 COPIED_BYTES = 1 << 30
+
+# Plain kernels that only memory should limit, as functions of a `numpy` and a matrix.
+MATRIX = {"small": (64, 32), "large": (2048, 1024), "huge": (16_384, 8192)}
+KERNELS = {
+    "sum": lambda jnp, x: x.sum(),
+    "sums of rows": lambda jnp, x: x.sum(1),
+    "sums of columns": lambda jnp, x: x.sum(0),
+    "argmax of rows": lambda jnp, x: x.argmax(1),
+    "transpose": lambda jnp, x: x.T,
+    "reversed rows": lambda jnp, x: x[:, ::-1],
+    "gathered rows": lambda jnp, x: jnp.take(x, jnp.arange(len(x)) * 7 % len(x), 0, mode="clip"),
+    "padding": lambda jnp, x: jnp.pad(x, 1),
+    "cumsum of rows": lambda jnp, x: x.cumsum(1),
+    "cumsum of columns": lambda jnp, x: x.cumsum(0),
+    "cumsum": lambda jnp, x: x.cumsum(),
+}
+NAMES = [*SUITES["workloads"], *KERNELS]
 
 
 def copy_bandwidth(gpu):
@@ -48,11 +65,22 @@ def measure(api, function, arguments):
     return {**figures, "data": data, "results": results}
 
 
+@functools.cache
+def matrix(size):
+    return np.random.default_rng(0).standard_normal(MATRIX[size], np.float32)
+
+
+def build(api, name, size):
+    if name in KERNELS:
+        return functools.partial(KERNELS[name], api.numpy), (matrix(size),)
+    return programs(api, api.numpy)[name](SIZES[size])
+
+
 def measure_workload(name, size):
     figures = {}
     for api in (lamina, jax):
         api.config.update("jax_enable_x64", name.endswith("_f64"))
-        function, arguments = programs(api, api.numpy)[name](SIZES[size])
+        function, arguments = build(api, name, size)
         with jax.default_matmul_precision("highest"):
             figures[api.__name__] = measure(api, function, arguments)
     row = report.Row(name, size, figures)
@@ -65,7 +93,7 @@ def measure_workload(name, size):
     return row, problems
 
 
-def print_figures(rows, bandwidth):
+def print_ratios(rows):
     def with_tf32(row):
         return row.cells("run", "tf32")[1:] if "tf32" in row.figures else ["", ""]
 
@@ -86,6 +114,8 @@ def print_figures(rows, bandwidth):
         ],
     )
 
+
+def print_bandwidths(rows, bandwidth):
     def share_of_copy(figures):
         return f"{figures['data'] / figures['run'] / bandwidth:.0%}"
 
@@ -95,7 +125,7 @@ def print_figures(rows, bandwidth):
         [
             [row.name, *(share_of_copy(row.figures[system]) for system in ("lamina", "jax"))]
             for row in rows
-            if row.name in BANDWIDTH_BOUND
+            if row.name in (*ONE_PASS, *KERNELS)
         ],
     )
 
@@ -130,7 +160,8 @@ def main():
 
     peer = f"JAX {jax.__version__}"
     print(f"Measured on {device.device_kind}, against {peer}. A ratio above 1 favours Lamina.")
-    print_figures(rows, copy_bandwidth(device.gpu))
+    print_ratios([row for row in rows if row.name not in KERNELS])
+    print_bandwidths(rows, copy_bandwidth(device.gpu))
     trivial = report.Row("trivial", "small", overheads).cells("run")
     report.table("Overhead", ["", "Lamina", "JAX", "ratio"], [["a trivial call", *trivial]])
     report.print_problems("Could not run, so left out of every figure", cannot_run)
