@@ -232,3 +232,44 @@ def test_other_mistakes_are_named():
     ]:
         with pytest.raises(error, match=message):
             mistake()
+
+
+@pytest.mark.parametrize("kind", [CSR, COO])
+@pytest.mark.parametrize("wrap", [lambda f: f, lamina.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        lambda x, t: lamina.jvp(sparse.softmax, (x,), (t,))[1],
+        lambda x, t: lamina.linearize(sparse.softmax, x)[1](t),
+        lambda x, t: lamina.vjp(sparse.softmax, x)[1](t)[0],
+    ],
+    ids=["jvp", "linearize", "vjp"],
+)
+def test_a_tangent_must_have_the_pattern_of_its_value(kind, wrap, derivative):
+    dense = np.array([[1.0, 1], [0, 5]])
+    x, derivative = kind.fromdense(dense), wrap(derivative)
+    assert_allclose(derivative(x, kind.fromdense(dense * [5, 1])).data, [1, -1, 0])
+    with pytest.raises(ValueError, match="must have the pattern of the value it belongs to"):
+        derivative(x, kind.fromdense(dense.T))
+
+
+@pytest.mark.parametrize("dense", [np.array([[2.0, 0, 1], [0, 5, 0]]), np.zeros((2, 3))])
+@pytest.mark.parametrize(
+    "build",
+    [CSR.fromdense, lambda x: COO.fromdense(x).T.tocsr(), lambda x: COO.fromdense(x, 1).tocsr()],
+)
+def test_padding_changes_no_result(dense, build):
+    def results(dense):
+        x = build(dense)
+        slopes = lamina.grad(lambda x: (x @ jnp.arange(1.0, 1 + x.shape[1])).sum())(x)
+        return slopes.todense(), x.with_data(jnp.ones(x.nnz)).sum(0), (x / x.todense()).todense()
+
+    with np.errstate(invalid="ignore"):
+        for padded, exact in zip(lamina.jit(results)(dense), results(dense), strict=True):
+            assert_array_equal(padded, exact)
+
+
+@pytest.mark.parametrize("use", [lambda x: x == x, lambda x: x != 0, bool])
+def test_a_comparison_is_refused_rather_than_made_by_identity(use):
+    with pytest.raises(TypeError, match="no truth value"):
+        use(CSR(PARTS, SHAPE))

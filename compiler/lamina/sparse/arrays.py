@@ -26,7 +26,14 @@ from lamina.primitives.elementwise import eq
 from lamina.primitives.indexing import Check
 from lamina.primitives.shapes import broadcast, iota
 from lamina.sparse import ordering, products, reading
-from lamina.sparse.patterns import CompressedRows, Coordinates, Pattern, at_once_if_known, totals
+from lamina.sparse.patterns import (
+    CompressedRows,
+    Coordinates,
+    Pattern,
+    at_once_if_known,
+    only,
+    totals,
+)
 from lamina_dialects.types import DType, Shape
 
 
@@ -47,7 +54,8 @@ class SparseArray:
 
     @property
     def shape(self) -> Shape:
-        return self.pattern.shape + self.entries().shape[1:]
+        self._require_fit()
+        return self.pattern.shape + self.data.shape[1:]
 
     @property
     def ndim(self) -> int:
@@ -73,12 +81,22 @@ class SparseArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError(explain("a sparse array is never made dense unasked.", "use `.todense()`."))
 
+    def _refuse_comparison(self, other: object = None) -> NoReturn:
+        cause = "a sparse array has no truth value, and comparing one could make it dense."
+        raise TypeError(explain(cause, "use `.map` for the stored entries, or `.todense()`."))
+
+    __eq__ = __ne__ = __bool__ = _refuse_comparison
+
     def entries(self) -> Array:
-        """`data`, once it is known to fit the pattern: mapping over a tree can break that."""
+        """`data`, as operations read it."""
+        self._require_fit()
+        return self.pattern.without_padding(self.data)
+
+    def _require_fit(self) -> None:
+        """Mapping over a tree can change the shapes of its leaves."""
         if flatten(self.pattern)[0][-1].shape != self.data.shape[:1]:
             cause = f"`data` of the shape {self.data.shape} does not fit its indices."
             raise ShapeError(explain(cause, "use a stack of sparse arrays through `vmap`."))
-        return self.data
 
     def elements(self) -> tuple[Pattern, Array]:
         """The pattern and values that the array would have if all its axes were sparse."""
@@ -152,7 +170,7 @@ class SparseArray:
         """Apply an elementwise function to the stored entries, after summing duplicates."""
         data, counts = self.pattern.merged(self.entries())
         mapped = self.with_data(function(data)).data
-        return self.with_data(mapped if counts is None else _only(counts, mapped))
+        return self.with_data(mapped if counts is None else only(counts, mapped))
 
     def astype(self, dtype: DTypeLike) -> Self:
         return self.map(lambda data: data.astype(dtype))
@@ -202,14 +220,14 @@ class SparseArray:
             cause = "the sum of a sparse array and a dense one, or a number, would be dense."
             raise TypeError(explain(cause, "use `.map` for the stored entries, or `.todense()`."))
         if other.pattern is self.pattern and other.shape == self.shape:
-            return other.data
+            return other.entries()
         if (other.shape, other.data.shape) != (self.shape, self.data.shape):
             raise ShapeError(explain(f"{self!r} and {other!r} must have the same pattern."))
         message = "the sparse arrays must have the same pattern, but differ at entry {}."
         with at_once_if_known((self.pattern, other.pattern)):
             for pair in zip(self.pattern.positions(), other.pattern.positions(), strict=True):
                 Check("value", message)(eq(*pair), iota((self.nnz,), 0))
-        return other.data
+        return other.entries()
 
     # Products, sums and transposes
 
@@ -367,10 +385,6 @@ class COO(SparseArray):
     def from_scipy(cls, array: Any) -> COO:
         listed = _scipy_array(array).tocoo()
         return cls((listed.data, listed.coords), listed.shape)
-
-
-def _only(mask: Array, values: Array) -> Array:
-    return jnp.where(mask, values, jnp.zeros((), values.dtype))
 
 
 def _require_matrices(shape: Shape) -> None:

@@ -58,6 +58,13 @@ def sorting_order(keys: Sequence[Array]) -> Array:
     return order
 
 
+def run_starts(keys: Sequence[Array]) -> Array:
+    """Which entries differ from the one before. The first does."""
+    places = iota(keys[0].shape, 0)
+    changes = (lax.ne(key, take(key, add(places, -1))) for key in keys)
+    return functools.reduce(bitwise_or, changes, lax.eq(places, 0))
+
+
 def leaders(keys: Sequence[Array]) -> Array:
     """For each entry, the first that has the same keys. Entries in order need no sort."""
     themselves = iota(keys[0].shape, 0)
@@ -66,10 +73,8 @@ def leaders(keys: Sequence[Array]) -> Array:
 
     def by_sorting() -> Array:
         order = sorting_order(keys)
-        ordered = [take(key, order) for key in keys]
-        changes = (lax.ne(key, take(key, add(themselves, -1))) for key in ordered)
-        run_starts = select(functools.reduce(bitwise_or, changes), themselves, 0)
-        firsts = take(order, Cumulative("max", 0, False)(run_starts))
+        starts = select(run_starts([take(key, order) for key in keys]), themselves, 0)
+        firsts = take(order, Cumulative("max", 0, False)(starts))
         return Scatter((0,), "set", unique=True)(themselves, firsts, order)
 
     in_order = is_increasing(keys)

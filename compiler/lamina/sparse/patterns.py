@@ -13,7 +13,7 @@ from lamina import lax
 from lamina.core.array import Array
 from lamina.core.interpreter import EVALUATOR, Tracer, stack
 from lamina.core.trees import Fixed, flatten, register_record
-from lamina.primitives.elementwise import convert
+from lamina.primitives.elementwise import convert, select
 from lamina.primitives.indexing import Scatter
 from lamina.primitives.reductions import Cumulative
 from lamina.primitives.segments import SegmentIds
@@ -49,7 +49,7 @@ def widened(stored: Array) -> Array:
 class Pattern(Fixed):
     shape: Shape  # Of the sparse axes.
     unique: bool  # Whether it is known that no two entries share a position.
-    # Padding repeats an entry. If a padded pattern has none to repeat, this scalar is true.
+    # Padding follows the entry that it repeats. If there is none to repeat, this scalar is true.
     blank: Array | None
 
     @property
@@ -90,6 +90,13 @@ class Pattern(Fixed):
         counts = counts if self.blank is None else counts & ~self.blank
         mask = lax.broadcast_in_dim(counts, data.shape, (0,))
         return totals(data, [leaders], (self.count,)), mask
+
+    def without_padding(self, data: Array) -> Array:
+        """The values with zeros for any padding, which then has no effect and no gradient."""
+        if self.blank is None or not self.count:
+            return data
+        is_new = ordering.run_starts(self.keys())
+        return only(is_new & ~self.blank, data)
 
     def declared_unique(self) -> Self:
         pattern = copy.copy(self)
@@ -152,6 +159,12 @@ class CompressedRows(Pattern):
 
     def _are_rows(self, axes: Sequence[int]) -> bool:
         return list(axes) == list(range(len(self.shape) - 1))
+
+
+def only(mask: Array, values: Array) -> Array:
+    """The values, with zeros for the entries that the mask leaves out."""
+    chosen = lax.broadcast_in_dim(mask, values.shape, tuple(range(mask.ndim)))
+    return select(chosen, values, full((), 0, values.dtype))
 
 
 def totals(values: Array, positions: Sequence[Array], extents: Shape) -> Array:

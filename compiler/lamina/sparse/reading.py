@@ -25,7 +25,14 @@ from lamina.primitives.indexing import Check, Scatter
 from lamina.primitives.reductions import Cumulative
 from lamina.primitives.shapes import full, iota
 from lamina.sparse import ordering
-from lamina.sparse.patterns import CompressedRows, Coordinates, Pattern, at_once_if_known, narrowed
+from lamina.sparse.patterns import (
+    CompressedRows,
+    Coordinates,
+    Pattern,
+    at_once_if_known,
+    narrowed,
+    only,
+)
 from lamina_dialects.types import I64, Shape
 
 AnyPattern = TypeVar("AnyPattern", bound=Pattern)
@@ -127,7 +134,5 @@ def read_dense(x: Array, sparse_dim: int, room: int | None) -> tuple[Coordinates
     places = select(is_stored, add(running, -1), -1)
     flat = Scatter((0,), "set", unique=True)(full((room,), 0, I64), iota(places.shape, 0), places)
     flat = Cumulative("max", 0, False)(flat)  # So that the padding repeats the last entry.
-    values = ordering.take(slices, flat)
-    is_real = lax.broadcast_in_dim(lt(iota((room,), 0), count), values.shape, (0,))
     pattern = Coordinates.of(ordering.unravel(flat, shape), shape, False, eq(count, 0))
-    return pattern, select(is_real, values, full((), 0, x.dtype))
+    return pattern, only(lt(iota((room,), 0), count), ordering.take(slices, flat))

@@ -19,12 +19,13 @@ from lamina.core.primitive import Operand, Tangent
 from lamina.core.trees import Partial, Structure, fixed_leaves, flatten, flatten_arrays, is_float0
 from lamina.core.types import ArrayType
 from lamina.primitives import elementwise, shapes
+from lamina.primitives.indexing import Check
 from lamina.primitives.tangents import has_tangent, instantiate, tangent_type
 from lamina.transforms.forward_mode import Differentiator, nonzero, present, with_zeros
 from lamina.transforms.functions import Function, as_indices, name_of, positions, replaced, wraps
 from lamina.transforms.partial_evaluation import Splitter
 from lamina.transforms.transposition import pull_back
-from lamina_dialects.types import COMPLEXES, FLOATS
+from lamina_dialects.types import COMPLEXES, FLOATS, I64
 
 
 class Typed(NamedTuple):
@@ -37,13 +38,17 @@ class Typed(NamedTuple):
     def of(cls, structure: Structure, leaves: Sequence[Array]) -> Typed:
         return cls(structure, [leaf.type for leaf in leaves])
 
-    def read_tangents(self, tree: Any, what: str) -> list[Tangent]:
+    def read_tangents(self, tree: Any, what: str, fixed: Mapping[int, Array] = {}) -> list[Tangent]:
         """The leaves of the user's tangent or cotangent of this tree, checked."""
         leaves, structure = flatten(tree)
         if structure != self.structure:
             cause = f"{what} has the tree structure {structure}, but needs {self.structure}."
             raise TypeError(explain(cause, "give it the structure of the value it belongs to."))
-        return [read_tangent(*pair, what) for pair in zip(leaves, self.types, strict=True)]
+        tangents = [read_tangent(*pair, what) for pair in zip(leaves, self.types, strict=True)]
+        for number, own in fixed.items():
+            if leaves[number] is not own and not is_float0(leaves[number]):
+                _require_same(to_array(leaves[number]), own, what)
+        return tangents
 
     def write_tangents(self, tangents: Sequence[Tangent], fixed: Mapping[int, Array] = {}) -> Any:
         """A tree of tangents as users see it: with zeros as arrays, and `float0` for integers."""
@@ -53,6 +58,15 @@ class Typed(NamedTuple):
             else fixed.get(number, np.zeros(type.shape, float0))
             for number, (tangent, type) in enumerate(zip(tangents, self.types, strict=True))
         )
+
+
+def _require_same(given: Array, own: Array, what: str) -> None:
+    message = (
+        f"{what} must have the pattern of the value it belongs to, as `.with_data` gives, "
+        "but has the index {} in place of another."
+    )
+    is_same = elementwise.eq(elementwise.convert(given, own.dtype), own)
+    Check("value", message)(is_same, elementwise.convert(given, I64))
 
 
 def _retyped(array: Array, type: ArrayType) -> Array:
@@ -123,8 +137,8 @@ def jvp(
         cause = "the primals and tangents of jvp must be tuples or lists, one item an argument."
         raise TypeError(explain(cause, "write `jvp(f, (x,), (t,))`."))
     leaves, structure = flatten_arrays(tuple(primals), "primals")
-    directions = Typed.of(structure, leaves).read_tangents(tuple(tangents), "a tangent")
     fixed, given = fixed_leaves(structure, leaves), flatten(tuple(tangents))[0]
+    directions = Typed.of(structure, leaves).read_tangents(tuple(tangents), "a tangent", fixed)
     for number, (leaf, tangent) in enumerate(zip(leaves, given, strict=True)):
         if not (has_tangent(leaf.type) or is_float0(tangent) or number in fixed):
             cause = f"a primal of type {leaf.type} cannot vary, so its tangent must be a float0."
@@ -137,6 +151,13 @@ def jvp(
     )
 
 
+class FixedLeaves(NamedTuple):
+    """Of a function's arguments and results, by number."""
+
+    inputs: Mapping[int, Array]
+    outputs: Mapping[int, Array]
+
+
 @dataclass(frozen=True, eq=False)
 class LinearMap:
     """The derivative of a function at a point, but for the residuals, which depend on the point."""
@@ -146,13 +167,13 @@ class LinearMap:
     outputs: Typed
     nonzero_outputs: tuple[bool, ...]
 
-    def apply(self, residuals: Sequence[Array], fixed: Mapping[int, Array], *tangents: Any) -> Any:
-        leaves = self.inputs.read_tangents(tangents, "a tangent")
+    def apply(self, residuals: Sequence[Array], fixed: FixedLeaves, *tangents: Any) -> Any:
+        leaves = self.inputs.read_tangents(tangents, "a tangent", fixed.inputs)
         pairs = zip(leaves, self.inputs.types, strict=True)
         results = self.graph(
             *residuals, *(instantiate(*pair) for pair in pairs if has_tangent(pair[1]))
         )
-        return self.outputs.write_tangents(with_zeros(self.nonzero_outputs, results), fixed)
+        return self.outputs.write_tangents(with_zeros(self.nonzero_outputs, results), fixed.outputs)
 
     def pull_back(self, residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
         operands: list[Operand] = [*residuals, *self.graph.input_types[len(residuals) :]]
@@ -161,10 +182,10 @@ class LinearMap:
         return [next(results) if has_tangent(type) else None for type in self.inputs.types]
 
     def apply_transpose(
-        self, residuals: Sequence[Array], fixed: Mapping[int, Array], cotangent: Any
+        self, residuals: Sequence[Array], fixed: FixedLeaves, cotangent: Any
     ) -> Any:
-        cotangents = self.outputs.read_tangents(cotangent, "the cotangent")
-        return self.inputs.write_tangents(self.pull_back(residuals, cotangents), fixed)
+        cotangents = self.outputs.read_tangents(cotangent, "the cotangent", fixed.outputs)
+        return self.inputs.write_tangents(self.pull_back(residuals, cotangents), fixed.inputs)
 
 
 def _at_boundary(
@@ -211,17 +232,15 @@ def _fixed_among(primals: Sequence[Any]) -> dict[int, Array]:
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from tangents to its derivative in their direction."""
     forward, linear, residuals = linearized(fun, primals, has_aux)
-    return forward.value, Partial(linear.apply, residuals, forward.fixed), *forward.aux
+    fixed = FixedLeaves(_fixed_among(primals), forward.fixed)
+    return forward.value, Partial(linear.apply, residuals, fixed), *forward.aux
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from its cotangent to a tuple of those of `primals`."""
     forward, linear, residuals = linearized(fun, primals, has_aux)
-    return (
-        forward.value,
-        Partial(linear.apply_transpose, residuals, _fixed_among(primals)),
-        *forward.aux,
-    )
+    fixed = FixedLeaves(_fixed_among(primals), forward.fixed)
+    return forward.value, Partial(linear.apply_transpose, residuals, fixed), *forward.aux
 
 
 def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], Any]:
