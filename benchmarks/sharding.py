@@ -4,7 +4,6 @@ Each figure comes from a process of its own, and is the least time of several ro
 """
 
 import argparse
-import importlib
 import json
 import os
 import resource
@@ -14,6 +13,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks.measure import started
 
 MPIEXEC = [str(Path(sys.executable).with_name("mpiexec")), "-launcher", "fork"]
 LOOPBACK = ["-hosts", "127.0.0.1", "-iface", "lo"]
@@ -94,13 +95,15 @@ def peak_growth(lib):
 
 
 def work(library, task, names):
-    lib = importlib.import_module(library)
     if task == "threads":
+        lib = started(library)
         print(json.dumps([seconds(lib, name) for name in names]))
         return
-    lib.distributed.initialize()
+    import lamina
+
+    lamina.distributed.initialize()
     # All ranks must make the same number of calls.
-    figure = peak_growth(lib) if task == "memory" else seconds(lib, COMPUTE_BOUND, calls=4)
+    figure = peak_growth(lamina) if task == "memory" else seconds(lamina, COMPUTE_BOUND, calls=4)
     print(json.dumps([figure]))
 
 
