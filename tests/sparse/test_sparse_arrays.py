@@ -273,3 +273,8 @@ def test_padding_changes_no_result(dense, build):
 def test_a_comparison_is_refused_rather_than_made_by_identity(use):
     with pytest.raises(TypeError, match="no truth value"):
         use(CSR(PARTS, SHAPE))
+
+
+def test_an_error_names_the_parts_of_a_sparse_argument():
+    with pytest.raises(ValueError, match=r"`x\.pattern\.indptr` has 10"):
+        lamina.vmap(lambda x: x.sum())(CSR(PARTS, SHAPE))

@@ -44,8 +44,9 @@ RECORDS: dict[type, Record] = {}
 def register_record(cls: type, children: tuple[str, ...], statics: tuple[str, ...] = ()) -> None:
     """Make a node of a class that is nothing but slots. Native code can read and build those."""
 
-    def take_apart(node: object) -> tuple[list[Any], tuple[Any, ...]]:
-        return [getattr(node, n) for n in children], tuple([getattr(node, n) for n in statics])
+    def take_apart(node: object) -> tuple[list[Any], tuple[Any, ...], tuple[str, ...]]:
+        constants = tuple([getattr(node, n) for n in statics])
+        return [getattr(node, n) for n in children], constants, children
 
     def build(constants: tuple[Any, ...], parts: Sequence[Any]) -> object:
         node: object = object.__new__(cls)
@@ -54,7 +55,7 @@ def register_record(cls: type, children: tuple[str, ...], statics: tuple[str, ..
         return node
 
     RECORDS[cls] = Record(children, statics)
-    register_node(cls, take_apart, build)
+    register_node(cls, take_apart, build, path_entry_type=optree.GetAttrEntry)
 
 
 class Fixed:
