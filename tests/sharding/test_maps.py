@@ -237,3 +237,60 @@ def first(weights, data=None):
 def test_bad_input_is_named(call, error, message, row):
     with pytest.raises(error, match=message):
         call(row)
+
+
+def settling(x, name="i"):
+    def step(x):
+        return 1.5 * x + jnp.sin(lax.pmean(x, name) * x) / 8
+
+    return jnp.cos(lax.while_loop(lambda x: lax.psum((x**2).sum(), name) < 400, step, x)).sum()
+
+
+@pytest.mark.parametrize("mapping", MAPS)
+def test_grad_inside_a_map_passes_through_a_while_loop_with_a_collective(mapping):
+    inside = MAPS[mapping](lamina.grad(settling), "i")
+    outside = lamina.grad(lambda x: vmap(settling, axis_name="i")(x).sum())
+    assert_allclose(inside(X[0]), outside(X[0]))
+    with lamina.disable_jit():
+        assert_allclose(vmap(lamina.grad(settling), axis_name="i")(X[0]), outside(X[0]))
+    curvatures = (lamina.grad(lambda x, f=f: (f(x) ** 2).sum())(X[0]) for f in (inside, outside))
+    assert_allclose(*curvatures)
+
+
+def test_grad_of_such_a_loop_over_two_axes(grid):
+    x, loss = X[0, :, :6], functools.partial(settling, name=("x", "y"))
+    options = {"mesh": grid, "in_specs": P("x", "y"), "out_specs": P("x", "y")}
+    each = shard_map(lambda x: loss(x).reshape(1, 1), **options)
+    inside = shard_map(lamina.grad(loss), **options)
+    assert_allclose(inside(x), lamina.grad(lambda x: each(x).sum())(x))
+
+
+def test_grad_of_a_loop_whose_lanes_stop_apart_is_refused():
+    def lane(x):
+        return lax.while_loop(lambda x: x < 9, lambda x: x * lax.pmax(x, "i"), x)
+
+    with pytest.raises(NotImplementedError, match="may differ between the lanes"):
+        pmap(lamina.grad(lane), "i")(np.array([2.0, 3]))
+
+
+def test_each_device_owns_the_result_of_all_gather(row):
+    slopes = lamina.grad(lambda x: lax.all_gather(x, "x").sum())
+    assert_array_equal(shard_map(slopes, row, P("x"), P("x"))(np.ones(4)), [4, 4, 4, 4])
+
+
+def test_the_options_of_pmap():
+    repeated = pmap(lambda x, n: jnp.tile(x, n), static_broadcasted_argnums=-1)
+    assert repeated(np.ones((2, 3)), 2).shape == (2, 6)
+    with pytest.raises(ValueError, match="`devices` of `pmap` is empty"):
+        pmap(abs, devices=[])
+
+
+def test_grad_inside_a_map_passes_through_nested_loops():
+    def lane(x):
+        def step(x):
+            return 2 * x + settling(x) / 64
+
+        return lax.while_loop(lambda x: lax.pmax(abs(x).max(), "i") < 4, step, x).sum()
+
+    outside = lamina.grad(lambda x: vmap(lane, axis_name="i")(x).sum())
+    assert_allclose(pmap(lamina.grad(lane), "i")(X[0]), outside(X[0]))

@@ -30,9 +30,10 @@ def in_lockstep(
         types = [*operation.result_types(*(x.type for x in lanes)), *(x.type for x in lanes)]
         if any(is_tape(type.dtype) for type in types):
             cause = (
-                f"a `{operation.name}` with a collective in it is differentiated inside its map."
+                f"a `{operation.name}` with a collective in it is differentiated inside its map, "
+                "and its path may differ between the lanes."
             )
-            fix = "differentiate the whole map, or use `scan` or `custom_linear_solve`."
+            fix = "make the lanes agree on the path, with `pmax`, or differentiate the whole map."
             raise NotImplementedError(explain(cause, fix))
         if operation.effect is Effect.ORDERED or not isinstance(operation, (Switch, While)):
             cause = (

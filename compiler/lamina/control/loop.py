@@ -15,12 +15,13 @@ from lamina.control.groups import Groups
 from lamina.control.loop_split import split_loop
 from lamina.core.array import Array, Buffer
 from lamina.core.graph import Graph, Variable, chosen, merged, prune
+from lamina.core.interpreter import stack
 from lamina.core.primitive import Mask, Operand, Operation, Stage, Tangent
 from lamina.core.staging import trace_closed
 from lamina.core.types import ArrayType
 from lamina.primitives.shapes import move_axis, with_batch_axis
 from lamina.primitives.tangents import add_tangents, instantiate
-from lamina.transforms.batching import batch_graph
+from lamina.transforms.batching import batch_graph, works_across
 from lamina.transforms.call import jit_is_disabled
 from lamina.transforms.eager import graph_of, run_alone
 from lamina.transforms.forward_mode import jvp_graph, nonzero, present, with_zeros
@@ -86,6 +87,12 @@ class Loop(Accumulating):
         raise NotImplementedError
 
     looks_back: ClassVar[bool] = False  # Whether it has `preceding`.
+
+    def batch_in_step(
+        self, operands: Sequence[Array], batched: Mask, size: int
+    ) -> tuple[Sequence[Array], Sequence[bool]] | None:
+        """For a loop on tapes: one loop for all lanes, with tapes for each, if they stop as one."""
+        raise NotImplementedError
 
     # Making loops of the same kind
 
@@ -224,20 +231,23 @@ class Loop(Accumulating):
         shares = merged(linear, results[len(residuals) :], [None] * len(known))
         return list(map(add_tangents, totals, shares))
 
+    def batched_body(self, size: int, inputs: Mask, forced: Mask) -> tuple[Graph, Mask]:
+        return batch_graph(self.body, inputs, size, forced)
+
     def batch_all(
         self, operands: Sequence[Array], batched: Mask, size: int
     ) -> tuple[Sequence[Array], Sequence[bool]]:
         from lamina.control import lanes  # Lanes are a loop themselves.
 
-        def batched_body(inputs: Mask, forced: Mask) -> tuple[Graph, Mask]:
-            return batch_graph(self.body, inputs, size, forced)
-
-        differ = self.closed(batched, lambda *masks: batched_body(*masks)[1])
+        differ = self.closed(batched, lambda *masks: self.batched_body(size, *masks)[1])
         if self.governs(differ):
             return lanes.in_lanes(self, operands, batched, size)
-        body, outputs = batched_body((False, *differ.flat), self.forcing(differ))
+        body, outputs = self.batched_body(size, (False, *differ.flat), self.forcing(differ))
         # A tape has no axis to put a batch behind, so each lane has its own.
         on_tapes = self.steps is None and any([*differ.xs, *outputs[self.carry_count :]])
+        meets = on_tapes and works_across(self, stack.batching)
+        if meets and (together := self.batch_in_step(operands, batched, size)):
+            return together
         if on_tapes or lanes.are_better(self, body, size):
             return lanes.in_lanes(self, operands, batched, size, outputs)
         given, mapped = self.grouped(operands), self.grouped(batched)

@@ -6,8 +6,10 @@ nothing more. It reads as zeros beyond what was written, which makes the blank t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,7 @@ from lamina.primitives.tangents import TANGENT_SPACES, TangentSpace, add_tangent
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Value
 from lamina_dialects.table import Effect
-from lamina_dialects.types import I64, DType, TensorType, is_tape, tape_dtype, tape_element
+from lamina_dialects.types import I64, DType, Shape, TensorType, is_tape, tape_dtype, tape_element
 
 
 def tape_type(element: ArrayType) -> ArrayType:
@@ -88,8 +90,7 @@ def _build_sum(build: Builder, first: Value, second: Value) -> Sequence[Value]:
     if not is_tape(first.dtype):
         return build.op("add", first, second)
     if first.shape:
-        body = build.region([TensorType(first.shape[1:], first.dtype)] * 2, _build_sum)
-        return build.op("lanes", first, second, regions=[body], count=first.shape[0])
+        return _for_each_row(build, _build_sum, first, second)
 
     def step(build: Builder, index: Value, total: Value) -> Sequence[Value]:
         (element,) = _build_sum(build, _read(build, first, index), _read(build, second, index))
@@ -103,7 +104,22 @@ def _build_sum(build: Builder, first: Value, second: Value) -> Sequence[Value]:
     return build.op("for", build.constant(0, I64), length, blank, regions=[body])
 
 
+def _for_each_row(
+    build: Builder, row: Callable[..., Sequence[Value]], *arrays: Value
+) -> Sequence[Value]:
+    body = build.region([TensorType(x.shape[1:], x.dtype) for x in arrays], row)
+    return build.op("lanes", *arrays, regions=[body], count=arrays[0].shape[0])
+
+
+def _write(build: Builder, tape: Value, index: Value, x: Value) -> Value:
+    if tape.shape:
+        return _for_each_row(build, lambda b, own, x: [_write(b, own, index, x)], tape, x)[0]
+    return build("tape_write", tape, index, x)
+
+
 def _read(build: Builder, tape: Value, index: Value) -> Value:
+    if tape.shape:
+        return _for_each_row(build, lambda b, own: [_read(b, own, index)], tape)[0]
     shape, dtype = tape_element(tape.dtype)
     return build("tape_read", tape, index, shape=shape, dtype=dtype)
 
@@ -112,16 +128,58 @@ def _read(build: Builder, tape: Value, index: Value) -> Value:
 class LoopOnTapes(Loop):
     """A loop whose length is known only at run time. Its xs and ys are tapes."""
 
+    # The first axes of a slice, as far as they match these, have a tape for each index.
+    lanes: Shape = field(default=(), kw_only=True)
+
     def stacked(self, slice_type: ArrayType) -> ArrayType:
-        return tape_type(slice_type)
+        shape = slice_type.shape
+        rank = sum(itertools.takewhile(bool, map(operator.eq, shape, self.lanes)))
+        return tape_type(slice_type.with_shape(shape[rank:])).with_shape(shape[:rank])
 
     def sliced(self, stack_type: ArrayType) -> ArrayType:
-        return ArrayType(*tape_element(stack_type.dtype))
+        shape, dtype = tape_element(stack_type.dtype)
+        return ArrayType(stack_type.shape + shape, dtype)
+
+    def batch_in_step(
+        self, operands: Sequence[Array], batched: Mask, size: int
+    ) -> tuple[Sequence[Array], Sequence[bool]] | None:
+        wide = replace(self, lanes=(size, *self.lanes))
+
+        def widened(slices: Sequence[ArrayType], mask: Sequence[bool]) -> list[bool]:
+            """A slice that the lanes share is batched too, if its shape would pass for a batch."""
+            pairs = zip(slices, mask, strict=True)
+            return [flag or wide.stacked(x) != self.stacked(x) for x, flag in pairs]
+
+        mapped, ys = self.grouped(batched), self.body.output_types[self.carry_count :]
+        xs = widened(self.grouped(self.body.input_types[1:]).xs, mapped.xs)
+        differ = self.closed(
+            replace(mapped, xs=xs).flat, lambda *masks: self.batched_body(size, *masks)[1]
+        )
+        if self.governs(differ):
+            return None
+        forced = (*differ.carries, *widened(ys, [False] * len(ys)))
+        body, outputs = self.batched_body(size, (False, *differ.flat), forced)
+        every = zip(operands, batched, differ.flat, strict=True)
+        given = [shapes.with_batch_axis(x, has, size) if needs else x for x, has, needs in every]
+        return replace(wide, body=body).bind(given), outputs
+
+    def recorded(self, stacks: Sequence[Buffer]) -> list[Buffer]:
+        """The ys, from arrays with a row for each step."""
+        results = []
+        for rows, type in zip(stacks, self.result_types()[self.carry_count :], strict=True):
+            results.append(tapes := np.empty(type.shape, type.dtype))
+            for place in np.ndindex(type.shape):
+                tapes[place] = record(rows[:, *place])
+        return results
 
     def first_state(self, build: Builder, given: Groups[Value]) -> list[Value]:
         """What the dialect's loop carries: the carries, and then the tapes that it writes."""
         tapes = self.result_types()[self.carry_count :]
-        return [*given.carries, *(build("blank_tape", dtype=tape.dtype) for tape in tapes)]
+        blanks = (build("blank_tape", dtype=tape.dtype) for tape in tapes)
+        return list(given.carries) + [
+            build("broadcast", blank, shape=tape.shape, axes=()) if tape.shape else blank
+            for blank, tape in zip(blanks, tapes, strict=True)
+        ]
 
     def next_state(
         self, build: Lowering, given: Groups[Value], step: Value, state: Sequence[Value]
@@ -129,7 +187,13 @@ class LoopOnTapes(Loop):
         count, slices = self.carry_count, [_read(build, tape, step) for tape in given.xs]
         results = build.graph(self.body, [step, *given.constants, *state[:count], *slices])
         pairs = zip(state[count:], results[count:], strict=True)
-        return results[:count] + [build("tape_write", tape, step, y) for tape, y in pairs]
+        return results[:count] + [_write(build, tape, step, y) for tape, y in pairs]
+
+
+def _played(tapes: Buffer, length: int) -> Buffer:
+    if not tapes.shape:
+        return play(tapes, length)
+    return np.stack([_played(tapes[lane, ...], length) for lane in range(len(tapes))], 1)
 
 
 @dataclass(frozen=True)
@@ -146,9 +210,9 @@ class TapeScan(LoopOnTapes):
 
     def interpret(self, operands: Groups[Buffer]) -> Sequence[Buffer]:
         length, count = max(int(operands.constants[0]), 0), self.carry_count
-        played = replace(operands, xs=[play(tape, length) for tape in operands.xs])
+        played = replace(operands, xs=[_played(tape, length) for tape in operands.xs])
         results = scan_by_numpy(self.body, played, length, self.reverse)
-        return [*results[:count], *map(record, results[count:])]
+        return [*results[:count], *self.recorded(results[count:])]
 
     def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
         given, length = self.grouped(operands), operands[0]

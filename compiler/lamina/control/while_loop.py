@@ -15,7 +15,6 @@ from lamina.core.array import Array, Buffer
 from lamina.core.conversion import scalar
 from lamina.core.graph import Graph
 from lamina.core.lowering import Lowering
-from lamina.execution.tapes import record
 from lamina.primitives.elementwise import add
 from lamina_dialects.ir import Value
 from lamina_dialects.types import I64
@@ -43,7 +42,7 @@ class While(LoopOnTapes):
         counted = operands.with_carries([*operands.carries, scalar(0, I64, weak=False)])
         results = list(self.with_step(counting, counted).bind(counted.flat))
         steps = results.pop(count)
-        return results, TapeScan(body, 1, 0), [steps]
+        return results, TapeScan(body, 1, 0, lanes=self.lanes), [steps]
 
     def interpret(self, operands: Groups[Buffer]) -> Sequence[Buffer]:
         carries, count = operands.carries, self.carry_count
@@ -52,7 +51,7 @@ class While(LoopOnTapes):
             results = self.body.evaluate(np.array(len(rows), I64), *operands.constants, *carries)
             carries = results[:count]
             rows.append(results[count:])
-        return [*carries, *map(record, stack_rows(rows, self.body.output_types[count:]))]
+        return [*carries, *self.recorded(stack_rows(rows, self.body.output_types[count:]))]
 
     def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
         given = self.grouped(operands)

@@ -150,6 +150,8 @@ def all_gather(x: Any, axis_name: Hashable, *, axis: int = 0, tiled: bool = Fals
         place = normalize_axis(axis, leaf.ndim + (not tiled))
         for named in reversed(axes):
             leaf = collectives.AllGather(named.name, named.size, place)(leaf)
+            if named.tracks_sharing:  # Each device owns its copy, so their cotangents add up.
+                leaf = collectives.Vary(named.name, named.size)(leaf)
         return _merged(leaf, place, len(axes) + tiled)
 
     return _each(gather, x)

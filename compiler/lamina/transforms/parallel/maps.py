@@ -24,7 +24,14 @@ from lamina.execution.cpus import Rank
 from lamina.primitives.shapes import inverse, reshape, slice_axis, transpose
 from lamina.transforms import placement
 from lamina.transforms.batching import Batcher
-from lamina.transforms.functions import Function, argument_names, as_indices, name_of, wraps
+from lamina.transforms.functions import (
+    Function,
+    argument_names,
+    as_indices,
+    name_of,
+    positions,
+    wraps,
+)
 from lamina.transforms.jit import jit
 from lamina.transforms.parallel.constraints import Dealer, constraint
 from lamina.transforms.parallel.meshes import Mesh, PartitionSpec, as_sharding, current_mesh
@@ -70,6 +77,8 @@ def pmap(
     An inner `pmap` divides the devices that the outer ones have left.
     """
     statics = as_indices(static_broadcasted_argnums)
+    if devices is not None and not len(devices):
+        raise ValueError(explain("the `devices` of `pmap` is empty.", "leave it out to use all."))
 
     def axis_of(size: int) -> Axis:
         present = list(placement.devices(backend) if devices is None else devices)
@@ -89,7 +98,8 @@ def pmap(
         axes = in_axes
         if statics:
             each = in_axes if isinstance(in_axes, (tuple, list)) else [in_axes] * len(args)
-            axes = [None if place in statics else axis for place, axis in enumerate(each)]
+            places = positions(statics, len(args), "static_broadcasted_argnums")
+            axes = [None if place in places else axis for place, axis in enumerate(each)]
         return map_lanes("pmap", fun, axes, out_axes, axis_size, axis_of)(*args, **kwargs)
 
     return jit(mapped, static_argnums=statics, donate_argnums=donate_argnums)
