@@ -278,3 +278,11 @@ def test_a_comparison_is_refused_rather_than_made_by_identity(use):
 def test_an_error_names_the_parts_of_a_sparse_argument():
     with pytest.raises(ValueError, match=r"`x\.pattern\.indptr` has 10"):
         lamina.vmap(lambda x: x.sum())(CSR(PARTS, SHAPE))
+
+
+@pytest.mark.parametrize("kind", [CSR, COO])
+def test_a_step_that_scales_the_indices_too_is_caught(kind):
+    x = kind.fromdense(DENSE)
+    stepped = lamina.tree.map(lambda p, g: p - 0.1 * g, x, lamina.grad(kind.sum)(x))
+    with pytest.raises(TypeError, match="has made the indices float"):
+        stepped @ np.ones(SHAPE[1])

@@ -93,8 +93,12 @@ class SparseArray:
         return self.pattern.without_padding(self.data)
 
     def _require_fit(self) -> None:
-        """Mapping over a tree can change the shapes of its leaves."""
-        if flatten(self.pattern)[0][-1].shape != self.data.shape[:1]:
+        """Mapping over a tree can change the shapes and dtypes of its leaves."""
+        indices = flatten(self.pattern)[0][-1]
+        if indices.dtype.kind in "fc":
+            cause = f"arithmetic in `tree.map` has made the indices {indices.dtype}."
+            raise TypeError(explain(cause, "write `x - rate * gradient`, or use `with_data`."))
+        if indices.shape != self.data.shape[:1]:
             cause = f"`data` of the shape {self.data.shape} does not fit its indices."
             raise ShapeError(explain(cause, "use a stack of sparse arrays through `vmap`."))
 
