@@ -27,9 +27,8 @@ BLOCK = 256
 RESIDENT_THREADS = 2048  # On one multiprocessor.
 LINE_BYTES = 128  # What a warp fetches in one go, in four sectors.
 SECTOR_BYTES = 32
-STENCIL_ROWS = 8
+STENCIL_ROWS = 4
 LARGEST_BATCH = 4
-MOST_LOADS = 48  # In flight from one thread. More would take the registers of other threads.
 CODE_BUDGET = 640  # Simple instructions, for all the points that a thread has in hand.
 STEPS_WORTH_A_THREAD = 4  # Of a reduction. With fewer, merging the threads' sums is most of it.
 STEPS_WORTH_A_SPLIT = 16  # For each thread: a split costs a second launch.
@@ -214,11 +213,10 @@ class _Chooser:
             width //= 2
         return width
 
-    def batch(self, step: Box, most: int) -> int:
+    def batch(self, points_in_a_step: int, most: int) -> int:
         """Enough loads in flight to cover the latency of memory."""
-        loads = max(len(self.kernel.loads), 1) * step.copies
-        batch = power_below(min(most, LARGEST_BATCH, MOST_LOADS // loads))
-        while batch > 1 and not self.fits(batch * step.width * step.copies):
+        batch = power_below(min(most, LARGEST_BATCH))
+        while batch > 1 and not self.fits(batch * points_in_a_step):
             batch //= 2
         return batch
 
@@ -227,10 +225,10 @@ class _Chooser:
     def for_points(self, box: Box) -> Layout:
         points = box.width * box.copies
         if self.team:
-            batch = self.batch(box, power_above(blocks_in(box.count, self.team)))
+            batch = self.batch(points, power_above(blocks_in(box.count, self.team)))
             return Layout(box, Box([]), self.team, batch=batch)
         threads = self.block_for(box.count)
-        batch = self.batch(box, min(2 * box.count // self.available, 8 // points))
+        batch = self.batch(points, min(2 * box.count // self.available, 8 // points))
         return Layout(box, Box([]), threads, batch=batch)
 
     def block_for(self, threads: int) -> int:
@@ -259,8 +257,8 @@ class _Chooser:
         if not self.team:
             threads = max(self.block_for(count * reducers), reducers * owners)
             threads = max(min(threads, power_above(count) * reducers), warp)
-        step = Box([*parallel.loops, *reducing.loops])
-        batch = self.batch(step, power_above(blocks_in(depth, reducers)))
+        points = parallel.width * parallel.copies * reducing.width * reducing.copies
+        batch = self.batch(points, power_above(blocks_in(depth, reducers)))
         layout = Layout(parallel, reducing, threads, reducers, adjoin, batch)
         if self.team:
             return layout
