@@ -10,8 +10,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import optree
 
+from lamina.core.array import Array
 from lamina.core.errors import explain
-from lamina.core.trees import NAMESPACE, IsLeaf, flatten, register_node
+from lamina.core.trees import NAMESPACE, IsLeaf, fixed_leaves, flatten, register_node
 from lamina.core.trees import Partial as Partial
 
 PyTreeDef = optree.PyTreeSpec
@@ -103,7 +104,19 @@ def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = Non
     except ValueError as mismatch:
         fix = "give every tree the containers and keys of the first."
         raise ValueError(explain(f"the trees differ: {mismatch}", fix)) from None
-    return treedef.unflatten([f(*column) for column in columns])
+    mapped = [f(*column) for column in columns]
+    _require_same_patterns(treedef, leaves, mapped)
+    return treedef.unflatten(mapped)
+
+
+def _require_same_patterns(treedef: PyTreeDef, leaves: list[Any], mapped: list[Any]) -> None:
+    """Arithmetic that is meant for a sparse array's values would silently move its entries."""
+    for number, own in fixed_leaves(treedef, leaves).items():
+        new = mapped[number]
+        if new is not own and isinstance(new, Array) and new.type is getattr(own, "type", None):
+            from lamina.transforms.derivatives import require_same_indices
+
+            require_same_indices(new, own, "a sparse array that `tree.map` makes")
 
 
 def tree_reduce(

@@ -286,3 +286,13 @@ def test_a_step_that_scales_the_indices_too_is_caught(kind):
     stepped = lamina.tree.map(lambda p, g: p - 0.1 * g, x, lamina.grad(kind.sum)(x))
     with pytest.raises(TypeError, match="has made the indices float"):
         stepped @ np.ones(SHAPE[1])
+
+
+@pytest.mark.parametrize("kind", [CSR, COO])
+@pytest.mark.parametrize("transform", [lambda f: f, lamina.jit])
+def test_a_map_may_copy_the_indices_but_not_change_them(kind, transform):
+    x = kind.fromdense(DENSE)
+    copied = transform(lambda x: lamina.tree.map(lambda leaf: leaf * 1, x))(x)
+    np.testing.assert_array_equal(copied.todense(), DENSE)
+    with pytest.raises(ValueError, match="must have the pattern"):
+        transform(lambda x: lamina.tree.map(lambda p, g: p - g, x, x))(x)

@@ -66,7 +66,7 @@ class Fixed:
 
 def fixed_leaves(structure: Structure, leaves: Sequence[Array]) -> dict[int, Array]:
     """The leaves inside `Fixed` nodes, by number."""
-    if all(leaf.dtype.kind not in "biu" for leaf in leaves):
+    if not any(isinstance(leaf, Array) and leaf.dtype.kind in "biu" for leaf in leaves):
         return {}
     return {number: leaves[number] for number, flag in enumerate(_inside(Fixed, structure)) if flag}
 

@@ -47,7 +47,7 @@ class Typed(NamedTuple):
         tangents = [read_tangent(*pair, what) for pair in zip(leaves, self.types, strict=True)]
         for number, own in fixed.items():
             if leaves[number] is not own and not is_float0(leaves[number]):
-                _require_same(to_array(leaves[number]), own, what)
+                require_same_indices(to_array(leaves[number]), own, what)
         return tangents
 
     def write_tangents(self, tangents: Sequence[Tangent], fixed: Mapping[int, Array] = {}) -> Any:
@@ -60,7 +60,7 @@ class Typed(NamedTuple):
         )
 
 
-def _require_same(given: Array, own: Array, what: str) -> None:
+def require_same_indices(given: Array, own: Array, what: str) -> None:
     message = (
         f"{what} must have the pattern of the value it belongs to, as `.with_data` gives, "
         "but has the index {} in place of another."
