@@ -8,11 +8,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from lamina.codegen.rounding import blocks_in, even_block
+from lamina.codegen.rounding import blocks_in, even_block, power_below
 from lamina.passes.fusion.tileable import RUN, SharedAxis, Tileable
 from lamina_dialects.ir import Value
 
 TASK_WORK = 1 << 18  # Scalar operations: a few microseconds, well above the cost of a hand-over.
+TASK_BYTES = 384 << 10  # On one thread, more would pull other threads' data out of their caches.
 MOST_TASKS = 64
 SHARED_TILE_BYTES = 48 << 10  # For kernels that pass values on, through the L1 cache.
 LONE_TILE_BYTES = 256 << 10
@@ -33,7 +34,8 @@ class Cut(NamedTuple):
 
 def choose_cuts(group: Tileable, *, threads: bool) -> tuple[list[Cut], int]:
     """The cuts, and the number of tasks. Axes are cut until tiles are small and many enough."""
-    tasks = _wanted_tasks(group) if threads else 1
+    # A power of two splits evenly, so each thread meets its own data again in the next kernel.
+    tasks = power_below(_wanted_tasks(group)) if threads else 1
     first, *others = group.members.values()
     if tasks == 1 and not others and not first.reduced and group.nbytes < L2_BYTES:
         return [], 1
@@ -64,7 +66,7 @@ def choose_cuts(group: Tileable, *, threads: bool) -> tuple[list[Cut], int]:
 
 
 def _wanted_tasks(group: Tileable) -> int:
-    tasks = min(max(group.work // TASK_WORK, 1), MOST_TASKS)
+    tasks = min(max(group.work // TASK_WORK, group.nbytes // TASK_BYTES, 1), MOST_TASKS)
     if not group.products:
         return tasks
     return min(tasks, max(group.work // (PRODUCT_TASK * TASK_WORK), FEWEST_PRODUCT_TASKS))
