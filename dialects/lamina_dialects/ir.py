@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lamina_dialects.ops import OPS
 from lamina_dialects.table import Effect, RegionType, TypeRuleError
 from lamina_dialects.types import DType, Shape, TensorType
@@ -180,6 +182,12 @@ class Function:
 def _plain_types(name: str, *operands: TensorType) -> Sequence[TensorType]:
     """Most ops have no attributes, and each is typed again after every pass."""
     return infer_types(name, operands, {})
+
+
+def constant_of(value: Value) -> np.ndarray[Any, Any] | None:
+    """The elements of a value that a `constant` op makes."""
+    op = value.op
+    return op.attributes["value"] if op is not None and op.name == "constant" else None
 
 
 def infer_types(

@@ -17,7 +17,7 @@ from __future__ import annotations
 import functools
 
 from lamina_dialects.builder import Builder
-from lamina_dialects.ir import Block, Function, Location, Value
+from lamina_dialects.ir import Block, Function, Location, Value, constant_of
 from lamina_dialects.ops.indexing import MADE_NAN
 from lamina_dialects.types import BOOL, I64, INEXACT
 
@@ -45,7 +45,7 @@ def _check_block(block: Block, owner: Location | None) -> None:
         build.location = op.location
         excused = build.constant(False, BOOL)
         for x in op.inputs():
-            if x.op and x.op.name == "constant":
+            if constant_of(x) is not None:
                 continue  # Lines share constants, so a NaN among them is made by the one using it.
             is_of_this_line = x in made and made[x][0] == op.location
             excused = build("or", excused, made[x][1] if is_of_this_line else holds_nan(x))

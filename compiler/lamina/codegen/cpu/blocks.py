@@ -17,7 +17,7 @@ from lamina.codegen.kernels.places import ARENA, INPUT, YIELD, place_of
 from lamina.codegen.kernels.sizes import is_tiny
 from lamina.codegen.memory import advance, copy, load
 from lamina.codegen.register import POINTER, Reg
-from lamina_dialects.ir import Block, Op, Value
+from lamina_dialects.ir import Block, Op, Value, constant_of
 from lamina_dialects.ops import OPS
 from lamina_dialects.types import Shape, TensorType
 
@@ -79,7 +79,7 @@ def _call_shared(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
 
     def body(context: Reg, workspace: Reg, arena_base: Reg, *pointers: Reg) -> None:
         # A number that is passed must not be taken for a constant.
-        stand_ins = {v: Value(v.type) for v in inputs if v.op and v.op.name == "constant"}
+        stand_ins = {v: Value(v.type) for v in inputs if constant_of(v) is not None}
         held = {value: frame.held[value] for value in op.inputs() if value not in inputs}
         inner = replace(
             frame, context=context, workspace=workspace, arena_base=arena_base, held=held

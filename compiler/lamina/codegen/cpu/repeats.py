@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from lamina.codegen.kernels.algebra import stored_bounds
 from lamina.codegen.kernels.work import work
-from lamina_dialects.ir import Block, Op, Value
+from lamina_dialects.ir import Block, Op, Value, constant_of
 from lamina_dialects.table import Effect
 from lamina_dialects.types import FLOATS
 
@@ -49,8 +49,8 @@ def find_repeats(body: Block) -> dict[Op, Repeat]:
 
 def _number(value: Value) -> bytes | None:
     """The bits of an input that a kernel would hold in its code."""
-    is_number = value.op is not None and value.op.name == "constant" and value.type.size == 1
-    return value.op.attributes["value"].tobytes() if value.op and is_number else None
+    constant = constant_of(value)
+    return constant.tobytes() if constant is not None and constant.size == 1 else None
 
 
 def _kernels(block: Block) -> Iterator[Op]:

@@ -23,7 +23,7 @@ from lamina.codegen.kernels.kernel import Kernel, Reduction
 from lamina.codegen.kernels.terms import Apply, Load, Term, reachable
 from lamina.codegen.memory import advance
 from lamina.codegen.register import Reg
-from lamina_dialects.ir import Value
+from lamina_dialects.ir import Value, constant_of
 from lamina_dialects.types import BF16, BOOL, F16, F32, F64, I32, TensorType
 
 LARGE_PRODUCT = 1 << 18  # Multiplications for each multiprocessor: several launches' worth of time.
@@ -82,7 +82,7 @@ def find_gemm(host: Host, kernel: Kernel, product: Contraction) -> Gemm | None:
 def _is_known_to(host: Host, factor: Load) -> bool:
     """Whether the host can work out where a factor starts, as it can from a loop's counter."""
     reads = [term.array for term in reachable(factor.children()) if isinstance(term, Load)]
-    is_inline = factor.array.op is not None and factor.array.op.name == "constant"
+    is_inline = constant_of(factor.array) is not None
     is_held = all(isinstance(host.held[array], Registers) for array in reads)
     return is_held and not is_inline and not isinstance(host.held[factor.array], Registers)
 

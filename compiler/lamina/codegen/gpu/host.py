@@ -14,7 +14,7 @@ from lamina.codegen.gpu.device_code import DeviceCode
 from lamina.codegen.gpu.team import STEPS_BETWEEN_POLLS, Team, Watch
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import POINTER, Reg
-from lamina_dialects.ir import Value
+from lamina_dialects.ir import Value, constant_of
 from lamina_dialects.types import BOOL, I32, I64, DType, TensorType
 from lamina_runtime.convention import (
     DEVICE_ALIGNMENT,
@@ -222,7 +222,7 @@ def _read_list(listed: Reg, record: Reg, like: Sequence[Reg]) -> tuple[Reg, ...]
 
 
 def _is_constant(value: Value) -> bool:
-    return value.op is not None and value.op.name == "constant"
+    return constant_of(value) is not None
 
 
 def _word(held: Storage) -> Reg:

@@ -25,7 +25,7 @@ from lamina.codegen.kernels.work import repetitions
 from lamina.codegen.memory import advance, load
 from lamina.codegen.register import POINTER
 from lamina.targets.target import GpuTarget
-from lamina_dialects.ir import Block, Op
+from lamina_dialects.ir import Block, Op, constant_of
 from lamina_dialects.syntax import print_string
 from lamina_dialects.table import Effect
 from lamina_runtime.convention import DeviceTable
@@ -111,8 +111,7 @@ def _emit_op(host: Host, op: Op, places: Places) -> Sequence[Storage]:
 
 def _is_on_device(host: Host, copy: Op) -> bool:
     (source,) = copy.operands
-    is_constant = source.op is not None and source.op.name == "constant"
-    return not is_constant and isinstance(host.held[source], Memory)
+    return constant_of(source) is None and isinstance(host.held[source], Memory)
 
 
 def _run_on_cpu(host: Host, op: Op, memories: Sequence[Memory]) -> None:

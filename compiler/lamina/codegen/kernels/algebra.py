@@ -22,7 +22,7 @@ from lamina.codegen.kernels.terms import (
     bounds_tests,
     undecided,
 )
-from lamina_dialects.ir import Value
+from lamina_dialects.ir import Value, constant_of
 from lamina_dialects.types import BF16, F16, F32, I32, I64, INTEGERS, U32, DType
 
 CLAMP_DEPTH = 8  # Ops to look back through: a `min`, a `max`, and the kernels and tiles round them.
@@ -178,7 +178,7 @@ def stored_bounds(array: Value, depth: int = CLAMP_DEPTH) -> Interval:
         return stored_bounds(op.regions[0].results[op.results.index(array)], depth - 1)
     if op.name == "constant" and array.type.size:
         return int(op.attributes["value"].min()), int(op.attributes["value"].max())
-    if op.name in ("max", "min") and any(x.op and x.op.name == "constant" for x in op.operands):
+    if op.name in ("max", "min") and any(constant_of(x) is not None for x in op.operands):
         pick = max if op.name == "max" else min
         lows, highs = zip(*(stored_bounds(x, depth - 1) for x in op.operands), strict=True)
         return pick(lows), pick(highs)

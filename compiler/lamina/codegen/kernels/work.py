@@ -8,7 +8,7 @@ from lamina.codegen import elementwise
 from lamina.codegen.kernels.elements import is_walked
 from lamina.codegen.kernels.kernel import domain, updates_in_place
 from lamina.codegen.kernels.sizes import gathers_rows, is_all_tiny, needs_reduction_loop
-from lamina_dialects.ir import Block, Op, Value
+from lamina_dialects.ir import Block, Op, Value, constant_of
 from lamina_dialects.ops import OPS
 from lamina_dialects.types import Shape
 
@@ -50,8 +50,8 @@ def kernel_shape(kernel: Op) -> Shape:
 
 
 def known_integer(value: Value) -> int | None:
-    op = value.op
-    return int(op.attributes["value"]) if op and op.name == "constant" else None
+    constant = constant_of(value)
+    return None if constant is None else int(constant)
 
 
 def repetitions(op: Op, unknown: int = ASSUMED_STEPS) -> int:

@@ -9,10 +9,10 @@ import numpy as np
 from lamina.passes.partition import blocks
 from lamina.passes.partition.blocks import replaced
 from lamina.passes.partition.halos import Fetcher, blocks_of
-from lamina.passes.partition.relations import constant_of, is_permutation, matched_axes
+from lamina.passes.partition.relations import is_permutation, matched_axes
 from lamina.passes.partition.resharding import reshard
 from lamina.passes.partition.site import Site, rule
-from lamina_dialects.ir import Value
+from lamina_dialects.ir import Value, constant_of
 from lamina_dialects.layouts import joined
 from lamina_dialects.ops.reductions import identity
 from lamina_dialects.types import I64, Shape

@@ -16,7 +16,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lamina_dialects.ir import Op, Value
+from lamina_dialects.ir import Op, Value, constant_of
 from lamina_dialects.layouts import Layout, Split, Splits, block_count
 from lamina_dialects.ops import OPS
 from lamina_dialects.table import Effect
@@ -249,10 +249,6 @@ def _window(op: Op) -> Relation:
     if reads:
         return Relation([outer, *scalars], [inner])
     return Relation([outer, inner, *scalars], [outer])
-
-
-def constant_of(value: Value) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]] | None:
-    return value.op.attributes["value"] if value.op and value.op.name == "constant" else None
 
 
 def is_permutation(op: Op) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from lamina.passes.simplify.matching import constant_of, made_by, number_of
+from lamina.passes.simplify.matching import made_by, number_of
 from lamina.passes.simplify.ranges import limits
 from lamina.passes.simplify.rewriter import COMMUTATIVE, Outcome, Rewriter, Rules
-from lamina_dialects.ir import Op, Value
+from lamina_dialects.ir import Op, Value, constant_of
 from lamina_dialects.ops.shapes import LARGEST_INLINE_CONSTANT
 from lamina_dialects.types import BOOL, COMPLEXES, F16, FLOATS, INEXACT, INTEGERS, DType, real_dtype
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from lamina.passes.simplify.matching import NumPyArray, constant_of
+from lamina.passes.simplify.matching import NumPyArray
 from lamina.passes.simplify.rewriter import Outcome, Rewriter, Rules
-from lamina_dialects.ir import Op, Value
+from lamina_dialects.ir import Op, Value, constant_of
 from lamina_dialects.ops.shapes import LARGEST_INLINE_CONSTANT
 from lamina_dialects.types import COMPLEXES, FLOATS, INEXACT, INTEGERS, SIGNED, DType, Shape
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lamina.passes.simplify.reshapes import merges_axes
-from lamina_dialects.ir import Op, Value
+from lamina_dialects.ir import Op, Value, constant_of
 
 NumPyArray: TypeAlias = np.ndarray[Any, Any]
 
@@ -15,11 +15,6 @@ NumPyArray: TypeAlias = np.ndarray[Any, Any]
 def made_by(value: Value, name: str) -> Op | None:
     op = value.op
     return op if op is not None and op.name == name else None
-
-
-def constant_of(value: Value) -> NumPyArray | None:
-    op = made_by(value, "constant")
-    return op.attributes["value"] if op else None
 
 
 def repeated_scalar(value: Value) -> Value | None:
