@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 import llvmlite.binding as llvm
 
-from lamina.targets.cpu import this_machine
+from lamina.targets.cpu import architecture, this_machine
 from lamina.targets.half_precision import HALF_PRECISION_IR, needs_half_precision
 from lamina.targets.target import Target
 
@@ -17,9 +17,13 @@ from lamina.targets.target import Target
 _LIBRARIES_PER_LINKER = 16
 _library_numbers = itertools.count()
 
+# Loop strength reduction and scheduling after register allocation take a third of LLVM's time.
+# An x86 core scales an index for nothing and reorders as it runs, so its code is no faster.
+_SKIPPED_PASSES = {"x86_64": ("lsr", "post-ra")}
+
 
 def assembly(llvm_ir: str, target: Target) -> str:
-    with parsed(llvm_ir, target) as module:
+    with parsed(llvm_ir, target) as module, _skipping_passes(target):
         return str(target_machine(target).emit_assembly(module))
 
 
@@ -29,10 +33,23 @@ def object_code(llvm_ir: str, target: Target, *, promote_locals: bool = False) -
     The mid-level optimiser does not run: it triples compile time, and emitted code is no faster.
     `promote_locals` is for code that keeps its variables on the stack.
     """
-    with parsed(llvm_ir, target) as module:
+    with parsed(llvm_ir, target) as module, _skipping_passes(target):
         if promote_locals:
             promote_to_registers(module, target)
         return bytes(target_machine(target).emit_object(module))
+
+
+@contextmanager
+def _skipping_passes(target: Target) -> Iterator[None]:
+    """LLVM's options belong to the process, so they are put back for its other users."""
+    names = _SKIPPED_PASSES.get(architecture(target.triple), ())
+    try:
+        for name in names:
+            llvm.set_option("lamina", f"--disable-{name}=true")
+        yield
+    finally:
+        for name in names:
+            llvm.set_option("lamina", f"--disable-{name}=false")
 
 
 def promote_to_registers(module: llvm.ModuleRef, target: Target) -> None:
