@@ -113,22 +113,24 @@ class Op:
         attributes: dict[str, Any] | None = None,
         regions: Sequence[Block] = (),
         location: Location | None = None,
+        types: Sequence[TensorType] | None = None,
     ) -> None:
+        """`types` spares a copy of an op from asking the table again."""
         self.name = name
         self.operands = list(operands)
         self.attributes = attributes or {}
         self.regions = list(regions)
         self.location = location
         self.annotations: dict[str, Any] = {}
-        self.results = [Value(type, self) for type in self.inferred_types()]
+        self.results = [Value(type, self) for type in types or self.inferred_types()]
 
     def inferred_types(self) -> Sequence[TensorType]:
         attributes = self.attributes
         if not attributes and not self.regions:
-            return _plain_types(self.name, *[value.type for value in self.operands])
+            return _plain_types(self.name, *_types(self.operands))
         if self.regions:
             attributes = {**attributes, "regions": tuple(region.type for region in self.regions)}
-        return infer_types(self.name, [value.type for value in self.operands], attributes)
+        return infer_types(self.name, _types(self.operands), attributes)
 
     @property
     def result(self) -> Value:
@@ -160,7 +162,9 @@ class Op:
             ops = [op.clone(replacements) for op in region.ops]
             regions.append(Block(arguments, ops, [replacements.get(v, v) for v in region.results]))
         operands = [replacements.get(value, value) for value in self.operands]
-        copy = Op(self.name, operands, self.attributes, regions, self.location)
+        is_alike = not regions and _types(operands) == _types(self.operands)
+        types = _types(self.results) if is_alike else None
+        copy = Op(self.name, operands, self.attributes, regions, self.location, types)
         copy.annotations = dict(self.annotations)
         replacements.update(zip(self.results, copy.results, strict=True))
         return copy
@@ -178,9 +182,13 @@ class Function:
     annotations: dict[str, Any] = field(default_factory=dict)
 
 
+def _types(values: Iterable[Value]) -> list[TensorType]:
+    return [value.type for value in values]
+
+
 @functools.lru_cache(maxsize=1024)
 def _plain_types(name: str, *operands: TensorType) -> Sequence[TensorType]:
-    """Most ops have no attributes, and each is typed again after every pass."""
+    """Most ops have no attributes, and a program has few distinct types."""
     return infer_types(name, operands, {})
 
 

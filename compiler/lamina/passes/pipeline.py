@@ -88,8 +88,6 @@ def run_stages(functions: Sequence[Function], names: Sequence[str], target: Targ
     """The module that the named stages make of `functions`, which stay as they were."""
     if EMIT in names[:-1]:
         raise InvalidIRError(f"no pass can follow {EMIT}, which leaves the dialect")
-    for function in functions:
-        verify(function)
     module = ir.Module.parse(print_functions(functions), shared_context())
     _Run(module, [_copy(function) for function in functions], target).through(names)
     return module
@@ -104,32 +102,41 @@ def _copy(function: Function) -> Function:
 
 
 class _Run:
-    """A module and its Python mirror, kept in step so that no pass has to read the module."""
+    """A module and its Python mirror, which passes share so that none has to read the module.
+
+    Checking and printing the mirror costs more than most passes do, so it waits for the last one.
+    """
 
     def __init__(self, module: ir.Module, functions: list[Function], target: Target) -> None:
         self.module = module
         self.functions = functions
         self.target = target
+        self.is_ahead = False  # Whether the mirror has changes that the module lacks.
 
     def through(self, names: Sequence[str]) -> None:
+        steps = [(name, functools.partial(self._apply, name)) for name in names if name != EMIT]
+        steps.append((EMIT, self._emit) if EMIT in names else ("write-back", self._catch_up))
         with self.module.context:
             manager = PassManager("builtin.module")
-            manager.enable_verifier(False)  # Parsing verifies whatever a pass writes back.
-            for name in names:
-                step = self._emit if name == EMIT else functools.partial(self._apply, name)
+            manager.enable_verifier(False)  # Parsing verifies whatever is written back.
+            for name, step in steps:
                 manager.add(_as_mlir_pass(name, step), name=name, argument=name)
             manager.run(self.module.operation)
 
     def _apply(self, name: str) -> None:
-        changed = [function for function in self.functions if PASSES[name](function, self.target)]
-        for function in changed:
+        for function in self.functions:
+            self.is_ahead |= PASSES[name](function, self.target)
+
+    def _catch_up(self) -> None:
+        for function in self.functions:
             verify(function)
-        if changed:
+        if self.is_ahead:
             self._write_back(print_functions(self.functions))
 
     def _emit(self) -> None:
         if len(self.functions) != 1:
             raise InvalidIRError(f"{EMIT} takes one function, not {len(self.functions)}")
+        verify(self.functions[0])
         self._write_back(emit(self.functions[0], self.target))
 
     def _write_back(self, text: str) -> None:
