@@ -28,15 +28,11 @@ demo-c: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto $(ARGS)
 
-# The random tests at length: about COUNT programs for each file, from seed SEED on.
-COUNT ?= 2000
+# The random tests at length: COUNT programs, one for each seed from SEED on.
+COUNT ?= 5000
 SEED ?= 1000
 fuzz: $(INSTALLED)
-	LAMINA_FUZZ_SEEDS=$(SEED):$$(($(SEED) + $(COUNT))) \
-	LAMINA_TEST_SEED=$(SEED) LAMINA_TEST_PROGRAMS=$$(($(COUNT) / 8 + 1)) \
-	$(BIN)/pytest --numprocesses auto tests/codegen/test_random_*.py \
-		tests/gpu/test_random_schedules.py tests/tools/test_damaged_ir.py \
-		tests/test_random_programs.py $(ARGS)
+	$(BIN)/python tests/fuzz.py $(SEED) $(COUNT) $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,23 +1,18 @@
-"""Arrays that are updated, renamed and swapped through loops, branches and lanes keep their values.
+"""Arrays updated, renamed and swapped through loops, branches and lanes keep their values."""
 
-LAMINA_FUZZ_SEEDS=FIRST:LAST runs other seeds.
-"""
-
-import os
 import random
 
 import numpy as np
-import pytest
 
 from codegen.guarded import run_guarded
 from lamina.passes.buffers import sharing
-from lamina.targets import cpu
+from lamina.targets.cpu import host_target
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Function
 from lamina_dialects.types import I32, I64, TensorType
 from passes.interpreter import run
+from random_programs.machines import CPUS, quick_slice
 
-SEEDS = range(*map(int, os.environ.get("LAMINA_FUZZ_SEEDS", "0:60").split(":")))
 SHAPES = [(3, 2), (4, 9), (9, 8), (2, 50)]
 COUNTER = TensorType((), I64)
 
@@ -107,13 +102,11 @@ def random_program(seed):
     return Function("main", Builder().region(types, all_lanes if lanes else one_lane)), arguments
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_compiled_equals_interpreted(seed, monkeypatch):
+@quick_slice(60, CPUS)
+def test_compiled_equals_interpreted(seed, machine, monkeypatch):
     monkeypatch.setattr(sharing, "WORTH_OVERWRITING", 0)
-    target = cpu.host_target()
-    if seed % 3 == 0 and target.has("avx2"):
-        target = cpu.target_named("haswell")
+    monkeypatch.setenv("LAMINA_CPU", machine)
     function, arguments = random_program(seed)
-    results = run_guarded(function, target, arguments, at_end=seed % 2 == 0)
+    results = run_guarded(function, host_target(), arguments, at_end=seed % 2 == 0)
     for actual, wanted in zip(results, [*run(function, *arguments), *arguments], strict=True):
         np.testing.assert_array_equal(actual, wanted, strict=True)

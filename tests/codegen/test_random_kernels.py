@@ -2,10 +2,8 @@
 
 The programs hold small whole numbers, so results are exact in any order of summation. Their
 buffers lie against guard pages, so a stray load or store ends the test run.
-LAMINA_FUZZ_SEEDS=FIRST:LAST runs other seeds.
 """
 
-import os
 import random
 
 import numpy as np
@@ -15,16 +13,16 @@ from codegen.guarded import run_guarded
 from lamina.codegen.cpu import point, schedule, staging
 from lamina.passes.buffers import sharing
 from lamina.passes.fusion import footprints, products, tile_sizes, tileable, tiles
-from lamina.targets import cpu
+from lamina.targets.cpu import host_target
 from lamina_dialects.ir import Block, Function, Value
 from lamina_dialects.types import BF16, F16, F32, F64, FLOATS, I32, I64, TensorType
 from passes.interpreter import CheckFailedError, run
 from passes.random_ir import Writer
+from random_programs.machines import CPUS, quick_slice
 
 SHAPES = [(37,), (300,), (64, 3), (70, 33), (9, 130), (17, 2, 19), (33, 3, 3), (8, 16, 16)]
 SHAPES += [(129, 1), (2, 50), (260, 10), (40, 6, 6), (5,), (3, 70, 9), (32, 32)]
 DTYPES = [F32, F64, I32, F32, np.dtype(np.int8), F16, F32, BF16, np.dtype(np.int16), F64, I64]
-SEEDS = range(*map(int, os.environ.get("LAMINA_FUZZ_SEEDS", "0:240").split(":")))
 
 _SET_ROWS = {"axes": (0,), "combine": "set"}
 _ROWS_BY_ROWS = {"lhs_batch": (), "rhs_batch": (), "lhs_contract": (1,), "rhs_contract": (1,)}
@@ -239,12 +237,18 @@ def random_program(seed):
     types = [TensorType(rng.choice(SHAPES), dtype) for _ in range(2)] + [TensorType((), I64)]
     arguments = [Value(type) for type in types]
     writer = KernelWriter(rng, dtype, arguments, depth=0)
-    writer.write(8)
+    writer.write(rng.choice([3, 4, 5, 8]))
     body = Block(arguments, writer.build.ops, [writer.values[-1], writer.pick(), writer.pick()])
     return Function("main", body), [writer.numbers(*type) for type in types]
 
 
-@pytest.fixture
+def assert_exactly_equal(results, expected):
+    if any(x.dtype == F32 and np.any(np.isfinite(x) & (abs(x) >= 2**24)) for x in expected):
+        pytest.skip("a sum has outgrown the whole numbers that float32 holds exactly")
+    for actual, wanted in zip(results, expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
 def small_tiles(monkeypatch):
     """Brings tiles, tasks and split sums down to sizes that are quick to test."""
     for module, sizes in {
@@ -262,21 +266,16 @@ def small_tiles(monkeypatch):
             monkeypatch.setattr(module, name, size)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_compiled_equals_interpreted(seed, request):
+@quick_slice(240, CPUS)
+def test_compiled_equals_interpreted(seed, machine, monkeypatch):
     if seed % 2:
-        request.getfixturevalue("small_tiles")
-    target = cpu.host_target()
-    if seed % 5 < 2 and target.has("avx2"):
-        target = cpu.target_named(("haswell", "x86-64-v2")[seed % 5])
+        small_tiles(monkeypatch)
+    monkeypatch.setenv("LAMINA_CPU", machine)
     function, arguments = random_program(seed)
-    results = run_guarded(function, target, arguments, at_end=seed % 4 < 2)
+    results = run_guarded(function, host_target(), arguments, at_end=seed % 4 < 2)
     try:
         expected = run(function, *arguments)
     except CheckFailedError:
         assert results is None
         return
-    if any(x.dtype == F32 and np.any(np.isfinite(x) & (abs(x) >= 2**24)) for x in expected):
-        pytest.skip("a sum has outgrown the whole numbers that float32 holds exactly")
-    for actual, wanted in zip(results, [*expected, *arguments], strict=True):
-        np.testing.assert_array_equal(actual, wanted, strict=True)
+    assert_exactly_equal(results, [*expected, *arguments])

@@ -2,30 +2,19 @@
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, seed, settings
-from hypothesis import strategies as st
 
 import lamina
 from benchmarks.campaign import TOLERANCES
 from benchmarks.suites import NAMES
 from benchmarks.suites import programs as workloads
 from benchmarks.workloads import SMALL
-from random_programs.program import programs
-from test_random_programs import PROGRAM_COUNT, SEED, check
+from random_programs.comparison import check_seed
+from random_programs.machines import GPUS, quick_slice
 
 
-@pytest.mark.parametrize("transforms", ["jit", "grad", "vmap", "vmap_grad"])
-@seed(SEED + 1)
-@settings(
-    max_examples=max(PROGRAM_COUNT // 5, 1),
-    deadline=None,  # Each program compiles.
-    database=None,
-    report_multiple_bugs=False,
-    suppress_health_check=list(HealthCheck),
-)
-@given(draws=st.data())
-def test_random_programs(any_gpu, transforms, draws):
-    check(draws.draw(programs("grad" in transforms, "vmap" in transforms)), any_gpu)
+@quick_slice(60, GPUS)
+def test_random_programs(seed, machine, monkeypatch):
+    check_seed(seed, machine, monkeypatch)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,20 +1,14 @@
-"""Placement, layouts and the cooperation of threads keep what a program means.
+"""Placement, layouts and the cooperation of threads keep what a program means."""
 
-LAMINA_FUZZ_SEEDS=FIRST:LAST runs other seeds.
-"""
-
-import os
-
-import numpy as np
 import pytest
 
-from codegen.test_random_kernels import random_program
+from codegen.guarded import Guards
+from codegen.test_random_kernels import assert_exactly_equal, random_program
 from lamina.codegen.gpu import blas, grids, host, launches, layout
 from lamina.execution.device_executable import DeviceExecutable
 from lamina.passes.fusion import footprints, gpu, gpu_tiles
 from passes.interpreter import CheckFailedError, run
-
-SEEDS = range(*map(int, os.environ.get("LAMINA_FUZZ_SEEDS", "0:60").split(":")))
+from random_programs.machines import GPUS, quick_slice
 
 
 def shrink_the_card(monkeypatch, seed):
@@ -33,17 +27,17 @@ def shrink_the_card(monkeypatch, seed):
             monkeypatch.setattr(module, name, size)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_compiled_equals_interpreted(seed, any_gpu, monkeypatch):
+@quick_slice(120, GPUS)
+def test_compiled_equals_interpreted(seed, machine, monkeypatch):
     if seed % 7 > 1:
         shrink_the_card(monkeypatch, seed)
-    function, arguments = random_program(2 * seed + any_gpu.id % 2)
-    executable = DeviceExecutable(function, [], "a test", any_gpu)
+    Guards(monkeypatch, at_end=seed % 8 < 4).watch(machine)
+    function, arguments = random_program(seed)
+    executable = DeviceExecutable(function, [], "a test", machine)
     try:
         expected = run(function, *arguments)
     except CheckFailedError:
         with pytest.raises((IndexError, ValueError)):
             executable(*arguments)
         return
-    for actual, wanted in zip(executable(*arguments), expected, strict=True):
-        np.testing.assert_array_equal(actual, wanted, strict=True)
+    assert_exactly_equal(executable(*arguments), expected)

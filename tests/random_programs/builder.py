@@ -5,11 +5,10 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-from hypothesis import strategies as st
 
 import lamina
 import lamina.numpy as jnp
-from random_programs.inputs import LAYOUTS, lanes, make_input
+from random_programs.inputs import LAYOUTS, lanes, make_input, view_of
 from random_programs.operations import FAMILIES, KINKED, STEPPED
 
 NAMESPACE = {
@@ -18,7 +17,9 @@ NAMESPACE = {
     "lax": lamina.lax,
     "nn": lamina.nn,
     "make_input": make_input,
+    "view_of": view_of,
     "lanes": lanes,
+    "rounded": lambda x: x,  # Marks a result in which right implementations may differ.
 }
 INEXACT = ["float32"] * 6 + ["float64"] * 3 + ["float16", "bfloat16", "complex64", "complex128"]
 EXACT = ["int32", "int64", "bool", "int8", "int16", "uint8", "uint16", "uint32", "uint64"]
@@ -26,7 +27,15 @@ EXACT = ["int32", "int64", "bool", "int8", "int16", "uint8", "uint16", "uint32",
 EXTENTS = [3, 1, 2, 4, 5, 7, 8, 9, 16, 17, 31, 33, 64, 100, 0]
 LARGE_SHAPES = [(70_001,), (300, 257), (5, 20_011), (20_011, 3), (7, 130, 65)]
 LARGEST_SIZE = 300_000
+LARGEST_SHARE = 8  # A family is drawn by its number of rows, up to this.
 LARGEST_MAGNITUDE = 1e3  # Far enough below float16's limit that rounding cannot overflow.
+
+# A statement that keeps the type of `x` can be a loop's body or a branch, and may work in place.
+ENCLOSURES = [
+    "lax.fori_loop(0, 2, lambda _, {x}: {body}, {x})",
+    "lax.fori_loop(0, {n} % 3, lambda _, {x}: {body}, {x})",
+    "lax.cond({n} % 2 == 0, lambda {x}: {body}, lambda {x}: {x}, {x})",
+]
 
 
 class UnsuitableError(Exception):
@@ -35,6 +44,10 @@ class UnsuitableError(Exception):
 
 def kind_of(dtype):
     return {"b": "b", "i": "i", "u": "i", "c": "c"}.get(dtype.kind, "f")
+
+
+def names_in(source):
+    return set(re.findall(r"\b[xv]\d+\b", source))
 
 
 @dataclass(frozen=True)
@@ -56,8 +69,8 @@ class Value:
 
 
 class Builder:
-    def __init__(self, draw, differentiated):
-        self.draw = draw
+    def __init__(self, rng, differentiated):
+        self.rng = rng
         self.differentiated = differentiated
         self.extremes = not differentiated and self.choose([False, False, True])
         self.inputs, self.statements = [], []
@@ -68,10 +81,13 @@ class Builder:
         return self.inputs + self.statements
 
     def choose(self, options):
-        return self.draw(st.sampled_from(options))
+        return self.rng.choice(options)
 
     def integer(self, lowest, highest):
-        return self.draw(st.integers(lowest, highest))
+        return self.rng.randint(lowest, highest)
+
+    def shuffled(self, items):
+        return self.rng.sample(items, len(items))
 
     def extent(self):
         return self.choose(EXTENTS)
@@ -97,11 +113,11 @@ class Builder:
             return np.asarray(run(arrays))
 
     def operands(self, source):
-        names = re.findall(r"\b[xv]\d+\b", source)
+        names = names_in(source)
         return [value for value in self.values if value.name in names]
 
     def first_input(self):
-        if self.integer(0, 4) == 4:
+        if self.integer(0, 7) == 0:
             shape = self.choose(LARGE_SHAPES)
         else:
             shape = tuple(self.extent() for _ in range(self.choose([2, 1, 2, 3, 3, 0, 4])))
@@ -110,11 +126,17 @@ class Builder:
 
     def new_input(self, shape, dtype):
         self.require_size(shape)
-        index = len(self.inputs)
-        source = (
-            f"make_input({shape}, '{dtype}', {index}, '{self.choose(LAYOUTS)}', {self.extremes})"
-        )
-        self.inputs.append(Value(f"x{index}", eval(source, dict(NAMESPACE)), source, exact=True))
+        size = math.prod(shape)
+        hosts = [x for x in self.inputs if x.dtype == dtype and x.size >= size]
+        if hosts and self.integer(0, 2) == 0:
+            host = self.choose(hosts)
+            start = self.integer(0, host.size - size)
+            source = host.name if host.shape == shape else f"view_of({host}, {shape}, {start})"
+        else:
+            seed, layout = self.integer(0, 99), self.choose(LAYOUTS)
+            source = f"make_input({shape}, '{dtype}', {seed}, '{layout}', {self.extremes})"
+        array = eval(source, NAMESPACE | {x.name: x.array for x in self.inputs})
+        self.inputs.append(Value(f"x{len(self.inputs)}", array, source, exact=True))
         return self.inputs[-1]
 
     def value(self, shape, dtype):
@@ -130,7 +152,7 @@ class Builder:
         if name == "axis":
             return self.axis(x)
         if name == "axes":
-            return tuple(sorted(self.draw(st.sets(st.integers(0, x.ndim - 1), min_size=1))))
+            return tuple(sorted(self.shuffled(range(x.ndim))[: self.integer(1, x.ndim)]))
         if name == "like":
             return self.value(x.shape, x.dtype)
         shape = tuple(self.choose([extent, extent, 1]) for extent in x.shape)
@@ -141,7 +163,8 @@ class Builder:
         # The newest value is the likeliest operand, which makes long chains to fuse.
         x = self.choose(self.values[-1:] * 3 + self.values[::-1])
         families = [[row for row in rows if self.allows(row, x)] for rows in FAMILIES.values()]
-        operation = self.choose(self.choose([rows for rows in families if rows]))
+        shares = [min(len(rows), LARGEST_SHARE) for rows in families]
+        operation = self.choose(*self.rng.choices(families, shares))
         self.needs_exact = self.is_sensitive(operation)
         if callable(operation.write):
             source = operation.write(self, x)
@@ -150,6 +173,16 @@ class Builder:
             fields = {name: x if name == "x" else self.placeholder(name, x) for name in names}
             source = operation.write.format(**fields)
 
+        result = self.statement(source, operation)
+        keeps_type = (result.shape, result.dtype) == (x.shape, x.dtype)
+        if keeps_type and (result.exact or not self.needs_exact) and self.integer(0, 4) == 0:
+            body = source if result.exact else f"rounded({source})"
+            count = self.new_input((), "int32")
+            source = self.choose(ENCLOSURES).format(x=x, n=count, body=body)
+            result = self.statement(source, operation)
+        self.statements.append(result)
+
+    def statement(self, source, operation):
         array, operands = self.evaluate(source), self.operands(source)
         exact = kind_of(array.dtype) in "bi" or (
             not operation.rounds and all(operand.exact for operand in operands)
@@ -157,7 +190,7 @@ class Builder:
         result = Value(f"v{len(self.statements)}", array, source, exact)
         if not self.is_well_behaved(result, operands):
             raise UnsuitableError
-        self.statements.append(result)
+        return result
 
     def is_sensitive(self, operation):
         return operation.continuity >= (KINKED if self.differentiated else STEPPED)

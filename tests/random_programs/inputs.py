@@ -1,5 +1,7 @@
 """The arrays that random programs are given."""
 
+import math
+
 import numpy as np
 
 import lamina.numpy as jnp
@@ -38,6 +40,13 @@ def with_layout(values, layout):
     return values[::-1].copy()[::-1]
 
 
+def view_of(values, shape, start):
+    """Shares memory with `values`, if that is dense."""
+    return values.ravel()[start : start + math.prod(shape)].reshape(shape)
+
+
 def lanes(values, count, axis):
-    """A batch whose lanes hold the same elements in different places."""
+    """A batch whose lanes hold the same elements in different places, or else different counts."""
+    if values.dtype == np.int32 and not values.ndim:
+        return values + np.arange(count, dtype=np.int32)
     return np.stack([np.roll(values, lane) for lane in range(count)], axis)

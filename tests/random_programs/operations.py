@@ -10,8 +10,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hypothesis import strategies as st
-
 
 class Continuity(enum.IntEnum):
     """What rounding in an operand can do, and so which operands an operation may be given."""
@@ -86,7 +84,7 @@ define("steps", "{x}.astype('float64')", "{x}.astype('float32')", kinds="f", rou
 
 
 def transposed(builder, x):
-    return f"{x}.transpose({builder.draw(st.permutations(range(x.ndim)))})"
+    return f"{x}.transpose({builder.shuffled(range(x.ndim))})"
 
 
 def reshaped(builder, x):
@@ -169,8 +167,8 @@ def contracted(builder, x):
     shared = [letter for letter in left if builder.choose([True, False])]
     summed = [letter for letter in shared if builder.choose([True, True, False])]
     extents.update((letter, builder.extent()) for letter in "yz"[: builder.integer(0, 2)])
-    right = builder.draw(st.permutations(shared + [k for k in extents if k not in left]))
-    result = builder.draw(st.permutations([letter for letter in extents if letter not in summed]))
+    right = builder.shuffled(shared + [k for k in extents if k not in left])
+    result = builder.shuffled([letter for letter in extents if letter not in summed])
     builder.require_size([extents[letter] for letter in result])
     other = builder.value(tuple(extents[letter] for letter in right), x.dtype)
     return f"jnp.einsum('{left},{''.join(right)}->{''.join(result)}', {x}, {other})"
@@ -271,7 +269,7 @@ def controlled(*templates):
 define(
     "control",
     controlled(
-        "lax.fori_loop(0, {n}, lambda i, s: (s[1], s[0]), ({x}, {like}))[0]",
+        "lax.fori_loop(0, {n} % 9, lambda i, s: (s[1], s[0]), ({x}, {like}))[0]",
         "lax.cond({n} > 0, lambda u: u, lambda u: jnp.flip({like}), {x})",
     ),
 )
@@ -280,7 +278,8 @@ define(
     controlled(
         "lax.fori_loop(0, 3, lambda i, u: jnp.sin(u) * {like} + {x}, {x})",
         "lax.fori_loop(-1, {n} % 4, lambda i, u: jnp.flip(u) / 2 + i * {like}, {x})",
-        "lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 4, jnp.sin(s[1])), ({n}, {x}))[1]",
+        "lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, jnp.sin(s[1])),"
+        " ({n} % 5, {x}))[1]",
         "lax.switch({n} % 3, [jnp.tanh, lambda u: u * {like}, lambda u: {like}], {x})",
         "lamina.checkpoint(lambda u: jnp.sin(u * {like}))({x})",
     ),
@@ -304,6 +303,26 @@ define(
 )
 
 
+# Transformations inside the program
+
+define(
+    "transformations",
+    "lamina.grad(lambda u: jnp.sin(u * {like}).sum())({x})",
+    "lamina.grad(lambda u: (lamina.grad(lambda w: jnp.tanh(w * u).sum())({like}) * u).sum())({x})",
+    "lamina.jvp(lambda u: jnp.cos(u) * u, [{x}], [{like}])[1]",
+    kinds="f",
+    rounds=True,
+)
+define(
+    "transformations",
+    "lamina.vmap(lambda u, w: jnp.flip(u) * w, ({axis}, {axis}), {axis})({x}, {like})",
+    "lamina.vmap(lambda u: u.sum() + u, {axis})({x})",
+    kinds="ifc",
+    rank=1,
+    rounds=True,
+)
+
+
 # Indexing
 
 
@@ -314,7 +333,7 @@ def positions(builder, x, axis, shape):
 def subscript(builder, x):
     """An index with arrays on one or two axes, and the shape of what it selects."""
     shape = builder.choose([(), (builder.extent(),), (2, 3)])
-    axes = builder.draw(st.sets(st.integers(0, x.ndim - 1), min_size=1, max_size=2))
+    axes = builder.shuffled(range(x.ndim))[: builder.integer(1, 2)]
     parts = (positions(builder, x, axis, shape) if axis in axes else ":" for axis in range(x.ndim))
     return ", ".join(parts)
 

@@ -1,117 +1,143 @@
-"""A drawn program. Its `repr` is a script that repeats it."""
+"""A drawn program. Its `source` is a script that repeats it."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from hypothesis import assume
-from hypothesis import strategies as st
 
-import lamina
 import lamina.numpy as jnp
-from random_programs import builder as building
-from random_programs.builder import Builder, UnsuitableError, Value, kind_of
+from random_programs.builder import NAMESPACE, Builder, UnsuitableError, Value, names_in
+from random_programs.wrappers import DERIVATIVES, MAPS, NEUTRAL, WRAPPERS, is_inexact
 
-MOST_STATEMENTS = 10
-
-
-def gradient(function):
-    """The gradient of a sum of the results, with weights that differ from place to place."""
-
-    def weighted_sum(result):
-        weights = (jnp.arange(result.size) % 3 + 1).reshape(result.shape)
-        return (jnp.real(result) * weights / 4).sum(dtype="float64")
-
-    def differentiated(*arguments):
-        def loss(*arguments):
-            results = function(*arguments)
-            return sum((weighted_sum(r) for r in results if kind_of(r.dtype) in "fc"), 0.0)
-
-        inexact = tuple(i for i, x in enumerate(arguments) if kind_of(x.dtype) in "fc")
-        return lamina.grad(loss, inexact)(*arguments)
-
-    return differentiated
+LENGTHS = [2, 3, 3, 3, 4, 4, 5, 6, 10]
+LARGEST_BATCH = 600_000  # Elements in all the lanes of one value.
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
+class Wrapper:
+    name: str
+    count: int = 1  # Of lanes.
+    axes: dict[str, int | None] | None = None  # For a map: where each input has its lanes.
+
+
+@dataclass(frozen=True)
 class Program:
     inputs: list[Value]
     statements: list[Value]
     outputs: list[Value]
-    arguments: list[str]
-    wrapping: str
-    differentiated: bool
+    wrappers: list[Wrapper]  # Innermost first.
 
-    def source(self, rounding="{}"):
-        """With each statement that may round put into the template `rounding`."""
+    def source(self):
         lines = [f"def program({', '.join(map(str, self.inputs))}):"]
         for value in self.statements:
-            rounds = kind_of(value.dtype) in "fc" and not value.exact
-            lines.append(
-                f"    {value} = {rounding.format(value.source) if rounds else value.source}"
-            )
+            rounds = is_inexact(value) and not value.exact
+            lines.append(f"    {value} = {f'rounded({value.source})' if rounds else value.source}")
         lines.append(f"    return [{', '.join(map(str, self.outputs))}]")
-        lines.append(f"function = {self.wrapping}")
-        lines += ["arguments = [", *(f"    {argument}," for argument in self.arguments), "]"]
+        lines += [f"{value} = {value.source}" for value in self.inputs]
+        function, arguments = "program", {value.name: value.name for value in self.inputs}
+        for wrapper in self.wrappers:
+            axes = wrapper.axes and tuple(wrapper.axes[name] for name in arguments)
+            function = f"{wrapper.name}({function}{f', {axes}' if axes else ''})"
+            for name, axis in zip(arguments, axes or (), strict=False):
+                if axis is not None:
+                    arguments[name] = f"lanes({arguments[name]}, {wrapper.count}, {axis})"
+        lines += [f"function = {function}", f"arguments = [{', '.join(arguments.values())}]"]
         return "\n".join(lines)
 
-    def __repr__(self):
-        return f"\n{self.source()}\n"
-
-    def _repr_pretty_(self, printer, cycle):
-        # Hypothesis would otherwise print every field of a dataclass.
-        printer.text(repr(self))
-
-    def load(self, noise_seed=None):
+    def load(self, wrappers=WRAPPERS, noise_seed=None):
         """The function and its arguments. A seed makes each rounded result a little wrong."""
-        rng = np.random.default_rng(noise_seed)
+        names = NAMESPACE | wrappers
+        if noise_seed is not None:
+            rng = np.random.default_rng(noise_seed)
 
-        def disturb(x):
-            ulps = rng.choice([-2, -1, 1, 2], x.shape)
-            return x * (1 + float(jnp.finfo(x.dtype).eps) * ulps).astype(x.dtype)
+            def disturb(x):
+                ulps = rng.choice([-2, -1, 1, 2], x.shape)
+                return x * (1 + float(jnp.finfo(x.dtype).eps) * ulps).astype(x.dtype)
 
-        names = {**building.NAMESPACE, "gradient": gradient, "disturb": disturb}
-        exec(self.source("{}" if noise_seed is None else "disturb({})"), names)
+            names["rounded"] = disturb
+        exec(self.source(), names)
         return names["function"], names["arguments"]
 
     @property
-    def exact_results(self):
-        """For each result, whether it must be equal rather than close."""
-        if self.differentiated:
-            return [False for value in self.inputs if kind_of(value.dtype) in "fc"]
-        return [value.exact for value in self.outputs]
+    def differentiated(self):
+        return any(wrapper.name in DERIVATIVES for wrapper in self.wrappers)
+
+    def is_exact(self, result):
+        """Whether the result with this number must be equal rather than close."""
+        return not self.differentiated and self.outputs[result].exact
 
     @property
     def epsilon(self):
         """That of the narrowest float in the program."""
-        values = self.inputs + self.statements
-        floats = [value.dtype for value in values if kind_of(value.dtype) in "fc"]
-        return max((float(jnp.finfo(dtype).eps) for dtype in floats), default=0.0)
+        floats = filter(is_inexact, self.inputs + self.statements)
+        return max((float(jnp.finfo(value.dtype).eps) for value in floats), default=0.0)
+
+    def smaller(self):
+        """Programs that lack one of its parts."""
+        for index in range(len(self.wrappers)):
+            yield replace(self, wrappers=self.wrappers[:index] + self.wrappers[index + 1 :])
+        for dropped in self.outputs:
+            kept = [value for value in self.outputs if value is not dropped]
+            read = names_in(dropped.source)
+            earlier = [v for v in self.statements if v.name in read - {k.name for k in kept}]
+            yield from (self.giving(each) for each in (kept, kept + earlier) if each)
+        for value in self.statements:
+            source = f"make_input({value.shape}, '{value.dtype}', 0)"
+            if all(value is not output for output in self.outputs):
+                wrappers = [
+                    replace(w, axes=w.axes and w.axes | {value.name: 0}) for w in self.wrappers
+                ]
+                inputs = [*self.inputs, replace(value, source=source)]
+                statements = [other for other in self.statements if other is not value]
+                yield Program(inputs, statements, self.outputs, wrappers).giving(self.outputs)
+
+    def giving(self, outputs):
+        """Without what these outputs do not need."""
+        needed = {value.name for value in outputs}
+        for value in reversed(self.inputs + self.statements):
+            needed |= names_in(value.source) if value.name in needed else set()
+        inputs, statements = (
+            [value for value in values if value.name in needed]
+            for values in (self.inputs, self.statements)
+        )
+        return Program(inputs, statements, outputs, self.wrappers)
 
 
-@st.composite
-def programs(draw, differentiated=False, batched=False):
-    builder = Builder(draw, differentiated)
+def draw_program(rng):
+    derivatives = rng.choice([0] * 6 + [1] * 3 + [2])
+    names = rng.choices(["gradient", "gradient", "derivative"], k=derivatives)
+    names += rng.choices(["vmap", "vmap", *MAPS], k=rng.choice([0] * 6 + [1] * 3 + [2]))
+    names += rng.choices(list(NEUTRAL), k=rng.choice([0] * 5 + [1]))
+    rng.shuffle(names)
+
+    # Each transformation multiplies the code, so the program under it is shorter.
+    length = max(rng.choice(LENGTHS) - len(names), 2)
+    builder = Builder(rng, differentiated=derivatives > 0)
     builder.first_input()
-    for _ in range(builder.integer(1, MOST_STATEMENTS)):
-        with contextlib.suppress(UnsuitableError):
-            builder.add_statement()
+    for _ in range(4 * length):
+        if len(builder.statements) < length:
+            with contextlib.suppress(UnsuitableError):
+                builder.add_statement()
     statements, inputs = builder.statements, builder.inputs
-    assume(statements)
 
     # Results that nothing reads are returned, so no statement is dead, and so are a few others.
-    read = {operand.name for value in statements for operand in builder.operands(value.source)}
-    outputs = [v for v in statements if v.name not in read or builder.integer(0, 5) == 5]
-    arguments = [value.source for value in inputs]
-    wrapping = "gradient(program)" if differentiated else "program"
-    if batched:
-        small = max(value.size for value in builder.values) < 5000
-        count = builder.choose([2, 1, 3, 17, 40] if small else [2, 3])
-        axes = [builder.choose([0, value.ndim, None]) for value in inputs]
-        axes[0] = axes[0] or 0
-        arguments = [
-            source if axis is None else f"lanes({source}, {count}, {axis})"
-            for source, axis in zip(arguments, axes, strict=True)
-        ]
-        wrapping = f"lamina.vmap({wrapping}, {tuple(axes)})"
-    return Program(inputs, statements, outputs, arguments, wrapping, differentiated)
+    read = set().union(*(names_in(value.source) for value in statements))
+    outputs = [v for v in statements if v.name not in read or rng.randrange(6) == 0]
+    shown = [value for value in outputs if is_inexact(value) or not derivatives]
+    # Empty results are worth a test now and then, but they show little.
+    if not shown or not (any(value.size for value in shown) or rng.randrange(8) == 0):
+        raise UnsuitableError
+
+    wrappers, size = [], max(value.size for value in builder.values)
+    for name in names:
+        if name not in MAPS:
+            wrappers.append(Wrapper(name))
+            continue
+        count = rng.choice([2, 1, 3, 17, 40] if size < 1000 else [2, 3])
+        size *= count
+        axes = {value.name: rng.choice([0, value.ndim, None]) for value in inputs}
+        axes["x0"] = axes["x0"] or 0
+        wrappers.append(Wrapper(name, count, axes))
+    if size > LARGEST_BATCH:
+        raise UnsuitableError
+    return Program(inputs, statements, outputs, wrappers)

@@ -1,10 +1,6 @@
-"""`lamina opt` answers damaged IR, and passes in any order, with a result or a diagnostic.
-
-LAMINA_FUZZ_SEEDS=FIRST:LAST runs other seeds.
-"""
+"""`lamina opt` answers damaged IR, and passes in any order, with a result or a diagnostic."""
 
 import io
-import os
 import random
 import re
 
@@ -19,7 +15,6 @@ from lamina_tools.errors import UsageError
 from lamina_tools.opt import optimize
 from passes.random_ir import random_program
 
-SEEDS = range(*map(int, os.environ.get("LAMINA_FUZZ_SEEDS", "0:40").split(":")))
 TOKEN = re.compile(r'"[\w.]*"|%\w+|-?\d+|[a-z_]+\d*|[\[\]{}]')
 ODD_TOKENS = ["0", "-1", "1", "3", "99999999999", "1.5", "true", '""', "[]", "{}", "unit", "i7"]
 
@@ -54,7 +49,7 @@ def damaged(text, rng):
     return text
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(40))
 def test_damaged_ir_gives_a_result_or_a_diagnostic(seed):
     rng, (function, _) = random.Random(seed), random_program(seed, F32)
     stage = rng.choice(["lower-implicit", "fuse", "plan-buffers"])
