@@ -205,7 +205,7 @@ class RowProgram:
             case "reshape":
                 before = (np.prod(v.shape[: self._axis(v)]) for v in (x, op.result))
                 return len(set(before)) == 1
-            case "cumulative":
+            case "cumulative" | "fourier":
                 return bool(axis != op.attributes["axis"])
             case "reverse":
                 return axis not in op.attributes["axes"]

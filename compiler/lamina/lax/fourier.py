@@ -10,7 +10,7 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
 from lamina.lax.arguments import ShapeError, as_shape, require_choice
-from lamina.primitives.elementwise import convert, imag, make_complex, mul, real
+from lamina.primitives.elementwise import convert, make_complex
 from lamina.primitives.fourier import Fourier, RealFourier, RealSynthesis
 from lamina_dialects.types import COMPLEXES, F32, F64
 
@@ -28,18 +28,12 @@ def along_axes(x: Array, kind: FftType, lengths: dict[int, int], scale: float) -
     """`scale` times the plain sums over axes of these lengths. The last one listed may be real."""
     *axes, last = lengths
     if kind == FftType.RFFT:
-        x = RealFourier(last)(x)
+        x, scale = RealFourier(last, scale)(x), 1.0
     elif x.dtype not in COMPLEXES:
         x = make_complex(x if x.dtype == F64 else convert(x, F32), 0)
     for axis in [last, *axes] if kind in (FftType.FFT, FftType.IFFT) else axes:
-        x = Fourier(axis, -1 if kind in (FftType.FFT, FftType.RFFT) else 1)(x)
-    if kind == FftType.IRFFT:
-        x = RealSynthesis(last, lengths[last])(x)
-    if scale == 1:
-        return x
-    if x.dtype in COMPLEXES:
-        return make_complex(mul(real(x), scale), mul(imag(x), scale))
-    return mul(x, scale)
+        x, scale = Fourier(axis, scale, -1 if kind in (FftType.FFT, FftType.RFFT) else 1)(x), 1.0
+    return RealSynthesis(last, scale, lengths[last])(x) if kind == FftType.IRFFT else x
 
 
 def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
@@ -56,5 +50,5 @@ def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Ar
     if x.shape[-len(lengths) :] != wanted or 0 in lengths:
         cause = f"a transform of lengths {lengths} needs last axes of {wanted}, not {x.shape}."
         raise ShapeError(explain(cause, "use `jnp.fft`, which pads and trims."))
-    scale = 1 / math.prod(lengths) if fft_type in (FftType.IFFT, FftType.IRFFT) else 1
+    scale = 1 / math.prod(lengths) if fft_type in (FftType.IFFT, FftType.IRFFT) else 1.0
     return along_axes(x, fft_type, dict(enumerate(lengths, x.ndim - len(lengths))), scale)

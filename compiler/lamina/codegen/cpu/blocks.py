@@ -30,6 +30,7 @@ _EMITTERS: dict[str, Emitter] = {}
 # The file of each emitter that is not in this one. Only a program with that op imports it.
 _FILES = {
     **{name: name for name in ("callback", "exchange", "lap", "lapack", "sort", "tiles", "top_k")},
+    "fourier": "fourier",
     **dict.fromkeys(("for", "lanes", "switch", "while"), "control"),
     **dict.fromkeys(("blank_tape", "tape_length", "tape_read", "tape_write"), "tapes"),
     **dict.fromkeys(("open_tapes", "release_tapes"), "tapes"),

@@ -77,6 +77,8 @@ def work(op: Op, unknown_steps: int = ASSUMED_STEPS) -> int:
         return matrix.size * max(matrix.shape, default=1)
     if op.name == "sort":
         return op.result.type.size * op.result.type.size.bit_length() ** 2
+    if op.name == "fourier":
+        return 2 * op.result.type.size * int(op.attributes["length"]).bit_length()
     if op.name == "top_k":
         return 2 * op.operands[0].type.size + SHORTLIST_COST * op.results[0].type.size
     if is_all_tiny(op) and (op.operands or op.results):

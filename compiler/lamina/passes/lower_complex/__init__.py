@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lamina.passes.lower_complex.arithmetic import Complex, Real
+from lamina.passes.lower_complex.fourier import expand_transform, in_pairs
 from lamina.passes.lower_complex.functions import FORMULAS
 from lamina.passes.lower_complex.products import expand_products
 from lamina.passes.simplify import simplify
-from lamina.targets.target import Target
+from lamina.passes.simplify.matching import made_by
+from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.builder import Builder, rewrite
 from lamina_dialects.ir import Block, Function, Op, Value
 from lamina_dialects.types import BOOL, COMPLEXES, TensorType, real_dtype
@@ -26,8 +28,13 @@ _PARTWISE = frozenset(
 
 
 def lower_complex(function: Function, target: Target) -> bool:
+    def expand(build: Builder, op: Op) -> list[Value] | None:
+        if op.name == "fourier":
+            return expand_transform(build, op, has_loops=not isinstance(target, GpuTarget))
+        return expand_products(build, op)
+
     body = function.body
-    rewrite(body, expand_products)
+    rewrite(body, expand)
     splitter = _Splitter()
     build = Builder()
     arguments = []
@@ -59,8 +66,27 @@ def _unpack(build: Builder, pairs: Value) -> list[Value]:
 def _pack(build: Builder, parts: Sequence[Value]) -> Value:
     if len(parts) == 1:
         return parts[0]
+    if (pairs := _unpacked_from(parts)) is not None:
+        return pairs
     columns = [build("reshape", part, shape=(*part.shape, 1)) for part in parts]
     return build("concatenate", *columns, axis=parts[0].type.rank)
+
+
+def _unpacked_from(parts: Sequence[Value]) -> Value | None:
+    """The interleaved array whose two parts these are, if there is one."""
+    sources = []
+    for number, part in enumerate(parts):
+        reshape = made_by(part, "reshape")
+        column = reshape and made_by(reshape.operands[0], "slice")
+        if not column or column.result.shape != (*part.shape, 1):
+            return None
+        if (
+            column.operands[0].shape != (*part.shape, 2)
+            or column.attributes["starts"][-1] != number
+        ):
+            return None
+        sources.append(column.operands[0])
+    return sources[0] if sources[0] is sources[1] else None
 
 
 class _Splitter:
@@ -140,6 +166,9 @@ def _lower_op(build: Builder, op: Op, operands: list[list[Value]]) -> list[Value
             return _unpack(build, build(name, tape, index, shape=shape, dtype=dtype))
         case "tape_write", [[tape], [index], parts]:
             return [build(name, tape, index, _pack(build, parts))]
+        case "fourier", _:
+            transformed = in_pairs(build, op, *(_pack(build, parts) for parts in operands))
+            return _unpack(build, transformed) if op.result.dtype in COMPLEXES else [transformed]
         case "empty", _:
             return [build(name, shape=op.result.shape, dtype=dtype) for _ in range(2)]
         case "complex", [[real], [imag]]:

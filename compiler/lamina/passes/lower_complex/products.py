@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lamina.passes.lower_complex.butterflies import part
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Op, Value
 from lamina_dialects.types import COMPLEXES, I64
@@ -16,12 +17,6 @@ def expand_products(build: Builder, op: Op) -> list[Value] | None:
     return [expand(build, op)]
 
 
-def _part(build: Builder, x: Value, axis: int, start: int, limit: int) -> Value:
-    starts, limits = [0] * x.type.rank, list(x.shape)
-    starts[axis], limits[axis] = start, limit
-    return build("slice", x, starts=tuple(starts), limits=tuple(limits), strides=(1,) * len(starts))
-
-
 def _by_halves(build: Builder, op: Op) -> Value:
     (x,) = op.operands
     if not x.type.size:
@@ -30,7 +25,7 @@ def _by_halves(build: Builder, op: Op) -> Value:
         while (length := x.shape[axis]) > 1:
             half = length // 2
             first, second, odd = (
-                _part(build, x, axis, *bounds)
+                part(build, x, axis, *bounds)
                 for bounds in ((0, half), (half, 2 * half), (2 * half, length))
             )
             x = build("concatenate", build("mul", first, second), odd, axis=axis)
@@ -43,9 +38,9 @@ def _by_doubling(build: Builder, op: Op) -> Value:
     x = build("reverse", *op.operands, axes=flipped)
     length, reach = x.shape[axis], 1
     while reach < length:
-        earlier = _part(build, x, axis, 0, length - reach)
-        products = build("mul", earlier, _part(build, x, axis, reach, length))
-        x = build("concatenate", _part(build, x, axis, 0, reach), products, axis=axis)
+        earlier = part(build, x, axis, 0, length - reach)
+        products = build("mul", earlier, part(build, x, axis, reach, length))
+        x = build("concatenate", part(build, x, axis, 0, reach), products, axis=axis)
         reach *= 2
     return build("reverse", x, axes=flipped)
 

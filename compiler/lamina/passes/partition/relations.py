@@ -145,6 +145,13 @@ def _rows(op: Op) -> Relation:
     return _by_axis(op, lambda axis: axis if axis < op.operands[0].type.rank - 1 else None)
 
 
+@_row("fourier")
+def _fourier(op: Op) -> Relation:
+    relation = _by_axis(op, lambda axis: None if axis == op.attributes["axis"] else axis)
+    relation.operands[1] = _axes([None])
+    return relation
+
+
 @_row("cholesky", "lu", "swap_rows", "triangular_solve", "qr", "eig", "eigh", "svd")
 def _matrices(op: Op) -> Relation:
     return _by_axis(op, lambda axis: axis if axis < op.operands[-1].type.rank - 2 else None)

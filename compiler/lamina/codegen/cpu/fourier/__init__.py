@@ -1,0 +1,89 @@
+"""Emits a Fourier transform: a few calls for each block, to functions that a module shares.
+
+Those take their lengths and strides from a table, so that the code does not grow with the length.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lamina.codegen.cpu.blocks import Places, all_opened, emitter, with_temporaries
+from lamina.codegen.cpu.fourier.plans import Phase, Transform
+from lamina.codegen.cpu.fourier.steps import RECORD_BYTES, records, routine
+from lamina.codegen.cpu.frame import Frame, aligned
+from lamina.codegen.cpu.storage import Storage
+from lamina.codegen.memory import advance
+from lamina.codegen.register import POINTER, Reg
+from lamina.codegen.rounding import power_below
+from lamina_dialects.ir import Op
+from lamina_dialects.types import DType
+from lamina_dialects.verifier import InvalidIRError
+
+TASK_BYTES = 256 << 10  # Through all steps: a few microseconds, well above the cost of a hand-over.
+MOST_TASKS = 64
+
+
+@emitter("fourier")
+def _fourier(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
+    if not op.attributes.get("in_pairs"):
+        raise InvalidIRError("emit needs a transform that lower-complex has run on", op.location)
+    transform, dtype = Transform.of(op, frame.code.target), op.result.dtype
+    results = with_temporaries(frame, op, places)
+
+    def body(context: Reg, workspace: Reg, arena_base: Reg, *arrays: Reg) -> None:
+        inner = replace(frame, context=context, workspace=workspace, arena_base=arena_base)
+        source, table, result = arrays
+        for phase in transform.phases():
+            _run_phase(inner, phase, dtype, source, table, result)
+            source = result
+
+    memories = [*map(frame.memory, op.operands), *results]
+    arguments = [frame.context, frame.workspace, frame.arena_base, *(m.pointer for m in memories)]
+    name = f"fourier_{transform.name}_{frame.arena.name}_{frame.arena.used}"
+    frame.code.call(frame.code.routine(name, [POINTER] * len(arguments), body), arguments)
+    return all_opened(frame, op, results)
+
+
+def _run_phase(
+    frame: Frame, phase: Phase, dtype: DType, source: Reg, table: Reg, result: Reg
+) -> None:
+    code, itemsize, total = frame.code, 2 * dtype.itemsize, phase.outer * phase.blocks
+    # The steps pass a block between two buffers, which must not share their places in a page.
+    spare_bytes = aligned(phase.spare * itemsize) | 0x440
+    wanted = total * phase.spare * itemsize * len(phase.steps) // TASK_BYTES
+    tasks = power_below(min(wanted, total, MOST_TASKS)) if frame.has_threads else 1
+
+    def block(number: Reg, spare: Reg) -> None:
+        outer, inner = number, code.index(0)
+        if phase.blocks > 1:
+            outer, inner = (
+                (number / phase.blocks, number % phase.blocks)
+                if phase.outer > 1
+                else (inner, number)
+            )
+        first, last = (
+            advance(array, outer * (strides[0] * itemsize) + inner * (strides[1] * itemsize))
+            for array, strides in ((source, phase.source_strides), (result, phase.result_strides))
+        )
+        spares = [advance(spare, n % 2 * spare_bytes) for n in range(len(phase.steps) - 1)]
+        record = code.table(records([*phase.steps, *phase.last_steps], dtype))
+        if phase.last_steps != phase.steps:
+            is_last = inner.eq(phase.blocks - 1)
+            record = advance(record, is_last.select(code.index(len(phase.steps) * RECORD_BYTES), 0))
+        for n, (step, *ends) in enumerate(
+            zip(phase.steps, [first, *spares], [*spares, last], strict=True)
+        ):
+            arguments = [advance(record, n * RECORD_BYTES), *ends, table]
+            code.call(routine(code, step.kind, dtype), arguments + [inner] * step.kind.takes_strip)
+
+    def task(worker: Frame, number: Reg) -> None:
+        start, stop = (
+            bound * total >> int(math.log2(tasks)) if tasks > 1 else bound * total
+            for bound in (number, number + 1)
+        )
+        with worker.scratch(2 * spare_bytes) as spare:
+            code.each(start, stop, 1, lambda number: block(number, spare))
+
+    frame.share(tasks, task)
