@@ -282,8 +282,12 @@ class Reg:
 
 def align(*registers: Reg) -> tuple[Reg, ...]:
     """The registers, with scalars broadcast if any is a vector."""
-    width = max([register.width for register in registers])
-    return registers if width == 1 else tuple([register.splat(width) for register in registers])
+    width = registers[0].width
+    for register in registers:
+        if register.width != width:
+            width = max([each.width for each in registers])
+            return tuple([each.splat(width) for each in registers])
+    return registers
 
 
 def pack(scalars: list[Reg]) -> Reg:

@@ -7,6 +7,7 @@ and never frees the text that it returns.
 from __future__ import annotations
 
 import ctypes
+import functools
 from contextlib import ExitStack
 from typing import Any
 
@@ -38,8 +39,12 @@ def translate(module: ir.Operation) -> str:
 
 
 def _call(name: str, *pointers: int, library: ctypes.PyDLL = _LIBRARIES) -> Any:
-    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(pointers))
-    return signature((name, library))(*pointers)
+    return _function(name, len(pointers), library)(*pointers)
+
+
+@functools.cache
+def _function(name: str, arity: int, library: ctypes.PyDLL) -> Any:
+    return ctypes.PYFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * arity)((name, library))
 
 
 def _address(operation: ir.Operation) -> Any:
