@@ -72,7 +72,7 @@ class Stage(NamedTuple):
 class Grid(NamedTuple):
     """A signal as a matrix. Its columns are transformed, turned, transposed and transformed again.
 
-    Element (k, j) is turned by `fine[k, j - s * strip] * coarse[s, k]`, where it lies in strip s.
+    Element (k, j) is turned by `fine[j - s * strip, k] * coarse[s, k]`, where it lies in strip s.
     The last strip takes the columns that are left over. A lone strip has no `coarse`.
     """
 
@@ -131,7 +131,7 @@ class Twiddles:
         strip = columns if length <= LONGEST_COLUMN else min(STRIP, columns)
         first = self._stages(rows)
         second = first if columns == rows else self._stages(columns)
-        fine = self._roots(range(rows), range(strip + columns % strip), length)
+        fine = self._roots(range(strip + columns % strip), range(rows), length)
         if length > LONGEST_COLUMN:
             coarse = self._roots(range(0, columns - strip + 1, strip), range(rows), length)
         return Grid(rows, columns, first, second, strip, fine, coarse)

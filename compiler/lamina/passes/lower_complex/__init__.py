@@ -96,6 +96,10 @@ class _Splitter:
     def lower(self, build: Builder, ops: Sequence[Op]) -> None:
         for op in ops:
             build.location = op.location
+            if (z := _squared_magnitude_of(op)) is not None:
+                number = Complex(*(Real(build, part) for part in self.parts[z]))
+                self.parts[op.result] = [number.squared_magnitude().value]
+                continue
             if op.regions or not any(v.dtype in COMPLEXES for v in op.operands + op.results):
                 regions = [self._region(region) for region in op.regions]
                 operands = self._flattened(op.operands)
@@ -138,6 +142,13 @@ class _Splitter:
         parts = iter(flattened)
         for value in values:
             self.parts[value] = [next(parts) for _ in range(_part_count(value))]
+
+
+def _squared_magnitude_of(op: Op) -> Value | None:
+    """The z of `abs(z) ** 2`, which needs neither a root nor the scaling that protects one."""
+    is_square = op.name == "mul" and op.operands[0] is op.operands[1]
+    magnitude = made_by(op.operands[0], "abs") if is_square else None
+    return magnitude.operands[0] if magnitude and magnitude.operands[0].dtype in COMPLEXES else None
 
 
 def _part_count(value: Value) -> int:

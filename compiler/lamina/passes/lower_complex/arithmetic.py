@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.passes.simplify.matching import number_of
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Value
 from lamina_dialects.types import DType
@@ -122,6 +123,9 @@ class Complex:
         ratio = self.ratio_of_parts()
         return self.larger_part() * (1 + ratio * ratio).op("sqrt")
 
+    def squared_magnitude(self) -> Real:
+        return (self.re * self.re + self.im * self.im).unless(self.is_infinite(), math.inf)
+
     def __neg__(self) -> Complex:
         return Complex(-self.re, -self.im)
 
@@ -131,6 +135,9 @@ class Complex:
 
     def __truediv__(self, other: Complex) -> Complex:
         """Smith's method: divide through by the divisor's larger part, so nothing is squared."""
+        if number_of(other.im.value) == 0:
+            quotient = self._over(other.im.with_sign_of(other.re), other.re)
+            return quotient.unless(other.re.equals(0), self.scaled(math.inf))
         largest = self.larger_part().op("max", other.larger_part())
         shrink = largest.like(1).unless(largest > float(largest.limits.max) / 2, 0.5)
         is_steep = abs(other.im) > abs(other.re)
@@ -138,6 +145,8 @@ class Complex:
             z.unless(is_steep, Complex(z.im, -z.re)).scaled(shrink) for z in (self, other)
         )
         slope = bottom.im / bottom.re
-        norm = bottom.re + bottom.im * slope
-        quotient = Complex((top.re + top.im * slope) / norm, (top.im - top.re * slope) / norm)
+        quotient = top._over(slope, bottom.re + bottom.im * slope)
         return quotient.unless(other.is_zero(), self.scaled(math.inf))
+
+    def _over(self, slope: Real, norm: Real) -> Complex:
+        return Complex((self.re + self.im * slope) / norm, (self.im - self.re * slope) / norm)

@@ -120,6 +120,6 @@ class Butterflies:
         width, last = (build.constant(n, I64) for n in (grid.strip, grid.coarse.shape[0] - 1))
         strip = build("min", build("div", column, width), last)
         inside = build("sub", column, build("mul", strip, width))
-        fine = build("gather", self.factors(grid.fine), row, inside, axes=(0, 1))
+        fine = build("gather", self.factors(grid.fine), inside, row, axes=(0, 1))
         coarse = build("gather", self.factors(grid.coarse), strip, row, axes=(0, 1))
         return build("mul", fine, coarse)

@@ -108,8 +108,8 @@ class _Transforms(Butterflies):
         return part(build, spectrum, axis, 0, length // 2 + 1)
 
     # A real signal of even length n is transformed as the n / 2 complex numbers that its bytes
-    # spell. With w = exp(sign 2 pi i k / n), one formula takes their spectrum a to twice the
-    # signal's, and the signal's back to theirs: (a + b) + sign i w (a - b), for b = conj(a[n/2 - k]).
+    # spell. One formula takes their spectrum a to twice the signal's, and the signal's back:
+    #     (a + b) + sign i w (a - b), with b = conj(a[n / 2 - k]) and w = exp(sign 2 pi i k / n).
 
     def _untangled(self, a: Value, b: Value, axis: int, turns: Section) -> Value:
         build, factors = self.build, self.factors(turns, a.shape[axis])

@@ -5,7 +5,6 @@ Those take their lengths and strides from a table, so that the code does not gro
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,6 +22,7 @@ from lamina_dialects.verifier import InvalidIRError
 
 TASK_BYTES = 256 << 10  # Through all steps: a few microseconds, well above the cost of a hand-over.
 MOST_TASKS = 64
+STAGGER = 0x440  # Keeps the two buffers that steps pass a block between out of step in the cache.
 
 
 @emitter("fourier")
@@ -50,39 +50,28 @@ def _run_phase(
     frame: Frame, phase: Phase, dtype: DType, source: Reg, table: Reg, result: Reg
 ) -> None:
     code, itemsize, total = frame.code, 2 * dtype.itemsize, phase.outer * phase.blocks
-    # The steps pass a block between two buffers, which must not share their places in a page.
-    spare_bytes = aligned(phase.spare * itemsize) | 0x440
+    spare_bytes = aligned(phase.spare * itemsize) | STAGGER
     wanted = total * phase.spare * itemsize * len(phase.steps) // TASK_BYTES
     tasks = power_below(min(wanted, total, MOST_TASKS)) if frame.has_threads else 1
 
     def block(number: Reg, spare: Reg) -> None:
-        outer, inner = number, code.index(0)
-        if phase.blocks > 1:
-            outer, inner = (
-                (number / phase.blocks, number % phase.blocks)
-                if phase.outer > 1
-                else (inner, number)
-            )
+        outer, inner = number / phase.blocks, number % phase.blocks
         first, last = (
             advance(array, outer * (strides[0] * itemsize) + inner * (strides[1] * itemsize))
             for array, strides in ((source, phase.source_strides), (result, phase.result_strides))
         )
         spares = [advance(spare, n % 2 * spare_bytes) for n in range(len(phase.steps) - 1)]
+        buffers = [first, *spares, last]
         record = code.table(records([*phase.steps, *phase.last_steps], dtype))
         if phase.last_steps != phase.steps:
-            is_last = inner.eq(phase.blocks - 1)
-            record = advance(record, is_last.select(code.index(len(phase.steps) * RECORD_BYTES), 0))
-        for n, (step, *ends) in enumerate(
-            zip(phase.steps, [first, *spares], [*spares, last], strict=True)
-        ):
-            arguments = [advance(record, n * RECORD_BYTES), *ends, table]
-            code.call(routine(code, step.kind, dtype), arguments + [inner] * step.kind.takes_strip)
+            skipped = code.index(len(phase.steps) * RECORD_BYTES)
+            record = advance(record, inner.eq(phase.blocks - 1).select(skipped, 0))
+        for n, (kind, _) in enumerate(phase.steps):
+            arguments = [advance(record, n * RECORD_BYTES), *buffers[n : n + 2], table]
+            code.call(routine(code, kind, dtype), arguments + [inner] * kind.takes_strip)
 
     def task(worker: Frame, number: Reg) -> None:
-        start, stop = (
-            bound * total >> int(math.log2(tasks)) if tasks > 1 else bound * total
-            for bound in (number, number + 1)
-        )
+        start, stop = (bound * total / tasks for bound in (number, number + 1))
         with worker.scratch(2 * spare_bytes) as spare:
             code.each(start, stop, 1, lambda number: block(number, spare))
 

@@ -124,7 +124,7 @@ class Transform(NamedTuple):
     def _first_half(self, grid: Grid, width: int, count: int) -> list[Step]:
         """Transform `count` columns of a grid, turn them and transpose them."""
         kind, loops = _transposing(width, grid.rows, count)
-        loops = loops._replace(factors=grid.fine.start, factor_step=grid.fine.shape[1])
+        loops = loops._replace(factors=grid.fine.start, factor_step=grid.rows)
         kind = kind._replace(variant=1)
         if grid.coarse is not None:
             kind, loops = kind._replace(variant=2), loops._replace(more_factors=grid.coarse.start)
@@ -176,7 +176,7 @@ class Transform(NamedTuple):
 
 
 def _transposing(width: int, rows: int, columns: int) -> Step:
-    return Step(Kind("transpose", width), Loops(rows, columns, columns, rows))
+    return Step(Kind("transpose", width), Loops(columns, rows, 1, rows, columns))
 
 
 def _phase(

@@ -19,7 +19,7 @@ from lamina_dialects.twiddles import unit_roots
 from lamina_dialects.types import I64, DType
 
 LARGEST_UNROLLED = 7  # A radix. The code of a butterfly grows as its square.
-TRANSPOSED_ROWS = 4  # At once. More would save a few stores, for twice the code.
+TRANSPOSED_ROWS = 4  # Made at once. More would save a few loads, for twice the code.
 ANY_RADIX = 0
 
 
@@ -92,6 +92,20 @@ def _swapped(x: Reg) -> Reg:
 
 def _picked(numbers: Sequence[int], x: Reg, other: Reg | None = None) -> Reg:
     return x.shuffle([2 * number + part for number in numbers for part in (0, 1)], other)
+
+
+def _transposed(rows: list[Reg], count: int) -> list[Reg]:
+    """The columns of some rows of `count` numbers."""
+    width = len(rows)
+
+    def in_pairs(numbers: range) -> list[Reg]:
+        return [_picked(numbers, *pair) for pair in zip(rows[::2], rows[1::2], strict=True)]
+
+    while len(rows) > count:
+        rows = in_pairs(range(rows[0].width))
+    for _ in range(count.bit_length() - 1):
+        rows = in_pairs(range(0, 2 * width, 2)) + in_pairs(range(1, 2 * width, 2))
+    return rows
 
 
 class _Factor(NamedTuple):
@@ -242,45 +256,29 @@ class _Pass:
         code.each(0, end, 1, frequencies)
 
     def transpose(self, strip: Reg | None = None) -> None:
-        count, width, pitch = (
-            min(TRANSPOSED_ROWS, self.width),
-            self.width,
-            self.field("result_step"),
-        )
-        rows = range(count)
+        """Each run is a row of the result, and a leg is the distance between the source's rows."""
+        count, pitch = min(TRANSPOSED_ROWS, self.width), self.field("source_leg")
 
         def run(number: Reg, source: Reg, fine: Reg) -> None:
-            sources = [advance(source, row * self.field("source_step")) for row in rows]
-            fines = [advance(fine, row * self.field("factor_step")) for row in rows]
-            result, coarse = advance(self.result, number * self.itemsize), []
-            if strip is not None:
-                place = (strip * self.field("outer") + number) * self.itemsize
-                first = advance(self.table, self.field("more_factors") + place)
-                coarse = [self.factor(advance(first, row * self.itemsize)) for row in rows]
+            result = advance(self.result, number * self.field("result_step"))
 
             def step(at: Reg) -> None:
-                vectors = [self.vector(advance(pointer, at)) for pointer in sources]
-                if self.variant:
-                    factors = [self.factors(advance(pointer, at)) for pointer in fines]
-                    vectors = list(map(_Factor.times, factors, vectors))
-                if coarse:
-                    vectors = list(map(_Factor.times, coarse, vectors))
-                for _ in range(count.bit_length() - 1):
-                    halves = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
-                    vectors = [vector for pair in halves for vector in self.zipped(*pair)]
-                pointer = advance(result, (at >> self.itemsize.bit_length() - 1) * pitch)
-                for vector in vectors:
-                    for start in range(0, width, count):
-                        store(_picked(range(start, start + count), vector), pointer)
-                        pointer = advance(pointer, pitch)
+                pointers = [advance(source, (at >> self.itemsize.bit_length() - 1) * pitch)]
+                while len(pointers) < self.width:
+                    pointers.append(advance(pointers[-1], pitch))
+                vectors = _transposed([load(p, self.dtype, 2 * count) for p in pointers], count)
+                if strip is not None:
+                    start = self.field("more_factors") + strip * self.field("inner")
+                    coarse = self.factors(advance(advance(self.table, start), at))
+                    vectors = list(map(coarse.times, vectors))
+                for row, x in enumerate(vectors):
+                    offset = at + row * self.field("result_step")
+                    x = self.factors(advance(fine, offset)).times(x) if self.variant else x
+                    store(x, advance(result, offset))
 
             self.each_vector(step)
 
         self.each_run(run, count)
-
-    def zipped(self, x: Reg, y: Reg) -> list[Reg]:
-        order = [number + side for number in range(self.width) for side in (0, self.width)]
-        return [_picked(order[start : start + self.width], x, y) for start in (0, self.width)]
 
     def untangle(self) -> None:
         """Between the spectra of a real signal and of its pairs: see `lower_complex.fourier`."""
