@@ -19,7 +19,7 @@ from lamina.lax.elementwise import convert_element_type
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.elementwise import add, bitwise_and, convert, ge, lt, select
 from lamina.primitives.indexing import Check
-from lamina_dialects.types import I32, I64, INEXACT, INTEGERS, SIGNED, DType
+from lamina_dialects.types import I32, I64, INEXACT, INTEGERS, SIGNED, U64, DType
 
 # "trust" promises that the index is in range. If not, a read clamps it and a write may drop it.
 Mode: TypeAlias = Literal["raise", "clip", "drop", "trust"]
@@ -65,9 +65,21 @@ def as_positions(index: ArrayLike) -> Array:
     if index.dtype not in INTEGERS:
         cause = f"an index must be an integer, not {index.type}."
         raise TypeError(explain(cause, "convert it with `astype(int)`."))
-    if index.dtype == np.uint64:
+    if index.dtype == U64:
         index = elementwise.minimum(index, scalar(_LARGEST_POSITION, index.dtype))
     return index if index.dtype == I64 else convert(index, I64)
+
+
+def wrapped(index: ArrayLike, size: int) -> Array:
+    """The position of an index along an axis that repeats in both directions."""
+    size = max(size, 1)
+    if isinstance(index, int):
+        return position(index % size)
+    index = to_array(index)
+    positions = index if index.dtype == U64 else as_positions(index)
+    length = scalar(size, positions.dtype)
+    remainder = convert(elementwise.rem(positions, length), I64)
+    return select(lt(remainder, position(0)), add(remainder, position(size)), remainder)
 
 
 def clamped(positions: Array, highest: int) -> Array:

@@ -9,6 +9,8 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from lamina.control.bodies import NO_BODY, Body, Carry, as_verdict, run_branches
 from lamina.control.scan import Scan
 from lamina.control.tapes import TapeScan
@@ -20,12 +22,14 @@ from lamina.core.guarded import Guarded
 from lamina.core.interpreter import stack
 from lamina.core.trees import flatten_arrays
 from lamina.lax.arguments import static_int
+from lamina.lax.bounds import as_positions, between
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.elementwise import convert
+from lamina.primitives.indexing import Check
 from lamina.transforms.call import jit_is_disabled
 from lamina.transforms.functions import Function, name_of, trace_call
 from lamina.transforms.vmap import vmap
-from lamina_dialects.types import BOOL, I64, INTEGERS
+from lamina_dialects.types import BOOL, I64, INTEGERS, U64, DType
 
 __all__ = ["cond", "fori_loop", "map", "scan", "switch", "while_loop"]
 
@@ -79,12 +83,32 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     return body.run_while(test)
 
 
+def _is_held(bound: Array, dtype: DType) -> bool:
+    known = bound.known_value()
+    if known is None:
+        return np.can_cast(bound.dtype, dtype)
+    return np.iinfo(dtype).min <= int(known) <= np.iinfo(dtype).max
+
+
+def _count_steps(lower: Array, upper: Array, stride: int) -> Array:
+    if not lower.dtype == upper.dtype == U64:
+        lower, upper = as_positions(lower), as_positions(upper)
+    # The distance to an end that lies behind the start could wrap round.
+    end = (elementwise.maximum if stride > 0 else elementwise.minimum)(upper, lower)
+    distance = convert(elementwise.sub(end, lower), I64)
+    if stride == 1:
+        return distance
+    return elementwise.div(elementwise.add(distance, stride - (1 if stride > 0 else -1)), stride)
+
+
 class Counter:
     """The values `lower`, `lower + stride`, ... of a loop's variable, up to `upper`."""
 
     def __init__(self, lower: ArrayLike, upper: ArrayLike, stride: int, caller: str) -> None:
         bounds = [_integer_scalar(x, f"a bound of {caller}") for x in (lower, upper)]
         self.dtype, self.weak = promote((x.dtype, x.weak_type) for x in bounds)
+        if self.dtype not in INTEGERS:  # Where uint64 meets a signed type.
+            self.dtype, self.weak = I64, False
         self.stride = stride
         # Outside jit an Array's value stays out of the code, which then serves for every value.
         is_built_in = stack.top.symbolic or jit_is_disabled()
@@ -92,15 +116,28 @@ class Counter:
             x.known_value() if is_built_in or not isinstance(given, Array) else None
             for x, given in zip(bounds, (lower, upper), strict=True)
         )
-        self.lower = convert(bounds[0], I64) if first is None else scalar(first, I64, weak=False)
+        self.lower = (
+            convert(bounds[0], I64) if first is None else scalar(first.astype(I64), I64, weak=False)
+        )
         self.length: int | Array
         if first is not None and last is not None:
             self.length = len(range(int(first), int(last), stride))
         else:
-            self.length = elementwise.sub(convert(bounds[1], I64), self.lower)
-            if stride != 1:
-                rounding = stride - 1 if stride > 0 else stride + 1
-                self.length = elementwise.div(elementwise.add(self.length, rounding), stride)
+            self.length = _count_steps(*bounds, stride)
+        if not all(_is_held(x, self.dtype) for x in bounds):
+            self._require_room(caller)
+
+    def _require_room(self, caller: str) -> None:
+        """A bound that is a Python integer takes the other's dtype, which may not hold it."""
+        limits, count = np.iinfo(self.dtype), as_positions(self.length)
+        last = elementwise.add(self.lower, elementwise.mul(elementwise.sub(count, 1), self.stride))
+        message = (
+            f"the counter of {caller} would reach {{}}, which {self.dtype} cannot hold.\n"
+            "Fix: convert the bounds with `.astype(int)`."
+        )
+        for end in (self.lower, last):
+            fits = between(end, limits.min, limits.max + 1)
+            Check("value", message)(elementwise.bitwise_or(fits, elementwise.le(count, 0)), end)
 
     def at(self, step: Array | int) -> Array:
         offset = step if self.stride == 1 else elementwise.mul(step, scalar(self.stride, I64))
@@ -264,8 +301,6 @@ def switch(
     if not branches:
         raise ValueError(explain("switch needs at least one branch."))
     _require_functions("switch", *branches)
-    chosen = _integer_scalar(index, "the index of switch")
-    if chosen.dtype == "uint64":  # The greatest would wrap to a negative int64.
-        chosen = elementwise.minimum(chosen, len(branches))
+    chosen = as_positions(_integer_scalar(index, "the index of switch"))
     names = [f"branch {number}" for number in range(len(branches))]
-    return _branch(convert(chosen, I64), branches, names, operands, operand)
+    return _branch(chosen, branches, names, operands, operand)

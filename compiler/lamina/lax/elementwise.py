@@ -16,7 +16,7 @@ from lamina.core.errors import explain
 from lamina.core.naming import published
 from lamina.lax.arguments import DTypeLike, ShapeError, broadcast_shapes, static_int
 from lamina.primitives import elementwise, reductions, shapes, transcendental
-from lamina_dialects.types import BOOL, INEXACT, INTEGERS
+from lamina_dialects.types import BOOL, F32, FLOATS, INEXACT, INTEGERS
 
 __all__ = [
     "RoundingMethod", "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh",
@@ -85,12 +85,30 @@ def integer_pow(x: ArrayLike, y: int) -> Array:
     return elementwise.IntegerPow(static_int(y, "an exponent"))(x)
 
 
+_power = _stretching(transcendental.power)
+
+
 def pow(x: ArrayLike, y: ArrayLike) -> Array:
     """`x` to the power `y`, which has the same dtype or is an integer."""
     base, exponent = to_array(x), to_array(y)
+    if base.dtype in FLOATS and exponent.dtype in INTEGERS:
+        return _whole_power(base, exponent)
     if base.dtype in INEXACT and (exponent.dtype in INTEGERS or exponent.weak_type):
         exponent = elementwise.convert(exponent, base.dtype, True)
-    return _stretching(transcendental.power)(x, exponent)
+    return _power(x, exponent)
+
+
+def _whole_power(base: Array, count: Array) -> Array:
+    wide = base if base.itemsize >= 4 else elementwise.convert(base, F32)
+    exponent = elementwise.convert(count, wide.dtype, True)
+    result = _power(wide, exponent)
+    # Beyond this every float is even, so rounding an odd count loses the sign of the result.
+    exact_up_to, known = 2 / float(np.finfo(wide.dtype).eps), count.known_value()
+    if known is None or (np.abs(known.astype(float)) >= exact_up_to).any():
+        is_lost = bitwise_and(ge(abs(exponent), exact_up_to), eq(bitwise_and(count, 1), 1))
+        is_negative = lt(elementwise.Bitcast(np.dtype(f"i{wide.itemsize}"))(wide), 0)
+        result = elementwise.select(bitwise_and(is_lost, is_negative), neg(result), result)
+    return elementwise.convert(result, base.dtype, base.weak_type)
 
 
 def square(x: ArrayLike) -> Array:

@@ -30,7 +30,7 @@ from lamina.numpy.ufuncs import ufunc
 from lamina.primitives import elementwise, transcendental
 from lamina.primitives.elementwise import convert, div, eq, lt, mul, ne, neg, rem, select, sub
 from lamina.primitives.indexing import Check
-from lamina_dialects.types import BOOL, F64, FLOATS, INEXACT, INTEGERS, SIGNED, UNSIGNED
+from lamina_dialects.types import BOOL, F64, FLOATS, INEXACT, INTEGERS, SIGNED, UNSIGNED, DType
 
 __all__ = [
     "abs", "absolute", "add", "around", "ceil", "clip", "conj", "conjugate", "copysign", "divide",
@@ -141,12 +141,14 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
             raise ValueError(explain(_NEGATIVE_POWER.format(x2)))
         return lax.integer_pow(promoted(x1, to=numeric)[0], int(x2))
     base, exponent = operands(x1, x2, to=numeric)
+    if type(x2) is not float and (given := to_array(x2)).dtype in INTEGERS:
+        base, exponent = aligned([base, given])  # Promotion could round it, or wrap it.
     if base.dtype in INEXACT:
-        return transcendental.power(base, exponent)
+        return lax.pow(base, exponent)
     if exponent.dtype in SIGNED:
         Check("value", _NEGATIVE_POWER)(exponent >= 0, as_positions(exponent))
     known = exponent.known_value()
-    bits = 8 * base.itemsize if known is None else int(known.max(initial=1)).bit_length()
+    bits = 8 * exponent.itemsize if known is None else int(known.max(initial=1)).bit_length()
     result = lax.full_like(base, 1)
     for bit in range(bits):
         result = select(((exponent >> bit) & 1) == 1, mul(result, base), result)
@@ -192,13 +194,22 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     return _copysign(select(isinf(x), 0, sub(x, whole)), x), whole
 
 
+def _within(bound: ArrayLike | None, dtype: DType) -> ArrayLike | None:
+    """A Python integer, traced or not, moved to the nearest value that `dtype` holds."""
+    limits = np.iinfo(dtype)
+    if type(bound) is int:
+        return max(limits.min, min(bound, limits.max))
+    if isinstance(bound, Array) and bound.weak_type and bound.dtype in SIGNED:
+        own = np.iinfo(bound.dtype)
+        return lax.clamp(max(limits.min, own.min), bound, min(limits.max, own.max))
+    return bound
+
+
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     x = to_array(arr)
     require_real("clip", x)
-    if x.dtype in INTEGERS:  # A bound beyond the dtype's own holds nothing back, and would not fit.
-        limits = np.iinfo(x.dtype)
-        min = None if type(min) is int and min <= limits.min else min
-        max = None if type(max) is int and max >= limits.max else max
+    if x.dtype in INTEGERS and not x.weak_type:
+        min, max = _within(min, x.dtype), _within(max, x.dtype)
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
 

@@ -204,12 +204,15 @@ def arange(
     )
     if not step:
         raise ValueError(explain("the step of `arange` cannot be zero."))
-    whole = all(isinstance(end, int) and abs(end) < 2**62 for end in (start, stop, step))
+    reach = 2**64 if wanted in INTEGERS else 2**62
+    whole = all(isinstance(end, int) and abs(end) <= reach for end in (start, stop, step))
     if not whole or wanted.kind in "bc":
         return to_array(np.arange(start, stop, step).astype(wanted))
     length = len(range(start, stop, step))
     if (start, step) == (0, 1):
         return shapes.iota((length,), 0, wanted)
+    # Sums that wrap in int64 still have the right bits.
+    start, step = ((end + 2**63) % 2**64 - 2**63 for end in (start, step))
     return convert(lax.add(lax.mul(shapes.iota((length,), 0, I64), step), start), wanted)
 
 
@@ -272,7 +275,7 @@ def geomspace(
     return asarray(shapes.move_axis(points, 0, normalize_axis(axis, points.ndim)), dtype)
 
 
-def _diagonal_offsets(rows: int, columns: int | None) -> Array:
+def diagonal_offsets(rows: int, columns: int | None) -> Array:
     """For each place in a matrix, the number of its diagonal."""
     shape = as_shape((rows, rows if columns is None else columns))
     return lax.sub(shapes.iota(shape, 1), shapes.iota(shape, 0))
@@ -287,7 +290,7 @@ def eye(
     device: object = None,
 ) -> Array:
     return placed(
-        convert(lax.eq(_diagonal_offsets(N, M), as_positions(k)), _or_float(dtype)), device
+        convert(lax.eq(diagonal_offsets(N, M), as_positions(k)), _or_float(dtype)), device
     )
 
 
@@ -296,4 +299,4 @@ def identity(n: int, dtype: DTypeLike = None) -> Array:
 
 
 def tri(N: int, M: int | None = None, k: ArrayLike = 0, dtype: DTypeLike = None) -> Array:
-    return convert(lax.le(_diagonal_offsets(N, M), as_positions(k)), _or_float(dtype))
+    return convert(lax.le(diagonal_offsets(N, M), as_positions(k)), _or_float(dtype))

@@ -27,4 +27,4 @@ def _gcd(x: Array, y: Array) -> Array:
 
 
 gcd = ufunc(binary("gcd", _gcd), identity=0)
-lcm = ufunc(binary("lcm", lambda x, y: abs(lax.div(x, _gcd(x, y)) * y)))
+lcm = ufunc(binary("lcm", lambda x, y: abs(lax.div(x, _gcd(x, y))) * abs(y)))

@@ -17,7 +17,7 @@ from lamina.core.guarded import is_sure_to_run
 from lamina.lax import bounds
 from lamina.lax.arguments import ShapeError, broadcast_shapes
 from lamina.numpy.creation import asarray
-from lamina.numpy.promotion import kind_of, like, promoted
+from lamina.numpy.promotion import Widening, inexact, kind_of, like, numeric, promoted
 from lamina.numpy.subscripts import Subscript, parse
 from lamina.primitives import shapes
 from lamina.primitives.indexing import DynamicSlice, DynamicUpdateSlice, Gather, Scatter
@@ -248,16 +248,16 @@ class Selection:
     def max(self, values: ArrayLike, **options: Any) -> Array:
         return self._update("max", values, options)
 
-    def _products(self, values: ArrayLike, options: dict[str, Any]) -> Array:
+    def _products(self, values: ArrayLike, to: Widening, options: dict[str, Any]) -> Array:
         """For each element, the product of the values that land on it."""
-        x, factors = promoted(self.array, values)
+        x, factors = promoted(self.array, values, to=to)
         return _write(lax.full_like(x, 1), self._access("drop", **options), factors, "mul")
 
     def divide(self, values: ArrayLike, **options: Any) -> Array:
-        return self.array / self._products(values, options)
+        return self.array / self._products(values, inexact, options)
 
     def power(self, values: ArrayLike, **options: Any) -> Array:
-        return self.array ** self._products(values, options)
+        return self.array ** self._products(values, numeric, options)
 
     def apply(self, func: Callable[[Array], Array], **options: Any) -> Array:
         """Apply an elementwise function once for each time that an element is selected."""

@@ -9,12 +9,15 @@ import numpy as np
 
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
+from lamina.core.dtypes import promote
 from lamina.lax.arguments import ShapeError
+from lamina.lax.bounds import as_positions
 from lamina.numpy.creation import asarray, zeros_like
 from lamina.numpy.promotion import (
     Binary,
     aligned,
     inexact,
+    kind_of,
     named,
     operands,
     require_real,
@@ -25,7 +28,7 @@ from lamina.primitives import elementwise, shapes
 from lamina.primitives.elementwise import absolute, convert, eq, ge, gt, imag, le, lt, ne, real
 from lamina.primitives.reductions import Reduce
 from lamina_dialects.ops.reductions import Combiner
-from lamina_dialects.types import BOOL, FLOATS, INEXACT, INTEGERS
+from lamina_dialects.types import BOOL, FLOATS, INEXACT, INTEGERS, U64
 
 __all__ = [
     "allclose", "array_equal", "array_equiv", "equal", "greater", "greater_equal", "isclose",
@@ -34,8 +37,26 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _promote_exactly(x: Array, y: Array) -> bool:
+    """A traced Python integer may not fit the other's dtype, and none holds uint64 and int64."""
+    dtype = promote(map(kind_of, (x, y)))[0]
+    return dtype in INTEGERS and np.can_cast(x.dtype, dtype) and np.can_cast(y.dtype, dtype)
+
+
+def _compared_by_value(compare: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:
+    as_signed = compare(as_positions(x), as_positions(y))
+    if U64 not in (x.dtype, y.dtype):
+        return as_signed
+    is_negative = lt(y if x.dtype == U64 else x, 0)
+    return elementwise.select(is_negative, as_signed, compare(convert(x, U64), convert(y, U64)))
+
+
 def _comparison(name: str, compare: Callable[[Array, Array], Array]) -> Binary:
     def function(x: ArrayLike, y: ArrayLike, /) -> Array:
+        if getattr(y, "dtype", None) in INTEGERS and getattr(x, "dtype", None) in INTEGERS:
+            x, y = to_array(x), to_array(y)
+            if x.dtype != y.dtype and not _promote_exactly(x, y):
+                return _compared_by_value(compare, *aligned([x, y]))
         try:
             pair = operands(x, y)
         except OverflowError:

@@ -20,7 +20,8 @@ from lamina.lax.arguments import (
     require_copying,
     static_int,
 )
-from lamina.numpy.creation import arange, eye, tri
+from lamina.lax.bounds import as_positions
+from lamina.numpy.creation import arange, diagonal_offsets, eye
 from lamina.numpy.promotion import numeric, promoted
 from lamina.numpy.shapes import ravel, resize
 from lamina.primitives import shapes
@@ -71,28 +72,28 @@ def diagflat(v: ArrayLike, k: int = 0) -> Array:
     return diag(ravel(v), k)
 
 
-def _below(x: Array, k: int) -> Array:
+def _triangle(m: ArrayLike, k: int, compare: Callable[[Array, Array], Array]) -> Array:
+    x = to_array(m)
     if x.ndim < 2:
         raise ShapeError(explain(f"a triangle needs a matrix, not the shape {x.shape}."))
-    return shapes.broadcast_to(tri(x.shape[-2], x.shape[-1], k, BOOL), x.shape)
+    is_kept = compare(diagonal_offsets(*x.shape[-2:]), as_positions(k))
+    return select(shapes.broadcast_to(is_kept, x.shape), x, False)
 
 
 def tril(m: ArrayLike, k: int = 0) -> Array:
-    x = to_array(m)
-    return select(_below(x, k), x, False)
+    return _triangle(m, k, lax.le)
 
 
 def triu(m: ArrayLike, k: int = 0) -> Array:
-    x = to_array(m)
-    return select(_below(x, k - 1), False, x)
+    return _triangle(m, k, lax.ge)
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
-    return tuple(map(to_array, np.tril_indices(n, k, m)))
+    return tuple(map(to_array, np.tril_indices(n, static_int(k, "`k`"), m)))
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
-    return tuple(map(to_array, np.triu_indices(n, k, m)))
+    return tuple(map(to_array, np.triu_indices(n, static_int(k, "`k`"), m)))
 
 
 def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:

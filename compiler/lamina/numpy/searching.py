@@ -11,7 +11,6 @@ import numpy as np
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
-from lamina.core.dtypes import default_dtype
 from lamina.core.errors import explain
 from lamina.lax import bounds
 from lamina.lax.arguments import DTypeLike, ShapeError, ShapeLike, as_shape, require_choice
@@ -22,7 +21,7 @@ from lamina.numpy.logic import isnan
 from lamina.numpy.promotion import like, promoted
 from lamina.numpy.shapes import broadcast_arrays, ravel
 from lamina.primitives.elementwise import convert, select
-from lamina_dialects.types import BOOL
+from lamina_dialects.types import BOOL, INTEGERS
 
 __all__ = [
     "argwhere", "bincount", "digitize", "flatnonzero", "isin",
@@ -64,9 +63,10 @@ def unravel_index(indices: ArrayLike, shape: ShapeLike) -> tuple[Array, ...]:
     """As in JAX, a negative index counts from the end, and one out of range is clipped."""
     flat, extents = to_array(indices), as_shape(shape)
     remaining = bounds.resolve(flat, 0, max(math.prod(extents), 1), "clip")
-    coordinates = []
+    is_wide_enough = max(extents, default=0) <= np.iinfo(flat.dtype).max
+    dtype, coordinates = flat.dtype if is_wide_enough else remaining.dtype, []
     for extent in reversed(extents):
-        coordinates.append(convert(lax.rem(remaining, extent), flat.dtype))
+        coordinates.append(convert(lax.rem(remaining, extent), dtype))
         remaining = lax.div(remaining, extent)
     return tuple(coordinates[::-1])
 
@@ -84,11 +84,16 @@ def ravel_multi_index(
     columns = list(enumerate(zip(broadcast_arrays(*multi_index), as_shape(dims), strict=True)))
     flat = bounds.position(0)
     for axis, (index, extent) in columns if order == "C" else reversed(columns):
-        if mode == "wrap":
-            index = convert(index, default_dtype(int)) % extent
+        index = bounds.wrapped(index, extent) if mode == "wrap" else index
         place = bounds.resolve(index, axis, extent, "raise" if mode == "raise" else "clip", False)
         flat = lax.add(lax.mul(flat, extent), place)
     return flat.astype(int if dtype is None else dtype)
+
+
+def _comparable(x: ArrayLike, y: ArrayLike) -> list[Array]:
+    """Promoted, unless both are integers: those compare by value, which promotion can lose."""
+    pair = [to_array(x), to_array(y)]
+    return pair if all(z.dtype in INTEGERS for z in pair) else promoted(x, y)
 
 
 def searchsorted(
@@ -102,7 +107,7 @@ def searchsorted(
     """Where each of `v` belongs in the sorted `a`. Every `method` is a binary search."""
     require_choice("side", side, ("left", "right"))
     require_choice("method", method, ("scan", "scan_unrolled", "sort", "compare_all"))
-    table, values = promoted(a, v)
+    table, values = _comparable(a, v)
     if table.ndim != 1:
         raise ShapeError(explain(f"searchsorted needs a vector, not the shape {table.shape}."))
     table = table if sorter is None else table[sorter]
@@ -141,7 +146,7 @@ def isin(
 ) -> Array:
     """Whether each element equals any of the others. Their numbers, not `method`, decide how."""
     require_choice("method", method, ("auto", "compare_all", "binary_search", "sort"))
-    x, tests = promoted(element, ravel(test_elements))
+    x, tests = _comparable(element, ravel(test_elements))
     if min(x.size, tests.size) <= _MOST_COMPARED:
         found = (x[..., None] == tests).any(-1)
     else:

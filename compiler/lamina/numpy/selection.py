@@ -31,6 +31,7 @@ from lamina.numpy.searching import nonzero
 from lamina.numpy.shapes import broadcast_arrays, broadcast_to, moveaxis, ravel, resize, with_axis
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.elementwise import convert
+from lamina.primitives.indexing import Check
 from lamina_dialects.types import BOOL
 
 __all__ = [
@@ -109,11 +110,6 @@ def _integers(indices: ArrayLike) -> Array | int:
     return indices if isinstance(indices, int) else bounds.as_positions(indices)
 
 
-def _wrapped(indices: ArrayLike, size: int) -> Array:
-    remainder = lax.rem(bounds.as_positions(indices), max(size, 1))
-    return lax.select(remainder < 0, lax.add(remainder, size), remainder)
-
-
 @moves_keys
 def take(
     a: ArrayLike,
@@ -129,7 +125,7 @@ def take(
     refuse(out=out)
     x, axis = with_axis(a, axis)
     if mode == "wrap":
-        indices, mode = _wrapped(indices, x.shape[axis]), "promise_in_bounds"
+        indices, mode = bounds.wrapped(indices, x.shape[axis]), "promise_in_bounds"
     options = {"mode": _filling(mode), "wrap_negative_indices": mode != "clip"}
     taken: Array = _at(x, axis, _integers(indices)).get(fill_value=fill_value, **options)
     return taken
@@ -183,7 +179,7 @@ def put(
     require_copying(inplace)
     x, indices = ravel(a), ravel(ind)
     if mode == "wrap":
-        indices, mode = _wrapped(indices, x.size), "promise_in_bounds"
+        indices, mode = bounds.wrapped(indices, x.size), "promise_in_bounds"
     values = resize(v, indices.shape)
     updated: Array = x.at[indices].set(values, mode=mode, wrap_negative_indices=mode != "clip")
     return updated.reshape(np.shape(a))
@@ -201,7 +197,7 @@ def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") ->
     require_choice("mode", mode, ("raise", "wrap", "clip"))
     index, *cases = broadcast_arrays(a, *promoted(*choices))
     if mode == "wrap":
-        index = _wrapped(index, len(cases))
+        index = bounds.wrapped(index, len(cases))
     else:
         index = bounds.resolve(index, 0, len(cases), bounds.read_mode(mode, "clip"), wraps=False)
     return lax.select_n(index, *cases)
@@ -240,12 +236,14 @@ def repeat(
     x, axis = with_axis(a, axis)
     extent, counts = x.shape[axis], to_array(repeats)
     if total_repeat_length is not None:
-        ends = broadcast_to(counts, (extent,)).cumsum(dtype=int)
+        counts = bounds.as_positions(counts.astype(int) if counts.dtype == BOOL else counts)
+        Check("value", "`repeat` cannot make {} copies of an element.")(counts >= 0, counts)
+        ends = broadcast_to(bounds.clamped(counts, total_repeat_length), (extent,)).cumsum()
         steps = lax.full((total_repeat_length,), 0, int).at[ends].add(1, mode="drop")
         return take(x, steps.cumsum(), axis, mode="clip")
     known = counts.required_value("`repeat` without `total_repeat_length`")
     if known.size != 1:
-        return take(x, np.repeat(np.arange(extent), known), axis)
+        return take(x, np.repeat(np.arange(extent), known.astype(int, casting="same_kind")), axis)
     (count,) = as_shape(known.item())
     others = [other + (other > axis) for other in range(x.ndim)]
     copies = shapes.broadcast(x, with_extent(x.shape, axis, extent, count), others)
@@ -261,6 +259,7 @@ def delete(
         kept = lax.full((extent,), True).at[obj].set(False)
         return compress(kept, x, axis, size=extent - obj.size)
     known = obj.required_value("`delete`") if isinstance(obj, Array) else obj
+    known = int(known) if isinstance(known, np.integer) else known
     return take(x, np.delete(np.arange(extent), known), axis)
 
 

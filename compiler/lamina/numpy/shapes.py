@@ -22,7 +22,7 @@ from lamina.lax.arguments import (
     static_ints,
     with_extent,
 )
-from lamina.lax.bounds import as_positions
+from lamina.lax.bounds import wrapped
 from lamina.numpy.creation import asarray, full
 from lamina.numpy.key_array import moves_keys
 from lamina.primitives import shapes
@@ -201,11 +201,12 @@ def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Array:
 
 
 def _rolled(x: Array, shift: ArrayLike, axis: int) -> Array:
-    extent, steps = x.shape[axis], to_array(shift)
+    extent = x.shape[axis]
+    steps = to_array(shift % extent if isinstance(shift, int) else shift)
     if (known := steps.known_value()) is not None:
         cut = -operator.index(known) % extent
         return lax.concatenate(lax.split(x, (cut, extent - cut), axis)[::-1], axis) if cut else x
-    start = lax.rem(lax.sub(extent, lax.rem(as_positions(steps), extent)), extent)
+    start = lax.sub(extent, wrapped(steps, extent))
     return lax.dynamic_slice_in_dim(lax.concatenate([x, x], axis), start, extent, axis)
 
 
