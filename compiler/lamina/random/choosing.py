@@ -35,6 +35,10 @@ def _categorical(
 ) -> Array:
     """With Gumbel noise added, each logit is the largest with just the probability it asks for."""
     logits = widened(*promoted(logits, to=inexact))
+    # Beside huge logits the noise would round away. Others stay as they are, for JAX's stream.
+    peak = logits.max(axis, keepdims=True, initial=-math.inf)
+    is_huge = jnp.isfinite(peak) & (abs(peak) > float(np.finfo(peak.dtype).eps) ** -0.5)
+    logits = logits - jnp.where(is_huge, peak, 0)
     extra = len(shape) - (logits.ndim - 1)
     if replace:
         noisy = (*shape[: extra + axis], logits.shape[axis], *shape[extra + axis :])
@@ -100,7 +104,8 @@ def _chosen(
         raise ValueError(explain(f"`p` must have the shape ({count},), not {weights.shape}."))
     if not replace:
         return lax.top_k(gumbel(key, count, weights.dtype, mode) + jnp.log(weights), draws)[1]
-    totals = weights.cumsum()
+    # Scaling by a power of two is exact, and keeps the total a normal number.
+    totals = jnp.ldexp(weights, -jnp.frexp(weights.max())[1]).cumsum()
     return jnp.searchsorted(totals, totals[-1] * (1 - unit(key, shape, weights.dtype)))
 
 

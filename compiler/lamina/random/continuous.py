@@ -172,6 +172,7 @@ def triangular(
 def wald(key: Key, mean: Parameter, shape: SampleShape = None, dtype: DTypeLike = None) -> Array:
     """The inverse Gaussian distribution, with a shape parameter of 1."""
     first, second = split(key)
+    mean = jnp.minimum(mean, float(np.finfo(mean.dtype).max) ** 0.5)  # More would change nothing.
     # The two candidates are mean / ratio and mean * ratio. In this form neither cancels.
     half = mean * jnp.square(standard_normal(first, shape, dtype)) / 2
     ratio = 1 + half + jnp.sqrt(half) * jnp.sqrt(half + 2)

@@ -14,10 +14,10 @@ from collections.abc import Callable, Sequence
 from lamina import lax
 from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
+from lamina.core.conversion import to_array
 from lamina.core.errors import explain
 from lamina.lax.arguments import DTypeLike, ShapeError, ShapeLike
 from lamina.lax.polynomial import polynomial
-from lamina.numpy.promotion import inexact, promoted
 from lamina.random.keys import Key, split
 from lamina.random.sampling import (
     Parameter,
@@ -148,7 +148,7 @@ def multinomial(
     key: Key, n: ArrayLike, p: ArrayLike, *, shape: ShapeLike | None = None, dtype: DTypeLike = None
 ) -> Array:
     """How many of `n` trials have each outcome, whose chances lie along the last axis of `p`."""
-    trials, chances = promoted(n, p, to=inexact)
+    trials, chances = to_array(n), to_array(p)
     if not chances.ndim:
         raise ShapeError(explain("`multinomial` needs a `p` with at least one axis."))
     shape = sample_shape("multinomial", shape, (*trials.shape, 1), chances.shape)

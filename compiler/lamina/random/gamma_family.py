@@ -11,10 +11,9 @@ from lamina.core.conversion import to_array
 from lamina.core.errors import explain
 from lamina.lax.arguments import DTypeLike, ShapeError, ShapeLike, as_shape, static_int
 from lamina.lax.polynomial import polynomial
-from lamina.random.continuous import exponential
 from lamina.random.discrete import rademacher
 from lamina.random.gamma_slope import log_slope
-from lamina.random.keys import Key, split
+from lamina.random.keys import Key, single_key, split
 from lamina.random.sampling import (
     Parameter,
     SampleShape,
@@ -22,9 +21,9 @@ from lamina.random.sampling import (
     sample_dtype,
     sample_shape,
     sampler,
+    standard_exponential,
     standard_normal,
     unit,
-    working,
 )
 from lamina.transforms.custom_derivatives import custom_jvp
 from lamina_dialects.types import FLOATS
@@ -59,7 +58,9 @@ def _one_gamma(key: Array, a: Array) -> tuple[Array, Array]:
     _, w, _ = lax.while_loop(lambda state: state[2], attempt, (key, lowest, True))
     u = unit(for_boost, (), a.dtype)
     log_boost = jnp.where((a < 1) & (u > 0), jnp.log1p(-u) / a, 0)
-    sample = d * (1 + w) ** 3 * jnp.exp(log_boost)
+    # Where a is large, 1 + w would round away the spread.
+    cube = jnp.where(abs(w) < 0.03, d + d * w * polynomial(w, [3, 3, 1]), d * (1 + w) ** 3)
+    sample = jnp.where(jnp.isinf(a), a, cube * jnp.exp(log_boost))
     log_sample = jnp.log(d) + 3 * jnp.log1p(w) + log_boost
     return jnp.where(a < 0, jnp.nan, sample), jnp.where(a < 0, jnp.nan, log_sample)
 
@@ -81,6 +82,34 @@ def _gamma_jvp(
 def _draw(key: Array, a: Array, shape: SampleShape) -> Sequence[Array]:
     pair: Sequence[Array] = _gamma_and_log(key, jnp.broadcast_to(a, shape))
     return pair
+
+
+def _log_ratio(key: Array, a: Array, shape: SampleShape, scale: Array) -> Array:
+    """The log of a sample over `scale`. A difference of large logs would round away the spread."""
+    x, log_x = _draw(key, a, shape)
+    return jnp.where(x > 1, jnp.log(x / scale), log_x - jnp.log(scale))
+
+
+def _log_mean(key: Array, df: Array, shape: SampleShape) -> Array:
+    """The log of a chi-squared sample over its degrees of freedom."""
+    return jnp.where(df == jnp.inf, 0, _log_ratio(key, df / 2, shape, df / 2))
+
+
+def _log_weight(key: Array, a: Array, shape: SampleShape, largest: Array) -> Array:
+    """The log of a sample, less a constant, among others whose parameters go up to `largest`."""
+    limits = jnp.finfo(a.dtype)
+    largest = lax.stop_gradient(largest)
+    # When all are tiny, one sample takes everything, by their ratios, and its log might overflow.
+    least = float(limits.tiny) ** 0.5
+    a = jnp.where(largest < least, a / largest * least, a)
+    return _log_ratio(key, a, shape, jnp.clip(largest, 1, float(limits.max)))
+
+
+def _signed_power(key: Array, p: Array, shape: SampleShape) -> tuple[Array, Array, Array]:
+    """For a generalised normal `x`: its sign, `log(|x| ** p)`, and `p`, which is made finite."""
+    for_size, for_sign = split(key)
+    p = jnp.minimum(p, float(jnp.finfo(p.dtype).max) ** 0.5)
+    return rademacher(for_sign, shape, p.dtype), _draw(for_size, 1 / p, shape)[1], p
 
 
 @sampler()
@@ -106,16 +135,15 @@ def beta(
     key: Key, a: Parameter, b: Parameter, shape: SampleShape = None, dtype: DTypeLike = None
 ) -> Array:
     """Of density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
-    first, second = split(key)
-    return lax.logistic(_draw(first, a, shape)[1] - _draw(second, b, shape)[1])
+    (first, second), top = split(key), jnp.maximum(a, b)
+    return lax.logistic(_log_weight(first, a, shape, top) - _log_weight(second, b, shape, top))
 
 
 @sampler()
 def t(key: Key, df: Parameter, shape: SampleShape = None, dtype: DTypeLike = None) -> Array:
     """Student's t distribution, with `df` degrees of freedom."""
     first, second = split(key)
-    spread = jnp.exp((jnp.log(df / 2) - _draw(second, df / 2, shape)[1]) / 2)
-    return standard_normal(first, shape, dtype) * jnp.where(df == jnp.inf, 1, spread)
+    return standard_normal(first, shape, dtype) * jnp.exp(-_log_mean(second, df, shape) / 2)
 
 
 @sampler()
@@ -124,8 +152,7 @@ def f(
 ) -> Array:
     """The ratio of two chi-squared samples, each divided by its degrees of freedom."""
     below, above = split(key)
-    ratio = jnp.exp(_draw(above, dfnum / 2, shape)[1] - _draw(below, dfden / 2, shape)[1])
-    return jnp.multiply(ratio, dfden / dfnum)
+    return jnp.exp(_log_mean(above, dfnum, shape) - _log_mean(below, dfden, shape))
 
 
 @sampler()
@@ -133,8 +160,13 @@ def generalized_normal(
     key: Key, p: Parameter, shape: SampleShape = None, dtype: DTypeLike = None
 ) -> Array:
     """Of density proportional to `exp(-|x|**p)`."""
-    for_size, for_sign = split(key)
-    return rademacher(for_sign, shape, p.dtype) * jnp.exp(_draw(for_size, 1 / p, shape)[1] / p)
+    sign, log_power, p = _signed_power(key, p, shape)
+    return sign * jnp.exp(log_power / p)
+
+
+@sampler()
+def _dirichlet(key: Key, alpha: Parameter, shape: SampleShape, dtype: DTypeLike) -> Array:
+    return nn.softmax(_log_weight(key, alpha, shape, alpha.max(-1, keepdims=True, initial=0)))
 
 
 def dirichlet(
@@ -145,7 +177,16 @@ def dirichlet(
     if not weights.ndim:
         raise ShapeError(explain("`dirichlet` needs an `alpha` with at least one axis."))
     shape = (*sample_shape("dirichlet", shape, weights.shape[:-1]), weights.shape[-1])
-    return nn.softmax(loggamma(key, weights, shape, working(dtype))).astype(dtype)
+    return _dirichlet(single_key(key, "dirichlet"), weights, shape, dtype)
+
+
+@sampler()
+def _ball(key: Key, p: Parameter, shape: SampleShape, dtype: DTypeLike) -> Array:
+    first, second = split(key)
+    sign, log_power, p = _signed_power(first, p, shape)
+    slack = jnp.log(standard_exponential(second, shape[:-1], dtype))
+    log_total = jnp.logaddexp(nn.logsumexp(log_power, -1), slack)[..., None]
+    return sign * jnp.exp((log_power - log_total) / p)
 
 
 def ball(
@@ -153,7 +194,4 @@ def ball(
 ) -> Array:
     """Uniform inside the unit ball of the `p`-norm, with `d` coordinates along a last axis."""
     shape, dtype = as_shape(shape), sample_dtype("ball", dtype, float, FLOATS)
-    first, second = split(key)
-    x = generalized_normal(first, p, (*shape, static_int(d, "`d`")), working(dtype))
-    total = (abs(x) ** p).sum(-1) + exponential(second, shape, x.dtype)
-    return (x / (total ** (1 / to_array(p)))[..., None]).astype(dtype)
+    return _ball(single_key(key, "ball"), p, (*shape, static_int(d, "`d`")), dtype)

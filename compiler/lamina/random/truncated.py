@@ -57,7 +57,10 @@ def _least_above(bound: Array, dtype: DType) -> Array:
 def truncated_normal(
     key: Key, lower: Parameter, upper: Parameter, shape: SampleShape = None, dtype: DTypeLike = None
 ) -> Array:
-    """A standard normal, given that it lies strictly between `lower` and `upper`."""
+    """A standard normal, given that it lies strictly between `lower` and `upper`.
+
+    Equal bounds give their value, and bounds in the wrong order NaN.
+    """
     u = unit(key, shape, dtype)
     low, high = lax.erf(lower / math.sqrt(2)), lax.erf(upper / math.sqrt(2))
     # An infinite bound would make an infinite sample of a draw at its very end.
@@ -73,4 +76,5 @@ def truncated_normal(
         return jnp.where(is_above, x, jnp.where(is_below, -x, central))
 
     x = convert(lax.cond(is_tail.any(), with_tails, lambda: central), dtype)
-    return jnp.clip(x, _least_above(lower, dtype), -_least_above(-upper, dtype))
+    x = jnp.clip(x, _least_above(lower, dtype), -_least_above(-upper, dtype))
+    return jnp.where(lower < upper, x, convert(jnp.where(lower == upper, lower, jnp.nan), dtype))
