@@ -136,8 +136,7 @@ def fixed_point(
 
     def iterate(_: Map, start: Array) -> tuple[Array, State]:
         def allowed(x: Array) -> Array:
-            # An x that has shrunk this far is taken to be on its way to zero.
-            return atol + relative * _size(x) + eps**2 * _size(start)
+            return atol + relative * _size(x)
 
         def is_moving(state: State) -> Array:
             x, distance, steps = state
@@ -149,7 +148,11 @@ def fixed_point(
 
         state = (start, jnp.full_like(_size(start), math.inf), jnp.int32(0))
         x, distance, steps = lax.while_loop(is_moving, step, state)
-        return x, ((distance <= allowed(x)) & jnp.isfinite(distance), steps)
+        converged = (distance <= allowed(x)) & jnp.isfinite(distance)
+        # No step towards zero is relatively short, so a slow approach to it ends only here.
+        has_shrunk = ~converged & (_size(x) <= eps**2 * _size(start))
+        is_zero = lax.cond(has_shrunk, lambda: ~function(jnp.zeros_like(x)).any(), lambda: False)
+        return jnp.where(is_zero, 0, x), (converged | is_zero, steps)
 
     guess = packing.pack(x0, "x0")
     tangent_solve = _solve_densely if guess.size <= LARGEST_DENSE else _solve_iteratively

@@ -14,11 +14,22 @@ from lamina.core.staging import trace, trace_closed
 from lamina.core.trees import Structure, flatten_arrays, leaf_names
 from lamina.core.types import ArrayType
 from lamina.lax.arguments import ShapeError
-from lamina.primitives.elementwise import convert
+from lamina.primitives.elementwise import absolute, bitwise_not, convert, gt, stop_gradient
+from lamina.primitives.indexing import Check
+from lamina.primitives.shapes import full
 from lamina.primitives.tangents import has_tangent, instantiate
 from lamina.transforms.derivatives import linearize
 from lamina.transforms.forward_mode import push_forward
-from lamina.transforms.implicit import Invertible, LinearSolve, Root, for_tangents, transposed
+from lamina.transforms.implicit import (
+    Invertible,
+    LinearSolve,
+    Root,
+    for_tangents,
+    may_have_an_offset,
+    transposed,
+)
+from lamina_dialects.table import Effect
+from lamina_dialects.types import I64
 
 __all__ = ["custom_linear_solve", "custom_root", "root"]
 
@@ -142,6 +153,21 @@ def _transposed_or_refused(graph: Graph, parameter_count: int, cause: str, fix: 
         raise TypeError(explain(f"{cause} In detail, {reason}", fix)) from error
 
 
+def _refuse_an_offset(product: Graph, closure: Sequence[Array]) -> None:
+    """Transposition drops an added value without a word, so this applies `matvec` to zero."""
+    if product.effect is Effect.ORDERED or not may_have_an_offset(product, len(closure)):
+        return
+    message = (
+        "`matvec` is not linear in its argument: it does not take zero to zero.\n"
+        "Fix: move the offset into `b`, or use `custom_root`."
+    )
+    zeros = (instantiate(None, type) for type in product.input_types[len(closure) :])
+    for image in product(*map(stop_gradient, closure), *zeros):
+        # An infinite entry makes NaN of a zero, and that is for the solver to report.
+        is_zero = bitwise_not(gt(absolute(image), 0))
+        Check("value", message)(is_zero, full(image.shape, 0, I64))
+
+
 def custom_root(
     f: TreeFunction,
     initial_guess: Any,
@@ -243,6 +269,7 @@ def linear_solve(
     cause = "`matvec` is not linear in its argument."
     fix = "for other equations, use `custom_root`."
     transpose = _transposed_or_refused(product, len(closure), cause, fix)
+    _refuse_an_offset(product, closure)
 
     def vecmat(x: Any) -> Any:
         leaves = problem.read(x, "the argument of vecmat", types)

@@ -9,6 +9,7 @@ from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
 from lamina.lax.arguments import ShapeError, as_shape
+from lamina.numpy.linalg.norms import magnitude
 from lamina.numpy.promotion import inexact, promoted
 
 __all__ = [
@@ -129,7 +130,9 @@ def polyfit(
         raise ShapeError(explain(cause))
     rcond = len(places) * float(jnp.finfo(places.dtype).eps) if rcond is None else rcond
     basis = jnp.vander(places, order) * weights[..., None]
-    lengths = jnp.linalg.norm(basis, axis=0)  # Columns of one length are better conditioned.
+    # Columns of one length are better conditioned.
+    (units,) = magnitude(basis, 0)
+    lengths = units * jnp.linalg.norm(basis / units, axis=0)
     basis = basis / lengths
     solution, residuals, rank, singular = jnp.linalg.lstsq(basis, (values.T * weights).T, rcond)
     coefficients = (solution.T / lengths).T

@@ -13,16 +13,16 @@ from typing import NamedTuple, TypeAlias
 
 from lamina.core.array import Array, Buffer, ConcreteArray
 from lamina.core.axes import Axis
-from lamina.core.graph import Graph, Node, cached_on_graph, without_dead_nodes
+from lamina.core.graph import Atom, Graph, Node, Variable, cached_on_graph, without_dead_nodes
 from lamina.core.interpreter import stack
 from lamina.core.lowering import Lowering
-from lamina.core.primitive import Mask, Operand, Operation, Tangent
+from lamina.core.primitive import Mask, Operand, Operation, Primitive, Tangent
 from lamina.core.staging import trace_closed
 from lamina.core.types import ArrayType
 from lamina.primitives.elementwise import bitwise_and, eq, neg, select
 from lamina.primitives.reductions import Reduce
 from lamina.primitives.shapes import with_batch_axes
-from lamina.primitives.tangents import add_tangents, instantiate
+from lamina.primitives.tangents import add_tangents, has_tangent, instantiate
 from lamina.transforms.batching import batch_graph_along
 from lamina.transforms.forward_mode import present, push_forward
 from lamina.transforms.partial_evaluation import Splitter
@@ -31,6 +31,8 @@ from lamina_dialects.ir import Block, Value
 from lamina_dialects.table import Effect
 
 Deferred: TypeAlias = Callable[[], Graph]  # Most of the graphs are never needed.
+
+_PRODUCTS = {"mul", "scale", "div", "dot_general", "convolution"}
 
 
 def _batched(graph: Graph, parameters: Mask, size: int, axis: Axis | None) -> Graph:
@@ -54,6 +56,27 @@ class Invertible(NamedTuple):
 def _adds_a_constant(node: Node) -> bool:
     constants = (atom for atom in node.operands if isinstance(atom, ConcreteArray))
     return node.operation.name in ("add", "sub") and any(atom.buffer.any() for atom in constants)
+
+
+def may_have_an_offset(graph: Graph, parameter_count: int) -> bool:
+    """Whether a graph that can be transposed might still not take a zero vector to zero."""
+    varying = set(graph.inputs[parameter_count:])
+
+    def varies(atom: Atom) -> bool:
+        return isinstance(atom, Variable) and atom in varying
+
+    def may_be_an_offset(atom: Atom) -> bool:
+        is_zero = isinstance(atom, ConcreteArray) and not atom.buffer.any()
+        return has_tangent(atom.type) and not varies(atom) and not is_zero
+
+    for operation, operands, results, _ in graph.nodes:
+        if any(map(varies, operands)):
+            varying.update(results)
+            if not isinstance(operation, Primitive):
+                return True
+            if operation.name not in _PRODUCTS and any(map(may_be_an_offset, operands)):
+                return True
+    return any(map(may_be_an_offset, graph.outputs))
 
 
 @cached_on_graph

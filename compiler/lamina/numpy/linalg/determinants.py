@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,6 +36,15 @@ def _pivots(a: Array) -> Array:
     return jnp.where(swaps == jnp.arange(a.shape[-1], dtype=swaps.dtype), pivots, -pivots)
 
 
+def _product(factors: Array) -> Array:
+    """Along the last axis, and by logarithms if part of it might overflow or underflow."""
+    logarithms = jnp.log(abs(factors))
+    reach = jnp.maximum(logarithms.clip(0).sum(-1), -logarithms.clip(None, 0).sum(-1))
+    is_safe = reach < -math.log(np.finfo(factors.dtype).smallest_normal)
+    by_logarithms = jnp.sign(factors).prod(-1) * jnp.exp(logarithms.sum(-1))
+    return jnp.where(is_safe, factors.prod(-1), by_logarithms)
+
+
 def _expanded(a: Array) -> Array:
     """The determinant as a polynomial, by expansion along the first row."""
 
@@ -50,7 +60,7 @@ def _expanded(a: Array) -> Array:
 
 @custom_jvp
 def _eliminated(a: Array) -> Array:
-    return _pivots(a).prod(-1)
+    return _product(_pivots(a))
 
 
 @_eliminated.defjvp
@@ -69,7 +79,7 @@ def _eliminated_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tupl
         b = centre + product(product(adjoint(u), a - here), adjoint(vh))
         leading, coupling = b[..., :split, :split], b[..., :split, split:]
         rest = b[..., split:, split:] - b[..., split:, :split] @ solve(leading, coupling)
-        return factor * _pivots(leading).prod(-1) * _expanded(rest)
+        return factor * _product(_pivots(leading)) * _expanded(rest)
 
     return _eliminated(a), jvp(nearby, primals, tangents)[1]
 

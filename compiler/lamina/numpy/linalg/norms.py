@@ -12,10 +12,17 @@ from lamina.lax.arguments import Axis, ShapeError, normalize_axes, require_choic
 from lamina.numpy.linalg.factors import matrix_argument, svdvals
 from lamina.numpy.linalg.systems import inv
 from lamina.numpy.promotion import inexact, like, promoted, widened
+from lamina.primitives.elementwise import stop_gradient
 
 __all__ = ["cond", "matrix_norm", "norm", "vector_norm"]
 
 Order: TypeAlias = int | float | str | None
+
+
+def magnitude(x: Array, axis: Axis = None) -> Array:
+    """A constant by which to divide `x`, so that its square neither overflows nor underflows."""
+    largest = abs(stop_gradient(x)).max(axis, keepdims=axis is not None, initial=0)
+    return jnp.where(largest == 0, 1, largest)
 
 
 def vector_norm(
@@ -74,5 +81,6 @@ def cond(x: ArrayLike, p: Order = None) -> Array:
         values = svdvals(a)
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     else:
-        ratio = matrix_norm(a, ord=p) * matrix_norm(inv(a), ord=p)
+        near_one = a / magnitude(a, (-2, -1))
+        ratio = matrix_norm(near_one, ord=p) * matrix_norm(inv(near_one), ord=p)
     return jnp.where(jnp.isnan(ratio) & ~jnp.isnan(a).any((-2, -1)), math.inf, ratio)

@@ -11,7 +11,9 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
 from lamina.lax.arguments import ShapeError
 from lamina.lax.solves import TreeFunction, linear_solve
+from lamina.numpy.linalg.norms import magnitude
 from lamina.numpy.packing import Packing
+from lamina.numpy.promotion import like, widened
 from lamina.scipy.sparse.linalg.krylov import Operator, Outcome, System, square
 from lamina.transforms.derivatives import linear_transpose
 from lamina.transforms.jit import eval_shape
@@ -39,16 +41,27 @@ def _as_function(operator: Any, name: str) -> TreeFunction:
     return lambda x: operator @ x
 
 
-def _magnitude(x: Array) -> Array:
-    """A number by which to divide `x`, so that its square neither overflows nor underflows."""
-    largest = abs(x).max(initial=0)
-    return jnp.where(largest == 0, 1, largest)
-
-
 def _normalised(operator: Operator, probe: Array) -> tuple[Operator, Array]:
     """The operator scaled so that it roughly keeps the size of vectors, and the factor."""
-    factor = 1 / _magnitude(operator(probe))
+    factor = 1 / magnitude(operator(probe))
     return lambda x: factor * operator(x), factor
+
+
+def _head_start(matvec: Operator, b: Array, guess: Array) -> tuple[Array, Array]:
+    """A guess and its residual. One so far off that its rounding would swamp `b` gives way to 0."""
+    missing = b - matvec(guess)
+    is_far = abs(missing).max(initial=0) * jnp.finfo(b.dtype).eps ** 0.5 >= abs(b).max(initial=0)
+    return jnp.where(is_far, 0, guess), jnp.where(is_far, b, missing)
+
+
+def _in_float32(operator: Operator, model: Array) -> Operator:
+    return lambda x: widened(operator(like(x, model)))
+
+
+def _narrowed(x: Array, report: _Report, model: Array) -> tuple[Array, _Report]:
+    """A solution rounded to half precision, which it may overflow."""
+    x = like(x, model)
+    return x, report._replace(info=jnp.maximum(report.info, ~jnp.isfinite(x).all()))
 
 
 def solve_system(
@@ -67,6 +80,7 @@ def solve_system(
     given, matvec = packing.pack(b, "b"), packing.on_arrays(function, "A")
     forward = None if M is None else packing.on_arrays(_as_function(M, "M"), "M")
     most_steps = 10 * given.size if maxiter is None else maxiter
+    precision = float(jnp.finfo(given.dtype).eps)
 
     def solve(
         matvec: Operator,
@@ -75,18 +89,22 @@ def solve_system(
         guess: Array | None = None,
         atol: ArrayLike = 0,
     ) -> tuple[Array, _Report]:
-        # A guess leaves a correction to find, unless b is zero and the answer is known.
-        guess = None if guess is None else jnp.where(b.any(), guess, 0)
-        missing = b if guess is None else b - matvec(guess)
-        unit = _magnitude(missing)
-        missing, size = missing / unit, jnp.sqrt(square(b / _magnitude(b))) * (_magnitude(b) / unit)
+        if (wide := widened(b)) is not b:  # Sums of squares soon overflow in half precision.
+            precondition = precondition and _in_float32(precondition, b)
+            x, report = solve(_in_float32(matvec, b), wide, precondition, guess, atol)
+            return _narrowed(x, report, b)
+        missing = b
+        if guess is not None:
+            guess, missing = _head_start(matvec, b, like(guess, b))
+        unit = magnitude(missing)
+        missing, size = missing / unit, jnp.sqrt(square(b / magnitude(b))) * (magnitude(b) / unit)
         goal = (jnp.maximum(tol * size, atol / unit) ** 2).astype(unit.dtype)
         scaled, factor = _normalised(matvec, missing)
         inverse = _normalised(precondition, missing)[0] if precondition else lambda x: x
         x, converged, steps = method(System(scaled, inverse, missing, goal, most_steps))
 
         # A residual that is kept by recurrence can drift far from the true one.
-        drift = jnp.maximum(4 * goal, jnp.finfo(x.dtype).eps * size**2)
+        drift = jnp.maximum(4 * goal, precision * size**2)
         is_close = square(missing - scaled(x)) <= drift
         x = x * (unit * factor) if guess is None else guess + x * (unit * factor)
         converged &= is_close & jnp.isfinite(x).all()
