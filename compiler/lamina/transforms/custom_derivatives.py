@@ -5,15 +5,18 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from lamina.core.array import Array
+from lamina.core.dtypes import float0
 from lamina.core.errors import explain
 from lamina.core.graph import chosen, merged
 from lamina.core.interpreter import Tracer, stack
 from lamina.core.primitive import Tangent
-from lamina.core.trees import Structure, broadcast_prefix, flatten, flatten_arrays
+from lamina.core.trees import Structure, broadcast_prefix, fixed_leaves, flatten, flatten_arrays
 from lamina.primitives import elementwise
 from lamina.primitives.tangents import add_tangents, has_tangent, instantiate, tangent_type
 from lamina.transforms.batching import Lanes
@@ -24,7 +27,7 @@ from lamina.transforms.custom_operations import (
     OnlyTransposable,
     closure_error,
 )
-from lamina.transforms.derivatives import Typed, read_tangent
+from lamina.transforms.derivatives import FixedLeaves, Typed
 from lamina.transforms.forward_mode import Differentiator, Dual, nonzero, present, with_zeros
 from lamina.transforms.functions import Function, name_of, replaced, trace_call, wraps
 from lamina.transforms.selection import Selection
@@ -168,15 +171,15 @@ class custom_jvp(_CustomFunction[Result]):
         def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
             result = self(*primals)
             leaves, structure = flatten_arrays(result, "result")
-            outputs = Typed.of(structure, leaves)
+            outputs, fixed = Typed.of(structure, leaves), fixed_leaves(structure, leaves)
             totals: list[Tangent] = [None] * len(leaves)
             for rule, tangent in zip(jvps, tangents, strict=False):
                 if rule is not None:
                     terms = outputs.read_tangents(
-                        rule(tangent, result, *primals), "a rule's tangent"
+                        rule(tangent, result, *primals), "a rule's tangent", fixed
                     )
                     totals = list(map(add_tangents, totals, terms))
-            return result, outputs.write_tangents(totals)
+            return result, outputs.write_tangents(totals, fixed)
 
         self.defjvp(jvp)
 
@@ -185,13 +188,15 @@ class custom_jvp(_CustomFunction[Result]):
     ) -> tuple[Structure, Derivative]:
         if self.jvp is None:
             raise AttributeError(explain(f"`{self.name}` has no jvp rule.", "call its `defjvp`."))
-        directions = shown(Typed.of(call.structure, primals), tangents, self.symbolic_zeros)
+        inputs, fixed = Typed.of(call.structure, primals), fixed_leaves(call.structure, primals)
+        directions = shown(inputs, tangents, self.symbolic_zeros, fixed)
         rule = f"the jvp rule of `{self.name}`"
         answer = self.jvp(*call.fixed, call.structure.unflatten(primals), directions)
         value, tangent = _pair(answer, rule, "the result and its tangent")
         results, structure = flatten_arrays(value, "result")
         outputs, tangent = Typed.of(structure, results), without_symbols(tangent)
-        return structure, (results, outputs.read_tangents(tangent, f"the tangent from {rule}"))
+        what, fixed = f"the tangent from {rule}", fixed_leaves(structure, results)
+        return structure, (results, outputs.read_tangents(tangent, what, fixed))
 
 
 class custom_vjp(_CustomFunction[Result]):
@@ -221,14 +226,17 @@ class custom_vjp(_CustomFunction[Result]):
         )
         value, saved = _pair(answer, f"the fwd rule of `{self.name}`", "the result and residuals")
         results, structure = flatten_arrays(value, "result")
-        residuals, restore = _flatten_residuals(saved)
+        fixed = FixedLeaves(fixed_leaves(call.structure, primals), fixed_leaves(structure, results))
+        residuals, restore = _flatten_residuals(saved, fixed)
         inputs, outputs = Typed.of(call.structure, primals), Typed.of(structure, results)
         inexact = tuple(map(has_tangent, outputs.types))
 
         def backward(residuals: Sequence[Array], cotangents: Sequence[Tangent]) -> list[Tangent]:
-            cotangent = shown(outputs, merged(inexact, cotangents, [None] * len(inexact)), symbolic)
-            answer = bwd(*call.fixed, restore(residuals), cotangent)
-            return chosen(self._read_cotangents(inputs, without_symbols(answer)), varies)
+            saved, fixed = restore(residuals)
+            every = merged(inexact, cotangents, [None] * len(inexact))
+            answer = bwd(*call.fixed, saved, shown(outputs, every, symbolic, fixed.outputs))
+            found = self._read_cotangents(inputs, without_symbols(answer), fixed.inputs)
+            return chosen(found, varies)
 
         transpose: Backward = backward
         if stack.top.symbolic and not symbolic:  # Which cotangents are zero is not known yet.
@@ -237,7 +245,9 @@ class custom_vjp(_CustomFunction[Result]):
         linear = OnlyTransposable(self.name, transpose, len(residuals), types)
         return structure, (results, with_zeros(inexact, linear.bind(residuals + present(tangents))))
 
-    def _read_cotangents(self, inputs: Typed, answer: Any) -> list[Tangent]:
+    def _read_cotangents(
+        self, inputs: Typed, answer: Any, fixed: Mapping[int, Array]
+    ) -> list[Tangent]:
         rule = f"the bwd rule of `{self.name}`"
         try:
             whole = tuple(answer) if isinstance(answer, (tuple, list)) else [answer]
@@ -248,22 +258,28 @@ class custom_vjp(_CustomFunction[Result]):
                 f"{inputs.structure}, but returned {flatten(answer)[1]}."
             )
             raise TypeError(explain(cause, "return one cotangent, or None, for each.")) from None
-        return [
-            None if leaf is None else read_tangent(leaf, type, f"a cotangent from {rule}")
+        given = (
+            np.zeros(type.shape, float0) if leaf is None else leaf
             for leaf, type in zip(leaves, inputs.types, strict=True)
-        ]
+        )
+        tree = inputs.structure.unflatten(given)
+        return inputs.read_tangents(tree, f"a cotangent from {rule}", fixed)
 
 
-def _flatten_residuals(saved: Any) -> tuple[list[Array], Callable[[Sequence[Array]], Any]]:
+def _flatten_residuals(
+    saved: Any, fixed: FixedLeaves
+) -> tuple[list[Array], Callable[[Sequence[Array]], Any]]:
     """The arrays, and how to put them back. Python integers, as in a shape, stay what they are."""
     (arrays, structure), leaves = flatten_arrays(saved, "residuals"), flatten(saved)[0]
     is_static = [isinstance(leaf, int) for leaf in leaves]
-    statics = chosen(leaves, is_static)
+    statics, own = chosen(leaves, is_static), chosen(arrays, is_static, False)
+    (indices, patterns), count = flatten(fixed), len(own)
 
     def restore(residuals: Sequence[Array]) -> Any:
-        return structure.unflatten(merged(is_static, statics, residuals))
+        restored = structure.unflatten(merged(is_static, statics, residuals[:count]))
+        return restored, patterns.unflatten(residuals[count:])
 
-    return chosen(arrays, is_static, False), restore
+    return own + indices, restore
 
 
 def _closed(

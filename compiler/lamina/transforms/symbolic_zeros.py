@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,10 +34,12 @@ class CustomVJPPrimal:
     perturbed: bool
 
 
-def shown(primals: Typed, tangents: Sequence[Tangent], symbolic: bool) -> Any:
+def shown(
+    primals: Typed, tangents: Sequence[Tangent], symbolic: bool, fixed: Mapping[int, Array]
+) -> Any:
     """The tree of tangents that a rule is given."""
     if not symbolic:
-        return primals.write_tangents(tangents)
+        return primals.write_tangents(tangents, fixed)
     return primals.structure.unflatten(
         SymbolicZero(type.shape, type.dtype if has_tangent(type) else float0)
         if tangent is None
