@@ -16,10 +16,9 @@ from lamina.execution.failures import Site
 from lamina.execution.locking import compiler_lock
 from lamina.execution.startup import import_back_end, import_llvm
 from lamina.targets.target import Target
-from lamina_dialects.ir import Block, Function, Location, Value
-from lamina_dialects.ops import OPS
-from lamina_dialects.syntax import print_attribute, print_type
-from lamina_dialects.table import Effect
+from lamina_dialects.ir import Function
+from lamina_dialects.structure import Places, structure
+from lamina_dialects.syntax import print_attribute
 from lamina_dialects.types import is_tape
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ CAPACITY = 512
 
 class _Entry(NamedTuple):
     code: MachineCode
-    locations: list[Location | None]
+    locations: Places
 
 
 _logger = logging.getLogger("lamina")
@@ -73,7 +72,7 @@ def code_for(
 
 
 def _load_or_build(
-    function: Function, locations: list[Location | None], key: tuple[bytes, Target], reason: str
+    function: Function, locations: Places, key: tuple[bytes, Target], reason: str
 ) -> _Entry:
     from lamina.execution import disk_cache
 
@@ -94,32 +93,8 @@ def _load_or_build(
     return entry
 
 
-def fingerprint(function: Function) -> tuple[bytes, list[Location | None]]:
-    """A digest of what a function computes, and the distinct places of its ops that can fail.
-
-    Names and places are left out of the digest, except for which of those ops share a place.
-    So the lists of two functions with one digest correspond item by item.
-    """
-    numbers: dict[Value, int] = {}
-    places: dict[Location | None, int] = {None: 0}
-    parts: list[object] = []
-
-    def describe(block: Block) -> None:
-        for argument in block.arguments:
-            numbers[argument] = len(numbers)
-        parts.append([print_type(argument.type) for argument in block.arguments])
-        for op in block.ops:
-            parts.append((op.name, len(op.regions), *[numbers[value] for value in op.operands]))
-            if op.attributes or op.annotations:
-                parts.append(print_attribute((op.attributes, op.annotations)))
-            if OPS[op.name].effect != Effect.PURE:
-                parts.append(places.setdefault(op.location, len(places)))
-            for region in op.regions:
-                describe(region)
-            for result in op.results:
-                numbers[result] = len(numbers)
-        parts.append([numbers[value] for value in block.results])
-
-    describe(function.body)
-    parts.append(print_attribute(function.annotations))
-    return hashlib.sha256(repr(parts).encode()).digest(), list(places)
+def fingerprint(function: Function) -> tuple[bytes, Places]:
+    """A digest of what a function computes, and the distinct places of its ops that can fail."""
+    text, places = structure(function.body)
+    text += print_attribute(function.annotations)
+    return hashlib.sha256(text.encode()).digest(), places

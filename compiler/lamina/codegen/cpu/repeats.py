@@ -6,13 +6,14 @@ A Python loop over layers or time steps unrolls into many of them.
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from lamina.codegen.kernels.algebra import stored_bounds
 from lamina.codegen.kernels.work import work
 from lamina_dialects.ir import Block, Op, Value, constant_of
-from lamina_dialects.table import Effect
+from lamina_dialects.structure import structure
+from lamina_dialects.syntax import print_attribute
 from lamina_dialects.types import FLOATS
 
 LEAST_WORK = 256  # Less is quicker to do, and to compile, than to call.
@@ -62,27 +63,11 @@ def _kernels(block: Block) -> Iterator[Op]:
                 yield from _kernels(region)
 
 
-def _fingerprint(kernel: Op) -> str:
-    numbers = {value: number for number, value in enumerate(kernel.inputs())}
-    parts: list[Any] = [kernel.attributes]
-    ops = (op for op in kernel.regions[0].walk() if op.name not in INDIFFERENT)
-    shaping = {value for op in ops for value in op.operands}
-    for value in numbers:
+def _fingerprint(kernel: Op) -> Hashable:
+    (body,), inputs = kernel.regions, kernel.inputs()
+    shaping = {value for op in body.walk() if op.name not in INDIFFERENT for value in op.operands}
+    facts = []
+    for value in inputs:
         known = _number(value) if value in shaping or value.dtype not in FLOATS else None
-        parts.append((value.type, known, stored_bounds(value)))
-
-    def describe(block: Block) -> None:
-        for op in block.ops:
-            place = op.location if op.effect != Effect.PURE else None
-            parts.append((op.name, op.attributes, op.annotations, place))
-            parts.append([numbers[value] for value in op.operands])
-            for region in op.regions:
-                numbers.update((value, len(numbers)) for value in region.arguments)
-                describe(region)
-            numbers.update((value, len(numbers)) for value in op.results)
-            if op.name == "constant":
-                parts.append(op.attributes["value"].tobytes())
-        parts.append([numbers[value] for value in block.results])
-
-    describe(kernel.regions[0])
-    return repr(parts)
+        facts.append((value.type, known, stored_bounds(value)))
+    return print_attribute(kernel.attributes), structure(body, inputs), *facts
