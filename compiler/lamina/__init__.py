@@ -5,6 +5,7 @@ Every name here, and every submodule, is loaded on its first use.
 
 from typing import TYPE_CHECKING, Any
 
+from lamina.core import forking as _forking  # noqa: F401  It must precede the lazy imports.
 from lamina.core.lazy import export_lazily
 from lamina.core.tracebacks import filter_uncaught_exceptions
 

@@ -7,6 +7,13 @@ import functools
 import importlib.util
 from pathlib import Path
 
+HOLD_OFF_FORKS, ALLOW_FORKS, FORK_LOCK = AGAINST_FORKS = (
+    "hold_off_forks",
+    "allow_forks",
+    "fork_lock",
+)
+"""Among a program's functions: two that go round each call to LAPACK, and their one argument."""
+
 
 def library_path() -> Path:
     # Importing the package would load it globally, in front of SciPy's copy of the same symbols.

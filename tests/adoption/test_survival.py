@@ -107,6 +107,62 @@ def test_jitted_functions_and_arrays_cross_to_other_processes(tmp_path):
     run_alone(source, tmp_path)
 
 
+FORKING = """
+    import os, signal, sys, threading, time, warnings
+    import numpy as np
+    import lamina
+
+    warnings.simplefilter("ignore", DeprecationWarning)  # For a fork among threads.
+
+    def in_child(work):
+        if not (child := os.fork()):
+            signal.alarm(50)
+            work()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def test_a_fork_waits_for_another_threads_import(tmp_path):
+    source = """
+    class Slow:
+        def find_spec(self, name, *_):
+            if name in ("lamina.nn.activations", "scipy.special"):
+                importing.release()
+                time.sleep(0.2)
+
+    importing = threading.Semaphore(0)
+    sys.meta_path.insert(0, Slow())
+    for first_use in (lambda: lamina.nn.relu(1.0), lambda: lamina.lax.lgamma(2.0)):
+        threading.Thread(target=first_use).start()
+        importing.acquire()
+        in_child(first_use)
+    """
+    run_alone(FORKING + source, tmp_path)
+
+
+def test_a_fork_waits_for_another_threads_linear_algebra(tmp_path):
+    source = """
+    jnp, a = lamina.numpy, np.eye(400) + 1
+    for use in (lamina.jit(jnp.linalg.inv), jnp.linalg.inv, lambda a: jnp.dot(a, a)):
+        wanted, done = np.asarray(use(a)), threading.Event()
+
+        def check():
+            assert np.allclose(use(a), wanted)
+
+        def keep_busy():
+            while not done.is_set():
+                check()
+
+        (thread := threading.Thread(target=keep_busy)).start()
+        for _ in range(4):
+            in_child(check)
+        done.set()
+        thread.join()
+    """
+    run_alone(FORKING + source, tmp_path)
+
+
 def test_a_million_calls_take_no_more_memory_than_the_first_thousands(tmp_path):
     source = """
         import resource, sys

@@ -80,8 +80,6 @@ class Glue:
         )
 
     def _block(self, block: BlockCode) -> Word:
-        # Only this machine's OpenBLAS is at hand. Any other has Fortran's plain names.
-        symbol = lapack.symbol if is_this_machines(self.plan.target) else "{}_".format
         kernels: Word = 0
         if device := block.needs.kernels:
             kernels = self._record(
@@ -95,10 +93,18 @@ class Glue:
             entries.Block,
             entry=self._declared(block_symbol(block)),
             rows=block.rows,
-            functions=self._words(self._declared(symbol(name)) for name in block.needs.functions),
+            functions=self._words(map(self._routine, block.needs.functions)),
             codes=self._words(self.plan.codes[site] for site in block.needs.sites),
             kernels=kernels,
         )
+
+    def _routine(self, name: str) -> Word:
+        if name in lapack.AGAINST_FORKS:  # When to fork is for the program that links this.
+            self._lines["define private void @nothing() { ret void }"] = None
+            return _address("nothing")
+        # Only this machine's OpenBLAS is at hand. Any other has Fortran's plain names.
+        is_here = is_this_machines(self.plan.target)
+        return self._declared(lapack.symbol(name) if is_here else f"{name}_")
 
     def _device(self) -> Word:
         plan = self.plan

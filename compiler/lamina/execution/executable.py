@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from lamina.core import forking
 from lamina.execution.failures import Site, raise_failure
 from lamina.execution.locking import made_once
 from lamina.execution.native.plans import Kind, Leaf, Output, Pattern, Program, Signature, Table
@@ -17,7 +18,7 @@ from lamina.execution.tapes import ALLOCATOR, Owner, as_native, from_native, nat
 from lamina_dialects.table import RegionType
 from lamina_dialects.types import TensorType, is_tape
 from lamina_runtime.convention import CALL_BACK, Context
-from lamina_runtime.lapack import routine_address
+from lamina_runtime.lapack import ALLOW_FORKS, FORK_LOCK, HOLD_OFF_FORKS, routine_address
 
 if TYPE_CHECKING:
     from lamina.execution.machine_code import MachineCode
@@ -104,7 +105,13 @@ def _addresses(functions: tuple[str, ...]) -> ctypes.Array[ctypes.c_void_p]:
     """A table that lasts as long as the process."""
     from lamina.execution.native.loader import call_back_address
 
-    table = [call_back_address() if f == CALL_BACK else routine_address(f) for f in functions]
+    own = {
+        CALL_BACK: call_back_address(),
+        HOLD_OFF_FORKS: ctypes.cast(forking.share_lock, ctypes.c_void_p).value,
+        ALLOW_FORKS: ctypes.cast(forking.release_lock, ctypes.c_void_p).value,
+        FORK_LOCK: ctypes.addressof(forking.blas_lock),
+    }
+    table = [own.get(name) or routine_address(name) for name in functions]
     return (ctypes.c_void_p * len(table))(*table)
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from dataclasses import dataclass, field
 
 from lamina.core.devices import Device
 from lamina.core.errors import explain
+from lamina.execution.locking import compiler_lock
 from lamina.targets.target import GpuTarget
 from lamina_runtime.devices.dlpack import EXTENSION
 from lamina_runtime.devices.drivers import Cuda, Hip
@@ -16,8 +16,6 @@ from lamina_runtime.devices.gpu import DeviceError, Gpu
 from lamina_runtime.devices.hardware import find_gpus
 
 BACKENDS = ("gpu", "cuda", "rocm", "simulated")
-
-_lock = threading.Lock()  # Devices are compared by identity, so each is made once.
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +50,7 @@ def gpu_devices(backend: str) -> list[GpuDevice]:
         raise ValueError(f"LAMINA_GPU must be one of {', '.join(BACKENDS)}, not {meaning!r}")
     wanted = meaning if backend == "gpu" else backend
     try:
-        with _lock:
+        with compiler_lock:  # Devices are compared by identity, so each is made once.
             found = _simulated() if wanted == "simulated" else _hardware()
         if wanted not in ("gpu", found[0].gpu.platform):
             raise DeviceError(f"this machine's GPUs are of the backend {found[0].gpu.platform!r}")

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import functools
-import os
-import threading
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
+from lamina.core.forking import fork_safe_lock
+
 Made = TypeVar("Made")
 
-# MLIR's context and LLVM's target machines serve one compile at a time, and a fork waits for it.
-compiler_lock = threading.RLock()
-os.register_at_fork(
-    before=compiler_lock.acquire,
-    after_in_parent=compiler_lock.release,
-    after_in_child=compiler_lock.release,
-)
+# MLIR's context and LLVM's target machines serve one compile at a time.
+compiler_lock = fork_safe_lock()
 
 
 def made_once(make: Callable[..., Made]) -> Callable[..., Made]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +10,7 @@ from lamina import random
 from lamina.core.array import Array
 from lamina.core.devices import Device
 from lamina.core.errors import explain
+from lamina.core.forking import fork_safe_lock
 from lamina.graph.evaluation import Evaluation
 from lamina.graph.shapes import broadcast
 from lamina.graph.sources import require_shape
@@ -36,7 +36,7 @@ class Store:
     """Whoever uses it holds its lock."""
 
     def __init__(self, seed: int, device: Device | None) -> None:
-        self.device, self.lock = device, threading.RLock()
+        self.device, self.lock = device, fork_safe_lock()
         self.loan: Loan | None = None
         self._values: dict[Storage, Array] = {KEY: placed(random.PRNGKey(seed), device)}
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lamina.core.array import Array, Buffer
+from lamina.core.forking import calls_blas
 from lamina.core.primitive import Mask, Operand, Primitive, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import pointwise, shapes
@@ -50,6 +51,7 @@ class DotGeneral(Primitive):
         lhs_free, rhs_free = self._free(lhs_rank, rhs_rank)
         return list(range(lhs_rank)), rhs, [*self.lhs_batch, *lhs_free, *(rhs[i] for i in rhs_free)]
 
+    @calls_blas
     def evaluate(self, lhs: Buffer, rhs: Buffer) -> Any:
         is_plain = self.lhs_contract == (1,) and self.rhs_contract == (0,) and not self.keeps_zeros
         if is_plain and lhs.ndim == 2 >= rhs.ndim and not self.lhs_batch:

@@ -14,6 +14,7 @@ import numpy as np
 from lamina.core.array import Array, Buffer
 from lamina.core.conversion import scalar
 from lamina.core.errors import explain
+from lamina.core.forking import calls_blas
 from lamina.core.primitive import Mask, Operation, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import matrices, reductions, shapes
@@ -39,6 +40,7 @@ class Factorisation(Operation):
     def is_weak(self, *operands: ArrayType) -> bool:
         return False
 
+    @calls_blas
     def evaluate_all(self, *operands: Buffer) -> Sequence[Buffer]:
         (a,) = operands
         types = self.result_types(ArrayType(a.shape, a.dtype))

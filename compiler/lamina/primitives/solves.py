@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lamina.core.array import Array, Buffer
+from lamina.core.forking import calls_blas
 from lamina.core.primitive import Mask, Operand, Primitive, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import matrices, shapes
@@ -119,6 +120,7 @@ class TriangularSolve(Solve):
     def matrix(self, a: Array) -> Array:
         return matrices.triangle(a, lower=not self.upper, strict=self.unit_diagonal)
 
+    @calls_blas
     def evaluate(self, a: Buffer, b: Buffer) -> Buffer:
         trsm, x = fortran_routine("trsm", a), np.empty(b.shape, b.dtype)
         options = {"lower": not self.upper, "trans_a": self.transposed, "diag": self.unit_diagonal}

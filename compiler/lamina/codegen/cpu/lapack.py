@@ -12,6 +12,7 @@ from lamina.codegen.memory import store
 from lamina_dialects.ir import Op
 from lamina_dialects.ops.linalg import CHARACTER
 from lamina_dialects.types import I32, I64
+from lamina_runtime.lapack import ALLOW_FORKS, FORK_LOCK, HOLD_OFF_FORKS
 
 WORTH_THREADS = 300**3
 
@@ -25,10 +26,12 @@ def _lapack(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
         if position in written and (operand.op is None or operand.op.name != "empty"):
             put(frame, frame.held[operand], written[position], operand.type)
         pointers.append((written.get(position) or frame.memory(operand)).pointer)
+    frame.code.call(frame.function(HOLD_OFF_FORKS), [frame.function(FORK_LOCK)])
     _set_threads(frame, op)
     # Fortran takes the length of each string after all the other arguments.
     lengths = [frame.code.index(1) for operand in op.operands if operand.dtype == CHARACTER]
     frame.code.call(frame.function(op.attributes["routine"]), [*pointers, *lengths])
+    frame.code.call(frame.function(ALLOW_FORKS), [frame.function(FORK_LOCK)])
     return all_opened(frame, op, results)
 
 
