@@ -9,6 +9,7 @@ from typing import Any
 
 from lamina.callbacks import observe
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames_of
 from lamina.lax.arguments import refuse
 from lamina.transforms.functions import Function
 
@@ -60,3 +61,6 @@ class _Rehearsal(string.Formatter):
         if unused := [key for key in (*range(len(args)), *kwargs) if key not in used_args]:
             cause = f"the format of `debug.print` has no field for the argument {unused[0]!r}."
             raise ValueError(explain(cause, "give it a `{}`, and do not use an f-string."))
+
+
+hide_frames_of(__name__)

@@ -10,6 +10,7 @@ from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames_of
 from lamina.core.trees import flatten_arrays
 from lamina.lax.arguments import ShapeError
 
@@ -37,3 +38,6 @@ def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[ArrayLike], Any]]:
 
     flat = jnp.concatenate([leaf.ravel() for leaf in leaves]) if leaves else jnp.zeros(0, "float32")
     return flat, unravel
+
+
+hide_frames_of(__name__)

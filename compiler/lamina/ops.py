@@ -10,6 +10,7 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import scalar, to_array
 from lamina.core.errors import explain
 from lamina.core.naming import published
+from lamina.core.tracebacks import hide_frames_of
 from lamina.lax.arguments import ShapeError, static_int
 from lamina.primitives.reductions import Reduce
 from lamina_dialects.ops.reductions import Combiner, identity
@@ -63,3 +64,6 @@ def _segmented(name: str, combine: Combiner) -> Callable[..., Array]:
 
 segment_sum, segment_prod = _segmented("segment_sum", "add"), _segmented("segment_prod", "mul")
 segment_max, segment_min = _segmented("segment_max", "max"), _segmented("segment_min", "min")
+
+
+hide_frames_of(__name__)

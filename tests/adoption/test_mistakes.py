@@ -81,6 +81,26 @@ def test_a_traceback_holds_only_the_users_frames_unless_asked(transform):
     assert found == [("test_mistakes.py", "model"), ("test_mistakes.py", "step")]
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: array(x) + jnp.ones(4),
+        lambda: jnp.add(x, m.T),
+        lambda: jnp.add.reduce(x, 0, "no dtype"),
+        lambda: array(x)[5],
+        lambda: array(m).reshape(5),
+        lambda: jnp.sum([1, 2]),
+        lambda: jnp.linalg.inv("a"),
+        lambda: lax.dynamic_slice(x, (0.5,), (1,)),
+        lambda: lamina.nn.softmax([1.0]),
+        lambda: random.normal((3,)),
+    ],
+)
+def test_an_eager_error_that_is_caught_holds_only_the_users_frame(mistake):
+    with config.override("traceback_filtering", "auto"):
+        assert frames_of(mistake) == [("test_mistakes.py", "<lambda>")]
+
+
 def test_a_check_that_fails_on_the_native_path_adds_no_frame():
     with config.override("traceback_filtering", "auto"):
         pick = jit(lambda x, i: x[i])

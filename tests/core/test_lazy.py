@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import lamina
+from lamina.core.tracebacks import as_public
 
 ROOT = Path(lamina.__file__).parent
 PACKAGES = [
@@ -32,7 +33,8 @@ def test_a_package_exports_what_type_checkers_see(name):
     )
     exec(f"from {name} import *", starred)
     del declared["__builtins__"]
-    assert [key for key, value in declared.items() if getattr(package, key) is not value] == []
+    for key, value in declared.items():
+        assert getattr(package, key) is as_public(value, name, key)
     assert {key for key in declared if key[0] != "_"} <= starred.keys()
     assert declared.keys() <= set(dir(package)) and not hasattr(package, "no_such_name")
 

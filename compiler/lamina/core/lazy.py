@@ -23,6 +23,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from lamina.core.tracebacks import as_public
+
 _PUBLIC_NAMES = re.compile(rb"^__all__ = \[(.*?)\]", re.MULTILINE | re.DOTALL)
 
 
@@ -42,7 +44,8 @@ def export_lazily(package: str) -> None:
         home, original = (package, name) if is_special else homes().get(name, (package, name))
         if (home, original) != (package, name):
             with importing():
-                namespace[name] = getattr(importlib.import_module(home), original)
+                value = getattr(importlib.import_module(home), original)
+            namespace[name] = as_public(value, package, name)
             return namespace[name]
         if name.isidentifier() and importlib.util.find_spec(f"{package}.{name}"):
             return importlib.import_module(f"{package}.{name}")

@@ -1,5 +1,6 @@
 """Graphs of tensors with named axes and with state. An executor is one jitted function."""
 
+from lamina.core.tracebacks import hide_frames_of
 from lamina.graph.activations import *
 from lamina.graph.arithmetic import *
 from lamina.graph.axes import *
@@ -12,3 +13,5 @@ from lamina.graph.shapes import *
 from lamina.graph.sources import *
 from lamina.graph.state import *
 from lamina.graph.tensor import Tensor as Tensor
+
+hide_frames_of(__name__)

@@ -12,6 +12,7 @@ from typing import Any
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames_of
 from lamina.lax.arguments import ShapeError, broadcast_shapes, refuse, static_int
 from lamina.primitives import matrices, reductions, shapes
 from lamina.primitives.elementwise import absolute, add, convert, div, eq, gt, mul, select
@@ -193,3 +194,6 @@ def triangular_solve(
     return transposed(
         map_columns(solve, description, transposed(as_matrices(b, "triangular_solve")))
     )
+
+
+hide_frames_of(__name__)

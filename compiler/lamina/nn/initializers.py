@@ -11,6 +11,7 @@ from lamina import random
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
 from lamina.core.naming import published
+from lamina.core.tracebacks import hide_frames_of
 from lamina.lax.arguments import (
     DTypeLike,
     ShapeError,
@@ -153,3 +154,6 @@ def delta_orthogonal(
         return kernel
 
     return _initializer(draw, dtype)
+
+
+hide_frames_of(__name__)

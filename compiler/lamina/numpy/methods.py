@@ -13,6 +13,7 @@ from lamina.core.array import Array
 from lamina.core.conversion import PYTHON_SCALARS
 from lamina.core.dtypes import canonical_dtype
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames, hiding_frames
 from lamina.lax.arguments import DTypeLike, ShapeError, refuse
 from lamina_dialects.types import BOOL, real_dtype
 
@@ -42,7 +43,11 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
     def method(self: Array, other: object) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
-        return function(other, self) if reflected else function(self, other)
+        try:
+            return function(other, self) if reflected else function(self, other)
+        except Exception as error:  # As `hiding_frames` does, without the cost of its call.
+            hide_frames(error)
+            raise
 
     return method
 
@@ -126,7 +131,7 @@ def attribute(name: str) -> Any:
     if name in ("at", "__getitem__"):
         from lamina.numpy.indexing import Indexer, getitem
 
-        return property(Indexer) if name == "at" else getitem
+        return property(Indexer) if name == "at" else hiding_frames(getitem)
     if name == "__neg__":  # A ufunc is an object, which would not bind as a method.
-        return lambda self: jnp.negative(self)
-    return _OWN.get(name) or getattr(jnp, _RENAMED.get(name, name))
+        return hiding_frames(lambda self: jnp.negative(self))
+    return hiding_frames(_OWN[name]) if name in _OWN else getattr(jnp, _RENAMED.get(name, name))

@@ -12,6 +12,7 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
 from lamina.core.naming import PickledByName
+from lamina.core.tracebacks import hide_frames, hiding_methods_frames
 from lamina.lax.arguments import (
     Axis,
     DTypeLike,
@@ -29,6 +30,7 @@ __all__ = ["frompyfunc", "ufunc"]
 _ARITHMETIC: Final = "add", "mul", "max", "min"
 
 
+@hiding_methods_frames
 class ufunc(PickledByName):
     """A function that broadcasts. By default its methods apply it one step at a time.
 
@@ -50,9 +52,13 @@ class ufunc(PickledByName):
         self._function, self._combine = function, combine
 
     def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Array:
-        if out is not None or where is not None:
-            refuse(out=out, where=where)
-        return self._function(*args)
+        try:
+            if out is not None or where is not None:
+                refuse(out=out, where=where)
+            return self._function(*args)
+        except Exception as error:  # As `hiding_frames` does, without the cost of its call.
+            hide_frames(error)
+            raise
 
     def __repr__(self) -> str:
         return f"<ufunc {self.__name__!r}>"

@@ -13,6 +13,7 @@ import lamina.numpy as jnp
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames_of
 from lamina.lax.arguments import ShapeError, refuse, require_choice
 from lamina.numpy.linalg.factors import matrix_argument
 from lamina.numpy.promotion import inexact, promoted
@@ -251,3 +252,6 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 1
         jnp.linalg.solve(even - odd, even + odd),
     )
     return jnp.where(is_in_reach, result, math.nan)
+
+
+hide_frames_of(__name__)

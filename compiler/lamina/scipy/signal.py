@@ -8,6 +8,7 @@ import lamina.numpy as jnp
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames_of
 from lamina.lax.arguments import ShapeError, require_choice
 from lamina.numpy.promotion import inexact, promoted
 
@@ -87,3 +88,6 @@ def correlate2d(
     result = _convolve(in1, jnp.flip(in2).conj(), mode, leans_late=True)
     # Where SciPy swaps the two, it still conjugates the one that then comes second.
     return result.conj() if mode == "valid" and jnp.size(in2) > jnp.size(in1) else result
+
+
+hide_frames_of(__name__)

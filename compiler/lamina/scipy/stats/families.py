@@ -11,6 +11,7 @@ from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
 from lamina.core.naming import PickledByName
+from lamina.core.tracebacks import hiding_methods_frames
 from lamina.numpy.promotion import inexact, promoted
 
 # A function of the standard variable and then the shape parameters.
@@ -18,6 +19,7 @@ Formula: TypeAlias = Callable[..., Array]
 
 
 @dataclass(frozen=True)
+@hiding_methods_frames
 class _Family(PickledByName):
     """Methods take `x`, the shape parameters, and then those of `placing`, by place or by name.
 
@@ -95,6 +97,7 @@ class _Family(PickledByName):
 
 
 @dataclass(frozen=True)
+@hiding_methods_frames
 class Continuous(_Family):
     quantile: Formula | None = None
     upper_quantile: Formula | None = None
@@ -119,6 +122,7 @@ class Continuous(_Family):
 
 
 @dataclass(frozen=True)
+@hiding_methods_frames
 class Discrete(_Family):
     placing = ("loc",)
 
