@@ -106,6 +106,22 @@ def test_division_by_zero_and_at_the_top_of_the_range():
 @pytest.mark.parametrize(
     "body",
     [
+        lambda b, z, x: b("div", z, b("convert", x, dtype=C64)),
+        lambda b, z, x: b("mul", *[b("abs", z)] * 2),
+    ],
+)
+def test_shortcuts_keep_the_special_values(body):
+    edges = [0.0, -0.0, 1e-30, 3, -1e30, np.inf, -np.inf, np.nan]
+    re, im, x = np.array(list(itertools.product(edges, repeat=3)), F32).T
+    z = np.stack([re, im], -1).view(C64)[:, 0]
+    (expected,) = run(program(body, z, x), z, x)
+    (actual,) = run_lowered(program(body, z, x), z, x)
+    np.testing.assert_allclose(as_pairs(actual), as_pairs(expected), 4 * np.finfo(F32).eps)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
         lambda b, z: b("reduce", z, combine="mul", axes=(1, 0)),
         lambda b, z: b("cumulative", z, combine="mul", axis=1, reverse=False),
         lambda b, z: b("cumulative", z, combine="mul", axis=0, reverse=True),

@@ -137,3 +137,23 @@ func.func @stacking_moves_before_a_merge(%x: tensor<8x9xf32>, %y: tensor<72x1xf3
   %pairs = "laminax.concatenate"(%merged, %y) {axis = 1} : (tensor<72x1xf32>, tensor<72x1xf32>) -> tensor<72x2xf32>
   return %pairs : tensor<72x2xf32>
 }
+
+// CHECK-LABEL: func.func @a_tiny_matrix_is_applied_in_place(
+// CHECK-NEXT: lamina.broadcast
+// CHECK-NEXT: "lamina.dot_general"
+// CHECK-SAME: lhs_batch = array<i64: 0>
+// CHECK-NEXT: return
+func.func @a_tiny_matrix_is_applied_in_place(%arg0: tensor<3x2xf32>, %arg1: tensor<8x2x9xf32>) -> tensor<8x3x9xf32> {
+  %0 = "lamina.dot_general"(%arg0, %arg1) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 1>} : (tensor<3x2xf32>, tensor<8x2x9xf32>) -> tensor<3x8x9xf32>
+  %1 = "lamina.transpose"(%0) {permutation = array<i64: 1, 0, 2>} : (tensor<3x8x9xf32>) -> tensor<8x3x9xf32>
+  return %1 : tensor<8x3x9xf32>
+}
+
+// CHECK-LABEL: func.func @another_order_is_left_to_the_transpose(
+// CHECK-NEXT: lamina.dot_general
+// CHECK-NEXT: lamina.transpose
+func.func @another_order_is_left_to_the_transpose(%arg0: tensor<3x2xf32>, %arg1: tensor<8x2x9xf32>) -> tensor<9x3x8xf32> {
+  %0 = "lamina.dot_general"(%arg0, %arg1) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 1>} : (tensor<3x2xf32>, tensor<8x2x9xf32>) -> tensor<3x8x9xf32>
+  %1 = "lamina.transpose"(%0) {permutation = array<i64: 2, 0, 1>} : (tensor<3x8x9xf32>) -> tensor<9x3x8xf32>
+  return %1 : tensor<9x3x8xf32>
+}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -53,11 +54,7 @@ class Affine(NamedTuple):
         constant = self.constant + other.constant
         if not self.parts or not other.parts:
             return Affine(constant, self.parts or other.parts)
-        factors = dict(self.parts)
-        for term, factor in other.parts:
-            factors[term] = factors.get(term, 0) + factor
-        parts = sorted((part for part in factors.items() if part[1]), key=lambda p: p[0].serial)
-        return Affine(constant, tuple(parts))
+        return _collected(constant, self.parts + other.parts)
 
     def below(self, limit: int) -> Affine:
         """A margin that is non-negative where this is less than `limit`."""
@@ -205,12 +202,26 @@ def bounds_tests(
     margins = []
     for position, extent in zip(index, shape, strict=True):
         low, high = position.bounds(narrowed)
-        margins += [position] * (low < 0) + [position.below(extent)] * (high >= extent)
+        if low < 0:
+            margins.append(position)
+        if high >= extent:
+            margins.append(position.below(extent))
     return margins
 
 
 def flatten(index: Index, strides: Iterable[int]) -> Affine:
-    offset = Affine()
-    for position, stride in zip(index, strides, strict=True):
-        offset = offset.plus(position.times(stride))
-    return offset
+    constant, parts = 0, []
+    for (offset, own), stride in zip(index, strides, strict=True):
+        constant += offset * stride
+        for term, factor in own:
+            parts.append((term, factor * stride))
+    return _collected(constant, parts)
+
+
+def _collected(constant: int, parts: Iterable[tuple[Term, int]]) -> Affine:
+    """In the one form that equal sums share."""
+    factors: dict[Term, int] = {}
+    for term, factor in parts:
+        factors[term] = factors.get(term, 0) + factor
+    terms = sorted(factors, key=operator.attrgetter("serial"))
+    return Affine(constant, tuple([(term, factors[term]) for term in terms if factors[term]]))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -121,7 +123,10 @@ class Tileable:
     def smallest_tile(self, axis: SharedAxis) -> int:
         if self.is_reused_along(axis) or self.stride(axis) <= SHORT_AXIS or self.transposes(axis):
             return self.steps_for(RUN, axis)
-        return max(member.lanes for member in self.members.values())
+        lanes = (member.lanes for member in self.members.values())
+        return max(blocks_in(RUN, self.stride(axis)), *lanes)
 
-    def most_tiles(self) -> int:
-        return math.prod(blocks_in(self.extent(a), self.smallest_tile(a)) for a in self.axes)
+    def has_tiles(self, count: int) -> bool:
+        """Whether it could be cut into this many."""
+        counts = (blocks_in(self.extent(axis), self.smallest_tile(axis)) for axis in self.axes)
+        return any(tiles >= count for tiles in itertools.accumulate(counts, operator.mul))

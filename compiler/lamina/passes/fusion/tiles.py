@@ -9,10 +9,11 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
+from typing import TypeAlias
 
 from lamina.codegen.kernels.places import NOT_CUT
 from lamina.codegen.kernels.work import work
-from lamina.passes.fusion.footprints import Footprint, footprint
+from lamina.passes.fusion.footprints import Following, footprint
 from lamina.passes.fusion.groups import Group, Grouping, overwritten
 from lamina.passes.fusion.tile_sizes import L2_BYTES, TASK_WORK, Cut, choose_cuts
 from lamina.passes.fusion.tileable import SharedAxis, Tileable
@@ -83,15 +84,17 @@ def _try_merge(
         return second
     if not _passed_bytes(one, other) + _passed_bytes(other, one):
         return second  # An operand that is never read ties no axes together.
+    forth, back = _links(one, other), _links(other, one)
     pairs = itertools.product(one.axes, other.axes)
-    merged = Tileable(members, [axis for a, b in pairs if _is_shared(members, axis := a | b)])
+    axes = [a | b for a, b in pairs if _is_shared(forth, a, b) and _is_shared(back, b, a)]
+    merged = Tileable(members, axes)
     if not merged.axes or not is_worthwhile(one, other, merged):
         return second
     return grouping.merge(first, second, merged)
 
 
 def _is_worthwhile(one: Tileable, other: Tileable, merged: Tileable) -> bool:
-    if merged.most_tiles() < FEWEST_TILES:
+    if not merged.has_tiles(FEWEST_TILES):
         return False
     if merged.nbytes < WORTH_TILING and merged.work < 2 * TASK_WORK:
         return False
@@ -105,14 +108,24 @@ def _passed_bytes(source: Tileable, user: Tileable) -> int:
     return sum(value.type.nbytes for value in read if value.op in source.members)
 
 
-def _is_shared(members: dict[Op, Footprint], axis: SharedAxis) -> bool:
-    for op, member in members.items():
-        for value, following in member.reads:
-            if value.op in members:
-                written = members[value.op].writes[value]
-                loop = axis[value.op]
-                if loop not in written or following[written.index(loop)] != axis[op]:
-                    return False
+_Link: TypeAlias = tuple[Op, Following, Op, Following]
+
+
+def _links(source: Tileable, user: Tileable) -> list[_Link]:
+    """Each array that passes between two groups: who writes it and how, and who reads it."""
+    return [
+        (value.op, source.members[value.op].writes[value], op, following)
+        for op, member in user.members.items()
+        for value, following in member.reads
+        if value.op in source.members
+    ]
+
+
+def _is_shared(links: list[_Link], source: SharedAxis, user: SharedAxis) -> bool:
+    for writer, written, reader, following in links:
+        loop = source[writer]
+        if loop not in written or following[written.index(loop)] != user[reader]:
+            return False
     return True
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lamina.codegen.kernels.sizes import is_tiny, needs_reduction_loop
 from lamina.passes.simplify.matching import made_by, merged_computation
 from lamina.passes.simplify.reshapes import axis_groups, extents, long_axes
 from lamina.passes.simplify.rewriter import Outcome, Rewriter, Rules
@@ -127,5 +128,38 @@ def transpose_of_dot(build: Rewriter, op: Op) -> Outcome:
         rhs_batch=lhs_batch,
         lhs_contract=rhs_contract,
         rhs_contract=lhs_contract,
+        keeps_zeros=dot.attributes["keeps_zeros"],
+    )
+
+
+@RULES.on("transpose")
+def matrix_along_an_axis(build: Rewriter, op: Op) -> Outcome:
+    """A tiny matrix's product, with its axes moved to where the contracted ones were.
+
+    With the axes before them as a batch, the product is made in that order. So a chain of them,
+    such as the gates of a circuit, keeps one layout, and no kernel has to transpose.
+    """
+    dot = made_by(op.operands[0], "dot_general")
+    if dot is None or build.is_shared(dot.result) or needs_reduction_loop(dot):
+        return None
+    side = int(is_tiny(dot.operands[1].shape))
+    matrix, x = dot.operands[side], dot.operands[1 - side]
+    (batch, summed, new), (_, contract, kept) = _dot_axes(dot, side), _dot_axes(dot, 1 - side)
+    if batch or not contract or not is_tiny(matrix.shape) or is_tiny(x.shape):
+        return None
+    count, axes = min(contract), tuple(range(dot.result.type.rank))
+    own = axes[len(kept) :] if side else axes[: len(new)]
+    others = tuple(axis for axis in axes if axis not in own)
+    if op.attributes["permutation"] != others[:count] + own + others[count:]:
+        return None
+    shape = x.shape[:count] + matrix.shape
+    return build(
+        "dot_general",
+        build("broadcast", matrix, shape=shape, axes=tuple(range(count, len(shape)))),
+        x,
+        lhs_batch=axes[:count],
+        rhs_batch=axes[:count],
+        lhs_contract=tuple(count + axis for axis in summed),
+        rhs_contract=contract,
         keeps_zeros=dot.attributes["keeps_zeros"],
     )
