@@ -103,6 +103,11 @@ def test_memory_shared_by_dlpack_does_not_change_an_array():
     assert not array.any()
 
 
+def test_bfloat16_passes_through_dlpack_though_numpy_refuses_it():
+    x = jnp.asarray(CLEAN, "bfloat16")
+    np.testing.assert_array_equal(jnp.from_dlpack(Foreign(x)), x, strict=True)
+
+
 @pytest.mark.parametrize("use", [jnp.asarray, jnp.sin, compiled, grad(jnp.sum), vmap(jnp.sum)])
 @pytest.mark.parametrize(
     ("value", "reason"),

@@ -14,6 +14,7 @@ from lamina.core.interpreter import stack
 from lamina.core.types import ArrayType, ShapeDtypeStruct
 from lamina_dialects.ops.shapes import LARGEST_INLINE_CONSTANT
 from lamina_dialects.types import DType
+from lamina_runtime.capsules import host_view
 
 PYTHON_SCALARS = (bool, int, float, complex)
 _FLOAT16_MAX = 65504
@@ -73,6 +74,8 @@ def _as_numpy(value: object) -> Buffer:
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         cause = "masked arrays are not supported: the mask would be lost."
         raise ValueError(explain(cause, "pass `value.filled(...)`, and the mask separately."))
+    if hasattr(value, "resolve_neg"):  # PyTorch's `__array__` refuses bfloat16.
+        return host_view(value)
     if isinstance(value, PYTHON_SCALARS) or hasattr(type(value), "__array__"):
         return np.asarray(value)
     fix = "pass an array or a number."

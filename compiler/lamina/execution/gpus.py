@@ -10,7 +10,7 @@ from lamina.core.devices import Device
 from lamina.core.errors import explain
 from lamina.execution.locking import compiler_lock
 from lamina.targets.target import GpuTarget
-from lamina_runtime.devices.dlpack import EXTENSION
+from lamina_runtime.capsules import EXTENSION
 from lamina_runtime.devices.drivers import Cuda, Hip
 from lamina_runtime.devices.gpu import DeviceError, Gpu
 from lamina_runtime.devices.hardware import find_gpus

@@ -17,7 +17,7 @@ from lamina.execution.native.simulator import DEVICE_BIT, UNWRITTEN, Block, Faul
 from lamina.targets.machine_code import Library
 from lamina.targets.simulated import SERVICES
 from lamina_dialects.types import BF16, F16, F32, F64
-from lamina_runtime.devices import dlpack
+from lamina_runtime.capsules import EXTENSION
 from lamina_runtime.devices.drivers import COPY, LAUNCH
 from lamina_runtime.devices.gpu import Blas, Connection, Gpu, Module
 from lamina_runtime.devices.memory import DeviceBuffer, Pool
@@ -66,7 +66,7 @@ class SimulatedGpu(Gpu):
         self.pool = _ForgetfulPool(self)
         self.ordinal, self.warp, self.multiprocessors = ordinal, warp, multiprocessors
         self.kind = f"simulated GPU, warps of {warp}"
-        self.dlpack_device = dlpack.EXTENSION, ordinal
+        self.dlpack_device = EXTENSION, ordinal
         self._has_blas = has_blas
         self._memory: dict[int, np.ndarray[Any, Any]] = {}
 

@@ -33,6 +33,7 @@ from lamina.transforms.functions import Traced
 from lamina_dialects.ir import Function, Location
 from lamina_dialects.table import Effect
 from lamina_dialects.types import Shape
+from lamina_runtime import capsules
 from lamina_runtime.devices import dlpack
 from lamina_runtime.devices.memory import DeviceBuffer
 
@@ -99,7 +100,7 @@ class DeviceArray(RemoteArray):
     ) -> Any:
         if dl_device is None or dl_device == self.__dlpack_device__():
             return dlpack.export(self.memory, self.shape, self.dtype, stream, max_version, copy)
-        if dl_device[0] != dlpack.HOST or copy is False:
+        if dl_device[0] != capsules.HOST or copy is False:
             raise BufferError(f"this array is on {self.device}, and cannot be shared elsewhere")
         return super().__dlpack__(max_version=max_version, copy=copy)
 

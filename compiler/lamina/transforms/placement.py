@@ -20,6 +20,7 @@ from lamina.execution import cpus
 from lamina.execution.gpus import BACKENDS, GpuDevice, gpu_devices, gpu_with_dlpack_name
 from lamina.primitives.transfer import transfer
 from lamina.transforms.offload import DeviceArray, moved
+from lamina_runtime import capsules
 from lamina_runtime.devices import dlpack
 
 
@@ -133,7 +134,7 @@ def _marker(device: Device) -> Array:
 def from_dlpack(source: Any, copy: bool | None) -> Any:
     """Another library's array: an `Array` if it is on a GPU, or else a view of it in NumPy."""
     if (device := gpu_with_dlpack_name(tuple(source.__dlpack_device__()))) is None:
-        return np.from_dlpack(source)
+        return capsules.host_view(source)
     memory, shape, name = dlpack.adopt(device.gpu, source, copy)
     array = DeviceArray(memory, ArrayType(shape, np.dtype(name)), device)
     return array.astype(canonical_dtype(array.dtype))
