@@ -22,11 +22,19 @@ def label_loss(x, labels):
     return -jnp.take_along_axis(lamina.nn.log_softmax(x), labels[:, None], 1).sum()
 
 
+def by_shapes(x, i):
+    rows, columns = x.shape
+    assert i.shape == (rows,) and x.size // rows == len(x[0]) == 6
+    pairs = x.reshape(rows * columns // 2, 2).sum(1).reshape(rows, -1)
+    return pairs + jnp.ones((rows, 3)) + jnp.broadcast_to(i[:, None], pairs.shape)
+
+
 INDEPENDENT = {
+    "shapes": by_shapes,
     "layer": lambda x, _: lamina.nn.softmax(jnp.tanh(x @ W + W[0])),
     "merged axes": lambda x, _: (x.reshape(-1, 3) @ W[:3, :3]).reshape(-1, 6).T.cumsum(0).T,
     "views": lambda x, _: jnp.concatenate([jnp.pad(x[:, ::-2], [(0, 0), (1, 2)]), jnp.sort(x)], 1),
-    "lookup": lambda x, i: (jnp.asarray(W)[i] * x[jnp.arange(len(x)), i][:, None], i),
+    "lookup": lambda x, i: (jnp.asarray(W)[i] * x[jnp.arange(x.shape[0]), i][:, None], i),
     "gradient": lamina.grad(label_loss),
     "fft": lambda x, _: jnp.fft.fft(x),
     "lanes": lambda x, _: lamina.vmap(halvings)(x),
@@ -63,24 +71,29 @@ def test_any_number_of_rows_gives_what_the_function_gives(name, tmp_path, monkey
         (lambda x: x.cumsum(0), "`cumulative` works across rows"),
         (lambda x: x[::-1], "`reverse` works across rows"),
         (lambda x: jnp.sort(x, 0), "`sort` works across rows"),
-        (lambda x: jnp.roll(x, 1, 0), "`slice` adds or drops rows"),
+        (lambda x: jnp.roll(x, 1, 0), "adds or drops rows"),
         (lambda x: x - x[0], "`slice` combines rows, or picks"),
         (lambda x: x.at[0].set(1), "`dynamic_update_slice` works across rows"),
         (lambda x: x[x[:, 0].astype(int)], "uses the number of rows"),
         (lambda x: x.at[x[:, 0].astype("u4")].get(mode="clip"), "`min` uses the number"),
-        (lambda x: x[jnp.arange(len(x)) // 2], "uses the position of a row"),
+        (lambda x: x[jnp.arange(x.shape[0]) // 2], "uses the position of a row"),
         (lambda x: x.T.reshape(-1, 6), "`reshape` works across rows"),
         (lambda x: jnp.concatenate([x, x]).reshape(-1, 12), "`concatenate` works across rows"),
-        (lambda x: x / len(x), "`div` uses the number of rows"),
-        (lambda x: x + jnp.arange(len(x))[:, None], "uses the position of a row"),
-        (lambda x: x + np.arange(len(x))[:, None], "uses the number of rows"),
+        (lambda x: x / len(x), "Python uses the number of rows"),
+        (lambda x: x + jnp.arange(x.shape[0])[:, None], "uses the position of a row"),
+        (lambda x: x + np.arange(x.shape[0])[:, None], "uses the number of rows"),
         (lambda x: x + lamina.random.normal(lamina.random.key(0), x.shape), "position of a row"),
         (lambda x: lax.scan(lambda c, row: (c + row, c), W[0], x)[1], "rows"),
         (lambda x: lamina.vmap(lambda row: halvings(row @ x.T).sum())(x), "`dot_general` pairs"),
-        (lambda x: jnp.exp(x) if len(x) > 100 else jnp.sin(x), "another path for another length"),
-        (lambda x: x / min(len(x), 100), "`div` has a number or an array that changes"),
-        (lambda x: x @ np.tile(W + (len(x) > 100), 3), "`dot_general` has a number or an array"),
-        (lambda x: (x + 1, x + 2)[len(x) > 100], "that changes with the length"),
+        (lambda x: -x if len(x) == 1 else x, "Python uses"),
+        (lambda x: -x if x.shape == (1, 6) else x, "Python uses"),
+        (lambda x: -x if x.size == 6.0 else x, "Python uses"),
+        (lambda x: -x if jnp.size(x, 0) % 7 == 5 else x, "Python uses"),
+        (lambda x: x * len(range(np.shape(x)[0])[:2]), "Python uses"),
+        (lambda x: lamina.jit(lambda y: y / min(y.shape[0], 2))(x), "Python uses"),
+        (lambda x: x * (lamina.eval_shape(jnp.sin, x).shape[0] > 1), "Python uses"),
+        (lambda x: x / len(x[:6]), "adds or drops rows"),
+        (lambda x: x if x[1:].size else -x, "adds or drops rows"),
         (lambda x: x.T, "result 0, whose first axis is not the rows"),
         (lambda x: x + np.ones((5, 6)), "the function fails when it is"),
     ],

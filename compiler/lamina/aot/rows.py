@@ -8,7 +8,6 @@ An axis may hold several elements of each row, so long as those of one row lie t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import zip_longest
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,7 +17,7 @@ from lamina.execution.executable import NumPyArray
 from lamina.passes.pipeline import PASSES
 from lamina.targets.target import Target
 from lamina_dialects.builder import Builder
-from lamina_dialects.ir import Block, Function, Op, Value
+from lamina_dialects.ir import Block, Function, Location, Op, Value
 from lamina_dialects.ops import OPS
 from lamina_dialects.syntax import print_attribute
 from lamina_dialects.types import INTEGERS, TensorType
@@ -26,7 +25,6 @@ from lamina_runtime.manifest import ArtefactError
 
 # Primes, so that no reshape fits by chance, and large, so that no rule takes them for small.
 FIRST, SECOND = 10007, 20011
-SHORT = 3  # A third trace shows most Python code that branches on the length.
 
 _BLOCK_RATIO = 16
 _MOST_BLOCK_ROWS = 1 << 16
@@ -41,11 +39,8 @@ _KEEP_AXES = frozenset(
     {"concatenate", "dynamic_slice", "dynamic_update_slice", "pad", "slice", "windows"}
 )
 _ON_MATRICES = frozenset({"cholesky", "eigh", "lu", "qr", "svd", "swap_rows", "triangular_solve"})
-_VIEWS, _CONSTANTS = ("broadcast", "reshape"), ("captured", "constant")
 
 Trace = Callable[[int], tuple[Function, list[NumPyArray]]]
-# Each op, with what it reads and its attributes. Last comes None, with the function's results.
-Outline = list[tuple[Op | None, list[object]]]
 
 
 class RowProgram:
@@ -54,7 +49,6 @@ class RowProgram:
     def __init__(self, trace: Trace, dimension: str, target: Target) -> None:
         self.dimension = dimension
         (self.function, self.constants), (other, constants) = trace(FIRST), trace(SECOND)
-        outlines = _outline(self.function, self.constants), _outline(other, constants)
         for function in (self.function, other):
             for name in ("lower-implicit", "lower-loops", "simplify"):
                 PASSES[name](function, target)
@@ -67,7 +61,6 @@ class RowProgram:
         for number, result in enumerate(self.function.body.results):
             if self._axis(result) != 0 or result.shape[0] != FIRST:
                 self._refuse(result.op, f"gives result {number}, whose first axis is not the rows")
-        self._require_same_when_short(*outlines, _outline(*trace(SHORT)))
 
     def block_sizes(self) -> list[int]:
         """Enough rows to share among threads, then ever fewer for the rest, down to one."""
@@ -135,17 +128,6 @@ class RowProgram:
         for result in block.results:
             if result in self._row_numbers or result in self._from_length:
                 self._refuse(result.op, "depends on the number of rows, or on a row's position")
-
-    def _require_same_when_short(self, first: Outline, second: Outline, short: Outline) -> None:
-        """What two long traces agree on is built into every block, so must hold for few rows."""
-        if (
-            len({tuple(op and op.name for op, _ in outline) for outline in (first, second, short)})
-            > 1
-        ):
-            self._refuse(None, "takes another path for another length")
-        for (op, facts), (_, others), (_, few) in zip(first, second, short, strict=True):
-            if any(a == b != c for a, b, c in zip_longest(facts, others, few)):
-                self._refuse(op, "has a number or an array that changes with the length")
 
     def _pair(self, values: Sequence[Value], twins: Sequence[Value], op: Op | None) -> None:
         if [(x.dtype, len(x.shape)) for x in values] != [(x.dtype, len(x.shape)) for x in twins]:
@@ -230,38 +212,15 @@ class RowProgram:
 
     def _refuse(self, op: Op | None, reason: str) -> NoReturn:
         culprit = f"`{op.name}`" if op else "the function"
-        place = f"\n  {quote(op.location)}" if op and op.location else ""
-        raise ArtefactError(
-            f"{self.dimension} cannot be left until run time, because {culprit} {reason}.{place}\n"
-            f"Fix: give {self.dimension} a number, or compile only the part that treats each row "
-            "by itself."
-        )
+        raise refusal(self.dimension, f"{culprit} {reason}", op.location if op else None)
 
 
-def _outline(function: Function, constants: Sequence[NumPyArray]) -> Outline:
-    """Views and constants count as part of their readers, since a short array may need fewer."""
-    ops = [op for op in function.body.walk() if op.name not in _VIEWS + _CONSTANTS]
-    blocks = [function.body, *(region for op in ops for region in op.regions)]
-    values = [
-        *(x for block in blocks for x in block.arguments),
-        *(x for op in ops for x in op.results),
-    ]
-    numbers = {value: number for number, value in enumerate(values)}
-
-    def origin(value: Value) -> object:
-        op = value.op
-        if op is None or op.name not in _VIEWS + _CONSTANTS:
-            return numbers[value]
-        if op.name in _VIEWS:
-            return origin(op.operands[0])
-        held = op.attributes
-        return (held["value"] if op.name == "constant" else constants[held["index"]]).tobytes()
-
-    def facts(op: Op) -> list[object]:
-        given = [*op.operands, *(value for region in op.regions for value in region.results)]
-        return [*map(origin, given), *map(print_attribute, op.attributes.values())]
-
-    return [(op, facts(op)) for op in ops] + [(None, list(map(origin, function.body.results)))]
+def refusal(dimension: str, reason: str, location: Location | None, fix: str = "") -> ArtefactError:
+    place = f"\n  {quote(location)}" if location else ""
+    usual = f"give {dimension} a number, or compile only the part that treats each row by itself."
+    return ArtefactError(
+        f"{dimension} cannot be left until run time, because {reason}.{place}\nFix: {fix or usual}"
+    )
 
 
 def _is_stored(value: Value) -> bool:

@@ -15,6 +15,7 @@ from lamina.core.trees import Structure
 from lamina.core.types import ArrayType
 from lamina.targets.target import Target
 from lamina.transforms.functions import positional_names
+from lamina.transforms.hidden_rows import hiding_rows
 from lamina_dialects.ir import Function
 from lamina_runtime.manifest import ArtefactError
 
@@ -38,11 +39,14 @@ def save_lowered(
             ArrayType((rows, *type.shape[1:]), type.dtype, type.weak) if marked else type
             for type, marked in zip(lowered.types, has_rows, strict=True)
         )
-        try:
+        if not any(has_rows):
             return program_of(lowered, types)
+        try:
+            with hiding_rows(rows, dimension):
+                return program_of(lowered, types)
+        except ArtefactError:
+            raise
         except (TypeError, ValueError, IndexError) as error:
-            if not any(has_rows):
-                raise
             raise ArtefactError(
                 f"{dimension} cannot be left until run time, because the function fails when it "
                 f"is {rows}: {error}"
