@@ -5,7 +5,7 @@ import pytest
 
 import lamina
 import lamina.numpy as jnp
-from codegen.guarded import run_guarded
+from codegen.guarded import Guards, run_guarded
 from lamina import lax
 from lamina.targets.cpu import host_target
 from lamina_dialects.types import F32, I64
@@ -43,6 +43,15 @@ def test_a_merged_loop_stays_inside_a_padded_view():
         return build("rem", view, build.constant(7, F32))  # Too dear to write out for each side.
 
     assert_stays_inside(body, np.arange(121 * 9, dtype=F32).reshape(121, 9))
+
+
+def test_every_other_column_is_not_staged_as_if_it_were_all(monkeypatch):
+    def distances(points, centres):
+        return abs(points[:, None] - centres[:, ::2]).sum(-1)
+
+    Guards(monkeypatch, at_end=True)
+    arrays = np.arange(5000, dtype=F32).reshape(1000, 5), np.arange(297, dtype=F32).reshape(33, 9)
+    np.testing.assert_array_equal(lamina.jit(distances)(*arrays), distances(*arrays))
 
 
 def fibonacci_indices(x):

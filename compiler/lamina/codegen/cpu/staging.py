@@ -27,7 +27,8 @@ def can_stage(kernel: Kernel, term: Load, spans: Spans) -> bool:
     if kernel.size < SMALLEST_KERNEL or term.array is kernel.updated:
         return False
     is_plain = all(
-        position.bounds() == (0, extent - 1) and len(position.parts) <= 1
+        position.bounds() == (0, extent - 1)
+        and [abs(factor) for _, factor in position.parts] in ([], [1])
         for position, extent in zip(term.index, term.array.shape, strict=True)
     )
     own = [part for part in term.children() if isinstance(part, Axis)]
