@@ -51,6 +51,15 @@ def test_long_float32_sums_stay_accurate(gpu, shape, axis):
     np.testing.assert_allclose(x.sum(axis), exact, rtol=1e-6)  # A running sum is off by 1e-2.
 
 
+def test_large_arrays_of_a_lane_stay_off_its_threads_stack(gpu):
+    def swap(count, x, y):
+        return lax.fori_loop(0, count, lambda _, pair: pair[::-1], (x, y))[0]
+
+    x = np.arange(150_000.0).reshape(3, -1)
+    result = lamina.jit(lamina.vmap(swap), device=gpu)(np.arange(3), x, -x)
+    np.testing.assert_array_equal(result, x * [[1], [-1], [1]])
+
+
 def test_many_reductions_fit_in_shared_memory(gpu):
     x = whole_numbers(2000, 64, dtype=np.float64)
     agrees(gpu, lambda x: [(x + k).sum(0) for k in range(30)] + [x.argmax(0)], x)

@@ -30,6 +30,7 @@ BLOCK_WORK_IN_LOOPS = 1 << 17
 SERIAL_WORK = 1 << 11  # The same, for one thread.
 LARGEST_BLOCK = 512  # A larger one would leave each thread too few registers.
 THREAD_POINTS = 256  # The most in a kernel, for one thread to be given a whole lane.
+LANE_BYTES = 16 << 10  # The most in the arrays of such a lane, if its thread is one of a team.
 RECOMPUTE_BUDGET = 32  # Instructions. Memory is further from a GPU's arithmetic than from a CPU's.
 MOST_ARGUMENTS = 1000
 SMALL_ARRAY = 4096  # Elements, that a block copies in no time.
@@ -83,11 +84,20 @@ def _is_lane_a_thread(lanes: Op) -> bool:
     return _most_points(lanes) <= min(THREAD_POINTS, max(count, 1))
 
 
+def _fits_a_stack(lanes: Op) -> bool:
+    """A loop's result may need three buffers: a copy of its operand, a spare, and its own."""
+    ops = [op for op in _inside(lanes)[1:] if op.name != "captured"]
+    arrays = [(op, x) for op in ops for x in op.results if not is_tiny(x.shape)]
+    return sum(x.type.nbytes * (3 if op.name in CONTROL else 1) for op, x in arrays) <= LANE_BYTES
+
+
 def _is_small(op: Op, limit: int) -> bool:
     """Whether one block would do about as well as a grid."""
     if op.name in ("kernel", "sort"):
         return op.name == "kernel" and work(op) <= limit
     if op.name == "lanes":
+        if _is_lane_a_thread(op) and not _fits_a_stack(op):
+            return False  # Only a grid of its own can keep its arrays in the workspace.
         side_by_side = LARGEST_BLOCK if _is_lane_a_thread(op) else 1
         if op.attributes["count"] > side_by_side:
             return work(op) <= limit
@@ -99,7 +109,7 @@ def _is_small(op: Op, limit: int) -> bool:
 def _team_size(ops: list[Op], target: GpuTarget) -> int:
     """Inside the team, too, a thread takes each small lane."""
     lanes = [inner for op in ops for inner in _inside(op) if inner.name == "lanes"]
-    by_thread = [op for op in lanes if _is_lane_a_thread(op)]
+    by_thread = [op for op in lanes if _is_lane_a_thread(op) and _fits_a_stack(op)]
     nested = {inner for op in by_thread for inner in _inside(op)[1:]}
     for op in by_thread:
         if op not in nested:
