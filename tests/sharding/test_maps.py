@@ -294,3 +294,14 @@ def test_grad_inside_a_map_passes_through_nested_loops():
 
     outside = lamina.grad(lambda x: vmap(lane, axis_name="i")(x).sum())
     assert_allclose(pmap(lamina.grad(lane), "i")(X[0]), outside(X[0]))
+
+
+@pytest.mark.parametrize(("of_counts", "of_x"), [(P("x"), P(None, None, "x"))])
+def test_tapes_of_nested_lanes_whose_operands_are_cut_differently(row, of_counts, of_x):
+    def sines(count, x):
+        return lax.fori_loop(0, count, lambda _, x: jnp.sin(x), x).sum()
+
+    slopes = lamina.jit(vmap(vmap(lamina.grad(sines, 1))))
+    arguments = [np.arange(4).reshape(2, 2), np.linspace(0, 1, 160).reshape(2, 2, 40)]
+    shardings = [lamina.NamedSharding(row, spec) for spec in (of_counts, of_x)]
+    assert_allclose(slopes(*lamina.device_put(arguments, shardings)), slopes(*arguments))

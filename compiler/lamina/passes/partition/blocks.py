@@ -9,7 +9,7 @@ from typing import Any
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Value
 from lamina_dialects.layouts import Layout, Splits, block_count, joined
-from lamina_dialects.types import I64, Shape
+from lamina_dialects.types import I64, DType, Shape, is_tape
 
 
 def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
@@ -18,6 +18,10 @@ def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
 
 def integer(build: Builder, number: int) -> Value:
     return build.constant(number, I64)
+
+
+def zero(build: Builder, dtype: DType) -> Value:
+    return build("blank_tape", dtype=dtype) if is_tape(dtype) else build.constant(0, dtype)
 
 
 def position(build: Builder, splits: Splits, step: int = 1, start: int = 0) -> Value:
@@ -71,7 +75,7 @@ def padded(build: Builder, x: Value, axis: int, low: int, high: int, fill: Value
     if not low and not high:
         return x
     lows, highs = (replaced((0,) * x.type.rank, axis, width) for width in (low, high))
-    return build("pad", x, fill or build.constant(0, x.dtype), low=lows, high=highs)
+    return build("pad", x, fill or zero(build, x.dtype), low=lows, high=highs)
 
 
 def window(

@@ -98,7 +98,7 @@ class Fetcher(NamedTuple):
             fill = self.source.local(self.build, op.operands[1], ())
             return self.overlay(fill, op.operands[0], op.attributes["low"], reaches)
         if op and op.name == "concatenate" and reaches[axis := op.attributes["axis"]].splits:
-            result, offset = self.build.constant(0, value.dtype), 0
+            result, offset = blocks.zero(self.build, value.dtype), 0
             for piece in op.operands:
                 result = self.overlay(result, piece, replaced(zeros, axis, offset), reaches)
                 offset += piece.shape[axis]

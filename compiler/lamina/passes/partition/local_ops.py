@@ -13,7 +13,7 @@ from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Block, Value
 from lamina_dialects.layouts import block_count, block_length, joined
 from lamina_dialects.ops.reductions import identity
-from lamina_dialects.types import BF16, BOOL, F16, F32, I64, TensorType, is_tape
+from lamina_dialects.types import BF16, BOOL, F16, F32, I64, TensorType
 
 
 @rule("constrain")
@@ -174,6 +174,4 @@ def _if_real(build: Builder, body: Block) -> Block:
 
 
 def blank(build: Builder, like: Value) -> Value:
-    shape, dtype = like.type
-    zero = build("blank_tape", dtype=dtype) if is_tape(dtype) else build.constant(0, dtype)
-    return build("broadcast", zero, shape=shape, axes=())
+    return build("broadcast", blocks.zero(build, like.dtype), shape=like.shape, axes=())
