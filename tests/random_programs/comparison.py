@@ -3,19 +3,29 @@
 import contextlib
 import functools
 import random
+from unittest import mock
 
 import numpy as np
 
 import lamina
 from codegen.guarded import Guards
+from lamina.primitives.reductions import Reduce
 from random_programs.builder import UnsuitableError
 from random_programs.machines import CPUS
 from random_programs.program import draw_program
 from random_programs.wrappers import REFERENCES
 
 
+def reduce_widely(reduce, x, evaluate=Reduce.evaluate):
+    """Down a long column, NumPy's float64 sum is hundreds of ULPs off: too far for an oracle."""
+    if reduce.combine != "add" or x.dtype not in (np.float64, np.complex128):
+        return evaluate(reduce, x)
+    return x.sum(reduce.axes, np.promote_types(x.dtype, np.longdouble)).astype(x.dtype)
+
+
 @np.errstate(all="ignore")
 @lamina.disable_jit()  # Or its loops would be compiled.
+@mock.patch.object(Reduce, "evaluate", reduce_widely)
 def by_numpy(program, noise_seed=None):
     function, arguments = program.load(REFERENCES, noise_seed)
     results = [np.asarray(result) for result in function(*lamina.device_put(arguments))]
