@@ -296,7 +296,10 @@ def test_grad_inside_a_map_passes_through_nested_loops():
     assert_allclose(pmap(lamina.grad(lane), "i")(X[0]), outside(X[0]))
 
 
-@pytest.mark.parametrize(("of_counts", "of_x"), [(P("x"), P(None, None, "x"))])
+@pytest.mark.parametrize(
+    ("of_counts", "of_x"),
+    [(P("x"), P(None, None, "x")), (P("x"), P(None, "x")), (P(None, "x"), P("x"))],
+)
 def test_tapes_of_nested_lanes_whose_operands_are_cut_differently(row, of_counts, of_x):
     def sines(count, x):
         return lax.fori_loop(0, count, lambda _, x: jnp.sin(x), x).sum()

@@ -14,6 +14,7 @@ hold those, and its `result_layouts`. Sums are reassociated; no other bit change
 from __future__ import annotations
 
 from lamina.passes.partition.propagation import Layouts
+from lamina.passes.partition.resharding import MovedTapeError
 from lamina.passes.partition.rewriter import Partitioner
 from lamina.passes.simplify import simplify
 from lamina.targets.target import Target
@@ -27,11 +28,19 @@ def partition(function: Function, target: Target) -> bool:
     for op in body.walk():
         if op.name == "lanes":  # A lane never leaves its device.
             rewrite(op.regions[0], lambda _, x: x.operands if x.name == "constrain" else None)
-    layouts = Layouts(body, notes["devices"], notes.get("argument_layouts"))
+    given = body, notes["devices"], notes.get("argument_layouts")
+    try:
+        _rewrite(function, Layouts(*given, shares_tapes=True))
+    except MovedTapeError:  # Its writer and its reader share their lanes out differently.
+        _rewrite(function, Layouts(*given, shares_tapes=False))
+    simplify(function, target)
+    return True
+
+
+def _rewrite(function: Function, layouts: Layouts) -> None:
+    body, notes = function.body, function.annotations
     notes["argument_layouts"] = tuple(encode(layouts[value]) for value in body.arguments)
     notes["result_layouts"] = tuple(encode(layouts[value]) for value in body.results)
     function.body = Partitioner(body, layouts).block(
         body, [layouts[value] for value in body.results]
     )
-    simplify(function, target)
-    return True

@@ -40,7 +40,10 @@ def is_everywhere(value: Value) -> bool:
 
 
 class Layouts:
-    def __init__(self, body: Block, devices: int, arguments: Sequence[Encoded] | None) -> None:
+    def __init__(
+        self, body: Block, devices: int, arguments: Sequence[Encoded] | None, *, shares_tapes: bool
+    ) -> None:
+        self.shares_tapes = shares_tapes  # If not, each device makes all of an array of tapes.
         self._chosen: dict[Value, Layout] = {}
         self._free: dict[Value, Sequence[int]] = {}  # The axes that may change, if not all.
         self._tapes: dict[DType, Value] = {}
@@ -148,6 +151,8 @@ class Layouts:
 
     def _refine(self, value: Value, offered: Layout) -> bool:
         if not any(offered) or is_everywhere(value):
+            return False
+        if is_tape(value.dtype) and not self.shares_tapes:
             return False
         before = self[value]
         layout = list(before)

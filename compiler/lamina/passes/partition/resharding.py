@@ -17,6 +17,10 @@ from lamina_dialects.types import COMPLEXES, FLOATS, Shape, TensorType, is_tape
 PICK = "pick"  # A way to combine: one device has the value, and the others have zeros.
 
 
+class MovedTapeError(NotImplementedError):
+    """A tape is an address, which means nothing on another device."""
+
+
 def moving_cost(type: TensorType, current: Layout, wanted: Layout) -> int:
     """Roughly how many bytes each device receives."""
     pairs = zip(type.shape, current, wanted, strict=True)
@@ -33,7 +37,7 @@ def reshard(build: Builder, x: Value, shape: Shape, current: Layout, wanted: Lay
         return x
     layout, common = list(current), list(map(_common, shape, current, wanted))
     if is_tape(x.dtype) and common != layout:
-        raise NotImplementedError("the tapes of a loop's derivative cannot move between devices")
+        raise MovedTapeError("the tapes of a loop's derivative cannot move between devices")
 
     def extra(axis: int) -> Splits:
         return layout[axis][len(common[axis]) :]

@@ -113,6 +113,8 @@ class Partitioner:
 
     def _cheapest_sharing(self, op: Op, relation: Relation) -> Sharing:
         """Each tensor in turn may have its way first, and the others then get what is left."""
+        if not self.layouts.shares_tapes and any(is_tape(value.dtype) for value in op.results):
+            return {}
         layouts = [self.layouts[value] for value in op.operands + op.results]
         offers = [own for own in map(list, map(relation.offers, relation.tensors, layouts)) if own]
         distinct = list(dict.fromkeys(map(tuple, offers)))
