@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -57,6 +60,35 @@ def test_typed_keys_move_as_numbers_do(move):
     assert (move(keys) == keys.ravel()[move(jnp.arange(6).reshape(3, 2))]).all()
 
 
+@pytest.mark.parametrize("run", [lambda function: function, lamina.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: jnp.stack([x[..., 0], x[1]], -1).repeat(2),
+        lambda x: lax.select(x == x[0, 1], x, x.T.copy()),
+        lambda x: lax.dynamic_update_index_in_dim(x, lax.dynamic_index_in_dim(x, 1), 0, 0),
+        lambda x: jnp.zeros((3, *x.shape), x.dtype).at[:].set(x),
+        lambda x: jnp.zeros_like(x).at[:].set(jnp.full(2, x[1, 1])),
+    ],
+)
+def test_a_typed_key_is_one_leaf_of_a_state(run, move):
+    state = {"keys": random.split(KEY, (2, 2)), "places": jnp.arange(4).reshape(2, 2)}
+    moved = run(lambda state: lamina.tree.map(move, state))(state)
+    assert all(isinstance(leaf, lamina.Array) for leaf in lamina.tree.leaves(moved))
+    assert (moved["keys"] == state["keys"].ravel()[moved["places"]]).all()
+
+
+def test_typed_keys_have_stand_ins_tangents_and_copies():
+    stand_in = lamina.ShapeDtypeStruct(KEY.shape, KEY.dtype)
+    (pair,) = lamina.tree.leaves(lamina.eval_shape(random.split, stand_in))
+    assert (pair.shape, pair.dtype, lamina.typeof(KEY).dtype) == ((2,), KEY.dtype, KEY.dtype)
+    still = np.zeros((), lamina.dtypes.float0)
+    value, slope = lamina.jvp(lambda key, x: x * random.normal(key), (KEY, 1.0), (still, 1.0))
+    assert value == slope
+    assert lamina.grad(random.normal, allow_int=True)(KEY).dtype == still.dtype
+    assert pickle.loads(pickle.dumps(KEY)) == copy.deepcopy(KEY) == KEY
+
+
 def test_typed_keys_pass_through_transformations():
     def step(key, _):
         key, own = random.split(key)
@@ -84,6 +116,7 @@ def test_typed_keys_pass_through_transformations():
         (lambda: lamina.vmap(random.normal, 1)(random.split(KEY)), ValueError, r"shape is \(2,\)"),
         (lambda: random.split(KEY).at[0].set(7), TypeError, "only typed keys"),
         (lambda: np.asarray(KEY), TypeError, "key_data"),
+        (lambda: KEY + 1, TypeError, "not an array of numbers"),
         (lambda: random.normal(KEY, (), "int32"), ValueError, "cannot draw the dtype int32"),
         (lambda: random.randint(KEY, (), 0, 5, float), TypeError, "cannot draw the dtype float"),
         (lambda: random.gamma(KEY, np.ones(3), (3, 1)), ValueError, "do not broadcast"),

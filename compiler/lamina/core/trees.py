@@ -76,10 +76,28 @@ class Packed:
 
     __slots__ = ()
 
+    @classmethod
+    def zero_tangent(cls, shape: tuple[int, ...]) -> Self:
+        """The tangent of one of this shape."""
+        raise NotImplementedError
+
 
 def hidden_axes(structure: Structure) -> list[int]:
     """For each leaf, how many of its last axes its user does not see."""
     return [int(flag) for flag in _inside(Packed, structure)]
+
+
+def with_packed_zeros(tangent: Any, structure: Structure) -> Any:
+    """A tangent of a tree, in which a `float0` array that stands for a `Packed` node is one."""
+    model = structure.unflatten(range(structure.num_leaves))
+    nodes, wanted = flatten(model, unpack=False)
+    leaves, given = flatten(tangent, unpack=False)
+    if given != wanted:
+        return tangent
+    return given.unflatten(
+        node.zero_tangent(leaf.shape) if isinstance(node, Packed) and is_float0(leaf) else leaf
+        for node, leaf in zip(nodes, leaves, strict=True)
+    )
 
 
 def _inside(kind: type, node: Structure) -> list[bool]:
@@ -88,13 +106,16 @@ def _inside(kind: type, node: Structure) -> list[bool]:
     return [flag for child in node.children() for flag in _inside(kind, child)]
 
 
-def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, is_leaf: IsLeaf = None, unpack: bool = True) -> tuple[list[Any], Structure]:
+    """Transformations `unpack` a `Packed` node. To users it is a leaf."""
     all_sorted = True
 
     def visit(node: Any) -> bool:
         nonlocal all_sorted
         if type(node) is dict and len(node) > 1:
             all_sorted = all_sorted and list(node) == total_order_sorted(node)
+        if not unpack and isinstance(node, Packed):
+            return True
         return is_leaf is not None and is_leaf(node)
 
     leaves, structure = optree.tree_flatten(tree, visit, namespace=NAMESPACE)

@@ -62,6 +62,10 @@ class ShapeDtypeStruct:
 
     __slots__ = ("type",)
 
+    def __new__(cls, shape: Iterable[int] = (), dtype: Any = None, **options: Any) -> Any:
+        # No primitive knows the dtype of random keys, which brings its own stand-in.
+        return dtype.struct(shape) if hasattr(dtype, "struct") else super().__new__(cls)
+
     def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: bool = False) -> None:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct needs a dtype")

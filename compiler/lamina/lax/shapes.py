@@ -21,6 +21,7 @@ from lamina.lax.arguments import (
     static_ints,
 )
 from lamina.lax.elementwise import convert_element_type
+from lamina.lax.key_array import moves_keys
 from lamina.primitives import elementwise, shapes
 
 __all__ = [
@@ -62,6 +63,7 @@ def broadcasted_iota(dtype: DTypeLike, shape: Sequence[int], dimension: int) -> 
     )
 
 
+@moves_keys
 def broadcast(operand: ArrayLike, sizes: Sequence[int]) -> Array:
     """Add leading axes."""
     x = to_array(operand)
@@ -72,6 +74,7 @@ def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
     return broadcast(x, (1,) * (rank - type_of(x).ndim))
 
 
+@moves_keys
 def broadcast_in_dim(
     operand: ArrayLike, shape: Sequence[int], broadcast_dimensions: Sequence[int]
 ) -> Array:

@@ -16,6 +16,7 @@ from lamina.lax.arguments import (
     with_extent,
 )
 from lamina.lax.bounds import resolve
+from lamina.lax.key_array import moves_keys
 from lamina.lax.shapes import expand_dims, squeeze
 from lamina.primitives import shapes
 from lamina.primitives.indexing import DynamicSlice, DynamicUpdateSlice
@@ -39,6 +40,7 @@ def slice(
     return x if bounds == ((0,) * x.ndim, x.shape, (1,) * x.ndim) else shapes.Slice(*bounds)(x)
 
 
+@moves_keys
 def slice_in_dim(
     operand: ArrayLike,
     start_index: int | None,
@@ -61,6 +63,7 @@ def slice_in_dim(
     return slice(x, starts, with_extent(x.shape, axis, limit), strides)
 
 
+@moves_keys
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     x, index = to_array(operand), static_int(index, "a static index")
     extent = x.shape[normalize_axis(axis, x.ndim)]
@@ -88,6 +91,7 @@ def _starts_along(x: Array, axis: int, start: ArrayLike) -> list[ArrayLike]:
     return [start if other == axis else 0 for other in range(x.ndim)]
 
 
+@moves_keys
 def dynamic_slice(
     operand: ArrayLike,
     start_indices: Sequence[ArrayLike] | Array,
@@ -100,6 +104,7 @@ def dynamic_slice(
     return DynamicSlice(as_shape(slice_sizes))(x, *starts)
 
 
+@moves_keys
 def dynamic_update_slice(
     operand: ArrayLike,
     update: ArrayLike,
@@ -125,6 +130,7 @@ def dynamic_slice_in_dim(
     return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 
+@moves_keys
 def dynamic_index_in_dim(
     operand: ArrayLike,
     index: ArrayLike,
@@ -151,6 +157,7 @@ def dynamic_update_slice_in_dim(
     return dynamic_update_slice(x, update, starts, allow_negative_indices=allow_negative_indices)
 
 
+@moves_keys
 def dynamic_update_index_in_dim(
     operand: ArrayLike,
     update: ArrayLike,

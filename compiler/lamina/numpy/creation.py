@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy as copying
+import operator
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from lamina.lax.arguments import (
     require_choice,
 )
 from lamina.lax.bounds import as_positions
-from lamina.numpy.key_array import moves_keys
+from lamina.lax.key_array import moves_keys
 from lamina.numpy.promotion import inexact, kind_of, promoted
 from lamina.primitives import shapes
 from lamina.primitives.elementwise import convert, select
@@ -132,6 +133,7 @@ def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: i
     return to_array(np.frombuffer(buffer, dtype, count, offset))
 
 
+@moves_keys
 def full(
     shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: object = None
 ) -> Array:
@@ -145,6 +147,7 @@ def _filled(shape: ShapeLike, fill: Array) -> Array:
     return shapes.broadcast_to(fill, extents)
 
 
+@moves_keys
 def zeros(shape: ShapeLike, dtype: DTypeLike = None, *, device: object = None) -> Array:
     return full(shape, False, _or_float(dtype), device=device)
 
@@ -153,6 +156,7 @@ def ones(shape: ShapeLike, dtype: DTypeLike = None, *, device: object = None) ->
     return full(shape, True, _or_float(dtype), device=device)
 
 
+@moves_keys
 def full_like(
     a: Any,
     fill_value: ArrayLike,
@@ -195,6 +199,8 @@ def arange(
 ) -> Array:
     if device is not None:
         return placed(arange(start, stop, step, dtype), device)
+    if hasattr(start, "__index__") and not hasattr(start, "dtype"):
+        start = operator.index(start)
     given = [end for end in (start, stop, step) if end is not None]
     wanted = promote(map(kind_of, given))[0] if dtype is None else canonical_dtype(dtype)
     start, stop = (0, start) if stop is None else (start, stop)

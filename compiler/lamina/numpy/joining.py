@@ -20,8 +20,8 @@ from lamina.lax.arguments import (
     static_int,
     static_ints,
 )
+from lamina.lax.key_array import moves_keys
 from lamina.numpy.creation import asarray
-from lamina.numpy.key_array import moves_keys
 from lamina.numpy.promotion import promoted
 from lamina.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, ndim, ravel
 

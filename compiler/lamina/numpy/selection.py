@@ -23,9 +23,9 @@ from lamina.lax.arguments import (
     require_copying,
     with_extent,
 )
+from lamina.lax.key_array import moves_keys
 from lamina.numpy.creation import arange, asarray, full_like, zeros_like
 from lamina.numpy.joining import concatenate
-from lamina.numpy.key_array import moves_keys
 from lamina.numpy.promotion import aligned, like, promoted
 from lamina.numpy.searching import nonzero
 from lamina.numpy.shapes import broadcast_arrays, broadcast_to, moveaxis, ravel, resize, with_axis
@@ -65,6 +65,7 @@ def where(
     return elementwise.select(*aligned([convert(to_array(condition), BOOL), *promoted(x, y)]))
 
 
+@moves_keys
 def select(
     condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
 ) -> Array:

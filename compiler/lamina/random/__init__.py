@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from lamina.core.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from lamina.numpy.key_array import KeyArray as KeyArray
+    from lamina.lax.key_array import KeyArray as KeyArray
     from lamina.random.choosing import *
     from lamina.random.continuous import *
     from lamina.random.counts import *

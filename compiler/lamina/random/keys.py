@@ -14,7 +14,7 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import scalar, to_array
 from lamina.core.errors import explain
 from lamina.lax.arguments import ShapeError, ShapeLike, as_shape
-from lamina.numpy.key_array import KeyArray, KeyDType
+from lamina.lax.key_array import KEY_DTYPE, KeyArray, KeyDType
 from lamina.primitives.elementwise import convert
 from lamina.primitives.shapes import iota
 from lamina.primitives.threefry import Threefry
@@ -32,10 +32,10 @@ _IMPLEMENTATION = "threefry2x32"
 
 
 def key_dtype(impl_spec: object = None) -> KeyDType:
-    if impl_spec not in (None, _IMPLEMENTATION, KeyArray.dtype):
+    if impl_spec not in (None, _IMPLEMENTATION, KEY_DTYPE):
         cause = f"the generator {impl_spec!r} is not supported."
         raise NotImplementedError(explain(cause, f"use {_IMPLEMENTATION!r}, the default."))
-    return KeyArray.dtype
+    return KEY_DTYPE
 
 
 def key_impl(keys: Key) -> str:

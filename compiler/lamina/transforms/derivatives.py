@@ -16,7 +16,15 @@ from lamina.core.errors import explain
 from lamina.core.graph import Graph
 from lamina.core.interpreter import Tracer
 from lamina.core.primitive import Operand, Tangent
-from lamina.core.trees import Partial, Structure, fixed_leaves, flatten, flatten_arrays, is_float0
+from lamina.core.trees import (
+    Partial,
+    Structure,
+    fixed_leaves,
+    flatten,
+    flatten_arrays,
+    is_float0,
+    with_packed_zeros,
+)
 from lamina.core.types import ArrayType
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.indexing import Check
@@ -41,6 +49,8 @@ class Typed(NamedTuple):
     def read_tangents(self, tree: Any, what: str, fixed: Mapping[int, Array] = {}) -> list[Tangent]:
         """The leaves of the user's tangent or cotangent of this tree, checked."""
         leaves, structure = flatten(tree)
+        if structure != self.structure:
+            leaves, structure = flatten(with_packed_zeros(tree, self.structure))
         if structure != self.structure:
             cause = f"{what} has the tree structure {structure}, but needs {self.structure}."
             raise TypeError(explain(cause, "give it the structure of the value it belongs to."))

@@ -11,6 +11,7 @@ from lamina.core.array import Array, ConcreteArray
 from lamina.core.conversion import type_of
 from lamina.core.interpreter import EVALUATOR, Interpreter
 from lamina.core.primitive import Operation
+from lamina.core.trees import Packed
 from lamina.core.types import ArrayType, ShapeDtypeStruct
 from lamina.transforms.functions import Function, wraps
 from lamina.transforms.jit import Lowered, jit
@@ -23,6 +24,8 @@ class _TypeOfValue(ShapeDtypeStruct):
 
 def typeof(x: Any) -> ShapeDtypeStruct:
     """The shape and dtype that tracing sees in an array or a number."""
+    if isinstance(x, Array) and isinstance(x, Packed):
+        return ShapeDtypeStruct(x.shape, x.dtype)
     type = type_of(x)
     return _TypeOfValue(type.shape, type.dtype, weak_type=type.weak)
 
