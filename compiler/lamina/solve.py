@@ -13,6 +13,7 @@ import lamina.numpy as jnp
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames_of
 from lamina.numpy.packing import Packing
 from lamina.numpy.promotion import require_real
 from lamina.scipy.sparse.linalg import gmres
@@ -210,3 +211,6 @@ def bisect(f: Callable[[Array], ArrayLike], low: ArrayLike, high: ArrayLike) -> 
 
     root, status = lax.custom_root(packing.on_arrays(f, "f"), first, iterate, _solve_densely, True)
     return Solution(root, *status)
+
+
+hide_frames_of(__name__)

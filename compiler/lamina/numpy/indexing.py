@@ -14,6 +14,7 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import PYTHON_SCALARS, scalar
 from lamina.core.errors import explain
 from lamina.core.guarded import is_sure_to_run
+from lamina.core.tracebacks import hiding_methods_frames
 from lamina.lax import bounds
 from lamina.lax.arguments import ShapeError, broadcast_shapes
 from lamina.numpy.creation import asarray
@@ -186,6 +187,7 @@ class Indexer:
         return Selection(self.array, index)
 
 
+@hiding_methods_frames
 class Selection:
     """`x.at[index]`. An update gives a new array, and applies every repeat of an index in order.
 

@@ -11,6 +11,7 @@ import numpy as np
 from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hiding_methods_frames
 from lamina.core.trees import flatten, register_record
 from lamina.lax.arguments import (
     Axis,
@@ -37,6 +38,7 @@ from lamina.sparse.patterns import (
 from lamina_dialects.types import DType, Shape
 
 
+@hiding_methods_frames
 class SparseArray:
     """What `CSR` and `COO` share. Entries may be in any order, and duplicates add up."""
 
@@ -285,6 +287,7 @@ class SparseArray:
         return self.transpose([*range(self.ndim - 2), -1, -2])
 
 
+@hiding_methods_frames
 class CSR(SparseArray):
     """A matrix by compressed rows, or a batch of them whose rows are laid end to end.
 
@@ -336,6 +339,7 @@ class CSR(SparseArray):
         return self
 
 
+@hiding_methods_frames
 class COO(SparseArray):
     """An array by coordinates. Its first `sparse_dim` axes are sparse, and the others dense.
 

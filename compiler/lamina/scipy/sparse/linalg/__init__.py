@@ -12,6 +12,7 @@ from typing import Any
 
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames_of
 from lamina.lax.arguments import require_choice, static_int
 from lamina.scipy.sparse.linalg import krylov
 from lamina.scipy.sparse.linalg.system import solve_system
@@ -68,3 +69,6 @@ def gmres(
         raise ValueError(explain(f"`restart` must be positive, not {restart}."))
     method = functools.partial(krylov.restarted_gmres, restart=int(restart))
     return solve_system(method, A, b, x0, tol, atol, maxiter, M)
+
+
+hide_frames_of(__name__)
