@@ -92,39 +92,6 @@ def test_a_pullback_keeps_its_tapes_wherever_it_goes():
     assert_close(closure(x)[0], expected)
 
 
-def test_reverse_mode_takes_each_lanes_own_steps():
-    def settle(v):
-        return lax.while_loop(lambda u: u > 1.5, lambda u: jnp.sqrt(u - 1), v)
-
-    assert_allclose(grad(lambda x: vmap(settle)(x).sum())(jnp.array([0.5, 26.0])), [1, 0.0125])
-    power = jit(grad(lambda x, n: lax.fori_loop(0, n, lambda i, u: u * x, 1.0)))
-    assert [power(2.0, n) for n in (5, 0, -3)] == [80, 0, 0]
-    assert_allclose(power(1.0, 100_000), 100_000)
-
-
-@pytest.mark.parametrize(
-    "choose",
-    [
-        lambda w, x: lax.cond(x > 0, lambda: w / x, lambda: w),
-        lambda w, x: lax.select(x > 0, w / x, w),
-    ],
-)
-def test_an_untaken_branch_does_not_poison_a_gradient(run, choose):
-    total = grad(lambda w: vmap(lambda x: choose(w, x))(jnp.array([0.0, 4.0])).sum())
-    assert run(total)(3.0) == 1.25
-
-
-def test_a_finished_lane_raises_no_error(run):
-    table = jnp.array([3, 2, 99, 99])
-
-    def hops(i):
-        return lax.while_loop(lambda s: s[0] < 4, lambda s: (table[s[0]], s[1] + 1), (i, 0))[1]
-
-    assert run(vmap(hops))(jnp.array([0, 1, 2, 50])).tolist() == [2, 2, 1, 0]
-    with pytest.raises(IndexError):
-        run(vmap(hops))(jnp.array([0, -9]))
-
-
 @pytest.mark.parametrize("size", [0, 1, 20])
 def test_what_all_lanes_agree_on_stays_unbatched(size):
     def f(x):

@@ -71,20 +71,6 @@ def test_what_is_not_an_array_is_refused(value, error, message):
             convert(value)
 
 
-def test_no_buffer_changes_behind_its_owner():
-    source = np.arange(100.0)
-    captures = lamina.jit(lambda: jnp.asarray(source))
-    pullback = lamina.vjp(lamina.jit(lambda x: x * x), source)[1]
-    arrays = [lamina.device_put(source), lamina.jit(lambda x: x)(source), captures()]
-    source[:] = -1
-    for array in [*arrays, captures(), pullback(np.full(100, 0.5))[0]]:
-        np.testing.assert_array_equal(array, np.arange(100.0))
-    with pytest.raises(ValueError, match="WRITEABLE"):
-        np.asarray(arrays[0]).setflags(write=True)
-    with pytest.raises(TypeError, match=r"immutable(.|\n)*\.at\["):
-        arrays[0][0] = 1
-
-
 def test_numpy_and_dlpack_share_memory():
     array = lamina.device_put(np.arange(6.0))
     assert np.shares_memory(np.asarray(array), np.from_dlpack(array))

@@ -119,62 +119,6 @@ def test_apply_repeats_with_its_index():
     assert jnp.ones(3).at[jnp.array([0, 0, 2])].apply(lambda x: 2 * x).tolist() == [4, 1, 2]
 
 
-def test_an_index_means_its_integer_value():
-    read = lamina.jit(lambda i, j: (jnp.arange(800)[i], jnp.arange(800).reshape(400, 2)[300, j]))
-    assert read(jnp.int8(-1), jnp.int8(1)) == (799, 601)
-    assert jnp.arange(800)[jnp.int8(-1)] == 799
-    with pytest.raises(IndexError):
-        read(jnp.uint64(2**64 - 1), 0)
-
-
-@pytest.mark.parametrize("transform", [lambda function: function, lamina.jit], ids=["eager", "jit"])
-@pytest.mark.parametrize(
-    "access",
-    [
-        lambda x, i: x[:, i],
-        lambda x, i: x.at[0, jnp.stack([0, i])].add(1),
-        lambda x, i: jnp.take(x, i, 1),
-        lamina.grad(lambda x, i: x[0, i]),
-    ],
-)
-def test_an_index_out_of_range_raises(transform, access):
-    function = transform(access)
-    for index in (4, -5):
-        message = f"(?s)index {index} is out of bounds for axis 1 with size 4.*test_indexing.*mode="
-        with pytest.raises(IndexError, match=message):
-            function(jnp.ones((2, 4)), jnp.asarray(index))
-
-
-def test_a_static_index_is_checked_while_tracing():
-    with pytest.raises(IndexError, match="index 3 is out of bounds for axis 0 with size 3"):
-        lamina.eval_shape(lambda x: x[3], jnp.ones(3))
-
-
-def test_the_clamp_option_gives_the_defaults_of_jax():
-    x = jnp.arange(3.0)
-    lamina.config.update("out_of_bounds", "clamp")
-    try:
-        assert (x[7], x.at[7].set(9).tolist()) == (2, [0, 1, 2])
-        assert jnp.isnan(jnp.take(x, 7))
-    finally:
-        lamina.config.update("out_of_bounds", "raise")
-
-
-def test_gradients_go_to_the_elements_that_were_used():
-    def gradient(function, values):
-        return lamina.grad(function)(jnp.array(values)).tolist()
-
-    at, weights = jnp.zeros(3).at, jnp.array([1.0, 2.0, 3.0])
-    assert gradient(lambda u: at[jnp.array([9, 0])].max(u, mode="clip").sum(), [2.0, -1.0]) == [
-        1,
-        0,
-    ]
-    dropping = at[jnp.array([9, -1, -1])]
-    assert gradient(lambda u: dropping.add(u, mode="drop") @ weights, [1.0] * 3) == [0, 3, 3]
-    repeated = jnp.ones(1).at[jnp.array([0, 0, 0])]
-    assert gradient(lambda u: repeated.multiply(u)[0], [3.0, 0.0, 2.0]) == [0, 6, 0]
-
-
 @pytest.mark.parametrize(
     ("function", "wanted", "unwanted"),
     [

@@ -63,7 +63,7 @@ CONTINUOUS = {
     "lognormal": ([(0.5,), (30.0,)], lambda sigma: stats.lognorm(sigma).cdf),
     "pareto": ([(3.0,), (0.01,)], lambda b: stats.pareto(b).cdf),
     "rayleigh": ([(2.0,), (1e-30,)], lambda scale: stats.rayleigh(0, scale).cdf),
-    "wald": ([(2.0,), (1e-3,), (1e9,)], lambda mean: stats.invgauss(mean).cdf),
+    "wald": ([(2.0,), (1e-3,), (1e9,), (3e38,)], lambda mean: stats.invgauss(mean).cdf),
     "weibull_min": (
         [(1.0, 4.0), (3.0, 2.0), (1.0, 0.05)],
         lambda s, c: stats.weibull_min(c, 0, s).cdf,
@@ -76,12 +76,15 @@ CONTINUOUS = {
         [(-1.0, 2.0), (-np.inf, 0.0), (2.9, 9.0), (3.1, 3.5), (8.0, np.inf), (-51.0, -50.0)],
         truncated,
     ),
-    "gamma": ([(1e-3,), (0.5,), (1.0,), (7.0,), (1e8,)], lambda a: stats.gamma(a).cdf),
+    "gamma": ([(1e-3,), (0.5,), (1.0,), (7.0,), (1e8,), (2.0**43,)], lambda a: stats.gamma(a).cdf),
     "loggamma": ([(0.01,), (7.0,)], lambda a: stats.loggamma(a).cdf),
     "chisquare": ([(3.0,)], lambda df: stats.chi2(df).cdf),
-    "beta": ([(2.0, 5.0), (1e-3, 2e-3), (1e4, 3.0)], lambda a, b: stats.beta(a, b).cdf),
+    "beta": (
+        [(2.0, 5.0), (1e-3, 2e-3), (1e4, 3.0), (2.0**36, 2.0**36)],
+        lambda a, b: stats.beta(a, b).cdf,
+    ),
     "t": ([(4.0,), (0.05,), (np.inf,)], lambda df: stats.t(df).cdf),
-    "f": ([(3.0, 7.0), (0.1, 0.1)], lambda a, b: stats.f(a, b).cdf),
+    "f": ([(3.0, 7.0), (0.1, 0.1), (1e11, 1e11)], lambda a, b: stats.f(a, b).cdf),
     "generalized_normal": ([(1.5,), (60.0,)], lambda p: stats.gennorm(p).cdf),
 }
 
@@ -180,9 +183,35 @@ def test_categorical(p, axis, shape, dtype):
         assert_counts_fit(column, picking(own))
 
 
-def test_categorical_is_unbiased_in_bfloat16():
-    samples = random.categorical(KEY, jnp.zeros(1000, "bfloat16"), shape=(20_000,))
-    assert_counts_fit(samples, stats.randint(0, 1000))
+def test_choices_depend_only_on_the_ratios_of_their_weights():
+    for offset in (-1e7, 1e7):  # Where neighbouring floats are 1 apart.
+        logits = np.float32([0, 1, 0, -1])
+        samples = random.categorical(KEY, logits + np.float32(offset), shape=(COUNT,))
+        assert_counts_fit(samples, picking(np.exp(logits.astype(float))))
+    for unit in (2.0**-149, 2.0**126):
+        samples = random.choice(KEY, 4, (COUNT,), p=np.float32([0, unit, 3 * unit, 2 * unit]))
+        assert samples.min() == 1
+        assert_counts_fit(samples - 1, picking([1, 3, 2]))
+
+
+def test_limits_of_the_gamma_family():
+    shape, segment = {"shape": (COUNT,), "dtype": "float32"}, stats.uniform(-1, 2).cdf
+    assert_fits(3 * random.f(KEY, 3.0, np.inf, **shape), stats.chi2(3).cdf)
+    assert_fits(random.generalized_normal(KEY, np.inf, **shape), segment)
+    for p in (0.02, np.inf):
+        assert_fits(random.ball(KEY, 1, p, **shape), segment)
+    corners = random.dirichlet(KEY, np.array([1e-39, 3e-39]), **shape)
+    assert_counts_fit(corners[:, 1], stats.bernoulli(0.75))
+    assert_counts_fit(random.beta(KEY, 1e-39, 3e-39, **shape), stats.bernoulli(0.25))
+
+
+def test_multinomial_keeps_its_total_whatever_the_dtype_of_its_chances():
+    assert random.multinomial(KEY, 1001, jnp.full(2, 0.5, "bfloat16")).sum() == 1001
+
+
+def test_truncated_normal_with_no_room_between_its_bounds():
+    samples = random.truncated_normal(KEY, np.array([1.0, 2.0]), 1.0)
+    np.testing.assert_array_equal(samples, [1, np.nan])
 
 
 def test_choice_and_permutation():

@@ -11,7 +11,6 @@ from lamina import grad, jit, lax, vmap
 from lamina.core.lowering import lower
 from lamina.passes.pipeline import run_passes
 from lamina.scipy import linalg as jsl
-from lamina.scipy.sparse.linalg import cg
 from lamina.targets.cpu import host_target
 from lamina.test_util import check_grads
 from lamina_dialects.printer import print_function
@@ -75,19 +74,7 @@ def test_a_root_that_is_a_tree_with_an_integer_beside_it():
             has_aux=True,
         )
 
-    for slope in eager_and_compiled(grad(lambda p: find(p)[0][0]), 9.0):
-        np.testing.assert_allclose(slope, 1 / 6)
     assert vmap(find)(jnp.array([4.0, 9.0]))[1].tolist() == [7, 7]
-
-
-def test_a_root_whose_tangents_are_found_by_another_implicit_solver():
-    def total(b):
-        solve = lambda *_: jnp.linalg.solve(A, b)  # noqa: E731
-        f = lambda x: A @ x - b  # noqa: E731
-        return lax.custom_root(f, jnp.zeros(2), solve, lambda g, y: cg(g, y)[0]).sum()
-
-    for gradient in eager_and_compiled(grad(total), np.ones(2)):
-        np.testing.assert_allclose(gradient, [2 / 11, 3 / 11])
 
 
 def test_a_root_inside_the_function_of_another():

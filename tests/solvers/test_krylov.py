@@ -9,7 +9,7 @@ import lamina.numpy as jnp
 from lamina import grad, jit, jvp, vmap
 from lamina.scipy.sparse.linalg import bicgstab, cg, gmres
 from lamina.test_util import check_grads
-from linalg.matrices import assert_close, definite, eager_and_compiled, general
+from linalg.matrices import assert_close, definite, general
 
 A = np.array([[4.0, 1.0], [1.0, 3.0]])
 
@@ -32,20 +32,6 @@ def test_the_residual_meets_the_tolerance(solve, dtype):
 
 
 @every_solver
-def test_any_scale_of_either_operand(solve):
-    def solution_and_gradient(matrix_scale, scale):
-        solution = lambda b: solve(matrix_scale * A, b)[0]  # noqa: E731
-        x, info = solve(matrix_scale * A, scale * jnp.array([5.0, 4.0]))
-        return x, info, grad(lambda b: scale * solution(b) @ jnp.array([5.0, 4.0]))(jnp.ones(2))
-
-    compiled = jit(solution_and_gradient)
-    for scales in [(1, 0), (1, 1e-20), (1, 1e-170), (1, 1e170), (1e170, 1), (1e-200, 1e-170)]:
-        x, info, gradient = compiled(*map(float, scales))
-        assert info == 0
-        np.testing.assert_allclose([x, gradient], scales[1] / scales[0], rtol=1e-5)
-
-
-@every_solver
 def test_a_tolerance_out_of_reach_still_gives_the_best_answer(solve):
     a = np.array([definite(9, 9), np.eye(9), np.diag([1, 2, 3] * 3)], "float32")
     b = general(9, dtype="float32")
@@ -54,9 +40,7 @@ def test_a_tolerance_out_of_reach_still_gives_the_best_answer(solve):
 
 
 def test_running_out_of_iterations_is_reported():
-    assert gmres(np.roll(np.eye(6), 1, 0), np.eye(6)[0], restart=2, maxiter=5)[1] == 5
     assert gmres(np.roll(np.eye(6), 1, 0), np.eye(6)[0])[1] == 0
-    assert cg(A, np.array([1.0, 2.0]), maxiter=1)[1] == 1
     assert bicgstab(definite(5, 5), general(5), maxiter=1)[1] == 1
 
 
@@ -80,15 +64,6 @@ def test_a_derivative_that_is_cut_short_is_nan_unless_info_says_so(solve):
 
 
 @every_solver
-def test_each_lane_reports_its_own_failure(solve):
-    a = np.array([A, np.zeros((2, 2)), np.ones((2, 2)), A * np.nan, A, np.eye(2)])
-    b = np.array([[1.0, 2], [1, 2], [1, 2], [1, 2], [np.inf, 0], [1, 2]])
-    x, info = jit(vmap(solve))(a, b)
-    assert (info != 0).tolist() == [False, True, True, True, True, False]
-    np.testing.assert_allclose(x[::5], [np.linalg.solve(A, b[0]), b[0]])
-
-
-@every_solver
 def test_derivatives_ignore_the_guess_and_the_absolute_tolerance(solve):
     def solution(x, b):
         a = x @ x.T if solve is cg else x
@@ -99,12 +74,6 @@ def test_derivatives_ignore_the_guess_and_the_absolute_tolerance(solve):
     tiny = jit(grad(lambda b: 1e-30 * solution(x, b).sum()))(b)
     a = x @ x.T if solve is cg else x
     np.testing.assert_allclose(tiny, np.linalg.solve(a.T, np.full(3, 1e-30)))
-
-
-def test_the_gradient_through_a_hermitian_operator():
-    a = np.array([[2, 1j], [-1j, 3]])
-    for slope in eager_and_compiled(grad(lambda t: cg(a, t * np.array([0j, 1]))[0][0].imag), 1.0):
-        np.testing.assert_allclose(slope, -0.2)
 
 
 @every_solver

@@ -253,6 +253,23 @@ def test_a_tangent_must_have_the_pattern_of_its_value(kind, wrap, derivative):
         derivative(x, kind.fromdense(dense.T))
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, lamina.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("custom", [lamina.custom_jvp, lamina.custom_vjp])
+def test_a_custom_rule_gets_the_pattern_and_must_keep_it(wrap, custom):
+    def slopes(x, rule):
+        double = custom(lambda x: 2 * x)
+        if custom is lamina.custom_jvp:
+            double.defjvp(lambda primals, tangents: (2 * primals[0], rule(tangents[0])))
+        else:
+            double.defvjp(lambda x: (2 * x, None), lambda _, cotangent: (rule(cotangent),))
+        return lamina.grad(lambda x: (double(x) @ jnp.array([1.0, 10])).sum())(x).todense()
+
+    x = COO.fromdense(np.array([[1.0, 1], [0, 5]]))
+    assert wrap(lambda x: slopes(x, lambda t: 2 * t))(x).tolist() == [[2, 20], [0, 20]]
+    with pytest.raises(ValueError, match="must have the pattern of the value it belongs to"):
+        wrap(lambda x: slopes(x, lambda t: t.T))(x)
+
+
 @pytest.mark.parametrize("dense", [np.array([[2.0, 0, 1], [0, 5, 0]]), np.zeros((2, 3))])
 @pytest.mark.parametrize(
     "build",

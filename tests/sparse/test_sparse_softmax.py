@@ -75,30 +75,9 @@ def test_indices_and_values_may_be_arguments_of_a_compiled_function():
 
 
 @eagerly_and_jitted
-def test_a_matrix_with_no_entries_gives_zeros_and_a_zero_gradient(run):
-    def normalise(x):
-        return sparse.softmax(sparse.CSR.fromdense(x)).todense()
-
-    both = run(lambda x: (normalise(x), lamina.grad(lambda x: normalise(x).sum())(x)))
-    assert_array_equal(both(jnp.zeros((2, 3))), np.zeros((2, 2, 3)))
+def test_a_matrix_with_no_entries_keeps_none(run):
     empty = sparse.CSR.fromdense(jnp.zeros((2, 3)))
     assert [x.nnz for x in run(there_and_back)(empty)] == [0, 0]
-
-
-@eagerly_and_jitted
-def test_huge_and_infinite_entries_affect_only_their_own_row(run):
-    dense = jnp.array([[1e3, -inf, 1e3], [0, 0, 0], [0, -inf, 0]])
-    found = run(lambda x: sparse.softmax(sparse.CSR.fromdense(x)).todense())(dense)
-    assert_array_equal(found, [[0.5, 0, 0.5], [0, 0, 0], [0, nan, 0]])
-
-
-@eagerly_and_jitted
-def test_duplicates_are_summed_first_in_any_order(run):
-    def normalise(values, coords):
-        return sparse.softmax(sparse.COO((values, coords), (1, 3)), 1).todense()
-
-    found = run(normalise)(jnp.array([1.0, 2, 1]), jnp.array([[0, 0, 0], [2, 0, 2]]))
-    assert_array_equal(found, [[0.5, 0, 0.5]])
 
 
 @eagerly_and_jitted

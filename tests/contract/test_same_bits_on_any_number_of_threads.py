@@ -1,0 +1,41 @@
+"""One program on one kind of CPU gives the same bits, however its work is split."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+SPLIT_SUMS = """
+import hashlib, numpy as np, lamina, lamina.numpy as jnp
+
+def sums(x, bins):
+    counted = jnp.zeros(50, x.dtype).at[bins].add(x[:, 0])
+    return x.sum(), x.sum(0), x.T @ x, lamina.nn.softmax(x).mean(0), x.argmax(0), counted
+
+rng = np.random.default_rng(0)
+x, bins = jnp.array(rng.standard_normal((100_003, 37), "f")), rng.integers(0, 50, 100_003)
+results = *sums(x, bins), *lamina.jit(sums)(x, bins)
+print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in results)).hexdigest())
+"""
+
+
+def test_bits_do_not_depend_on_the_number_of_threads():
+    digests = {
+        subprocess.check_output(
+            [sys.executable, "-c", SPLIT_SUMS], env={**os.environ, "LAMINA_THREADS": threads}
+        )
+        for threads in ("1", "2", "5")
+    }
+    assert len(digests) == 1
+
+
+@pytest.mark.parametrize("shape", [(3,), (5, 6), (37, 130), (2000, 301)])
+def test_recomputed_copies_of_a_value_have_the_same_bits(run, shape):
+    @run
+    def has_its_maximum(x, y):
+        z = x * y + 0.1
+        return (z == z.max(-1, keepdims=True)).any(-1)
+
+    assert np.all(has_its_maximum(*np.random.default_rng(0).standard_normal((2, *shape), "f")))
