@@ -10,9 +10,9 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.dtypes import default_dtype
 from lamina.lax.arguments import DTypeLike, as_shape, normalize_axis
-from lamina.numpy.promotion import inexact, promoted
+from lamina.numpy.promotion import inexact, operands, promoted
 from lamina.primitives import shapes
-from lamina.primitives.elementwise import select
+from lamina.primitives.elementwise import scale, select
 
 __all__ = [
     "celu", "elu", "gelu", "glu", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh",
@@ -81,7 +81,9 @@ def log_sigmoid(x: ArrayLike) -> Array:
 
 def soft_sign(x: ArrayLike) -> Array:
     x = _floats(x)
-    return x / (abs(x) + 1)
+    inverse = 1 / (abs(x) + 1)
+    # The product's slope cancels for a large x, and the difference itself for a small one.
+    return select(abs(x) < 1, x * inverse, jnp.sign(x) * (1 - inverse))
 
 
 def silu(x: ArrayLike) -> Array:
@@ -94,9 +96,9 @@ def mish(x: ArrayLike) -> Array:
 
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     x = _floats(x)
-    root = jnp.sqrt(x * x + b)
-    # x + root cancels for a negative x, where its conjugate does not.
-    return _where(x < 0, b / (root - x), x + root) / 2
+    # In (x + root) / 2 the value cancels for a negative x, and the curvature for a positive one.
+    excess = scale(*operands(b, 0.5 / (jnp.hypot(x, b**0.5) + abs(x))))
+    return _where(x < 0, 0, x) + excess
 
 
 def sparse_plus(x: ArrayLike) -> Array:

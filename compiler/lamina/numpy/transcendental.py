@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
+from lamina.numpy.arithmetic import rint
 from lamina.numpy.promotion import binary, inexact, like, promoted, require_real, unary, widened
 from lamina.numpy.ufuncs import ufunc
 from lamina.primitives import transcendental
-from lamina.primitives.elementwise import add, eq, mul, ne, neg, scale, select, sub
-from lamina.transforms.custom_derivatives import custom_jvp
+from lamina.primitives.elementwise import Formula, add, eq, mul, ne, neg, select, slope, sub
 
 __all__ = [
     "acos", "acosh", "angle", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
@@ -66,12 +66,16 @@ def angle(z: ArrayLike, deg: bool = False) -> Array:
 
 
 def _sinc(x: Array) -> Array:
-    turn = mul(widened(x), math.pi)
+    wide = widened(x)
+    # Whole turns come off exactly, before pi is rounded.
+    whole = lax.stop_gradient(rint(wide.real))
+    turn, sine = mul(wide, math.pi), lax.sin((wide - whole) * math.pi)
+    sine = select(eq(lax.floor(whole / 2) * 2, whole), sine, 0 - sine)
     # Near 0 the quotient's derivatives cancel, so the Taylor series takes over.
     square, series = mul(turn, turn), lax.full_like(turn, 1, shape=())
-    for order in range(16, 0, -2):
+    for order in range(20, 0, -2):
         series = sub(1, mul(series, mul(square, 1 / (order * (order + 1)))))
-    return like(select(abs(turn) < 0.5, series, lax.sin(turn) / turn), x)
+    return like(select(abs(turn) < 1, series, sine / math.pi / wide), x)
 
 
 sinc = unary("sinc", _sinc, inexact)
@@ -83,24 +87,22 @@ def _gap(x: Array, y: Array) -> Array:
     return select(eq(x, y) & ne(gap, gap), 0, gap)
 
 
-@custom_jvp
-def _log_add_exp(x: Array, y: Array) -> Array:
-    gap = _gap(x, y)
-    is_larger = gap.real > 0
-    return add(select(is_larger, x, y), lax.log1p(lax.exp(select(is_larger, neg(gap), gap))))
+def _log_add_exp(name: str, exponential: Callable[[Array], Array], log_base: float) -> Formula:
+    def expression(x: Array, y: Array) -> Array:
+        gap = _gap(x, y)
+        is_larger = gap.real > 0
+        excess = lax.log1p(exponential(select(is_larger, neg(gap), gap)))
+        return add(select(is_larger, x, y), excess if log_base == 1 else excess / log_base)
+
+    def share(gap: Array) -> Array:
+        return lax.logistic(gap if log_base == 1 else gap * log_base)
+
+    # The expression's two branches meet in a kink that the function does not have.
+    shares = slope(lambda _, x, y: share(_gap(x, y))), slope(lambda _, x, y: share(-_gap(x, y)))
+    return Formula(name, expression, shares)
 
 
-@_log_add_exp.defjvp
-def _log_add_exp_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    # The formula's two branches meet in a kink that the function does not have.
-    gap = _gap(*primals)
-    shares = scale(tangents[0], lax.logistic(gap)), scale(tangents[1], lax.logistic(neg(gap)))
-    return _log_add_exp(*primals), add(*shares)
-
-
-def _log_add_exp2(x: Array, y: Array) -> Array:
-    return mul(_log_add_exp(mul(x, math.log(2)), mul(y, math.log(2))), 1 / math.log(2))
-
-
-logaddexp = ufunc(binary("logaddexp", _log_add_exp, inexact), identity=-math.inf)
-logaddexp2 = ufunc(binary("logaddexp2", _log_add_exp2, inexact), identity=-math.inf)
+_logaddexp = _log_add_exp("logaddexp", lax.exp, 1)
+_logaddexp2 = _log_add_exp("logaddexp2", lax.exp2, math.log(2))
+logaddexp = ufunc(binary("logaddexp", _logaddexp, inexact), identity=-math.inf)
+logaddexp2 = ufunc(binary("logaddexp2", _logaddexp2, inexact), identity=-math.inf)

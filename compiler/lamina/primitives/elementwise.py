@@ -13,21 +13,22 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from lamina.core.array import Array, ArrayLike, Buffer
-from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
+from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array, type_of
 from lamina.core.dtypes import absorbs, default_dtype
 from lamina.core.naming import PickledByName
 from lamina.core.primitive import Mask, Operand, Primitive, Tangent
 from lamina.core.types import ArrayType
 from lamina.primitives import pointwise, reductions, shapes
+from lamina.primitives.composite import Composite
 from lamina_dialects.ir import Value
 from lamina_dialects.table import Effect
-from lamina_dialects.types import COMPLEXES, INEXACT, DType
+from lamina_dialects.types import BF16, COMPLEXES, F16, F32, INEXACT, DType
 
 if TYPE_CHECKING:
     from lamina.core.lowering import Lowering
 
 # What one operand adds to the result's tangent, from `(tangent, result, *operands)`.
-Partial: TypeAlias = Callable[..., Array]
+Partial: TypeAlias = Callable[..., Array | None]
 # An operand's cotangent, from `(cotangent, *operands)`.
 Pullback: TypeAlias = Callable[..., Array]
 
@@ -47,9 +48,10 @@ class Pointwise(Primitive):
 
     def jvp(self, result: Array, operands: Sequence[Array], tangents: Sequence[Tangent]) -> Tangent:
         terms = [
-            partial(tangent, result, *operands)
+            term
             for partial, tangent in zip(self.partials, tangents, strict=False)
-            if partial is not None and tangent is not None
+            if partial and tangent is not None
+            if (term := partial(tangent, result, *operands)) is not None
         ]
         return shapes.broadcast_to(functools.reduce(add, terms), result.shape) if terms else None
 
@@ -112,6 +114,29 @@ class Elementwise(Pointwise, PickledByName):
         return self.name
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Formula(Composite, Pointwise, PickledByName):
+    """An expression with derivatives of its own, for where the chain rule's would be inexact."""
+
+    name: str
+    expression: Callable[..., Array]
+    partials: Sequence[Partial | None]
+    pullbacks: Sequence[Pullback | None] = ()
+
+    def formula(self, *operands: Array) -> Array:
+        dtype = operands[0].dtype
+        if dtype not in (F16, BF16):
+            return self.expression(*operands)
+        return convert(self.expression(*(convert(x, F32) for x in operands)), dtype)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def with_partials(*partials: Partial) -> Callable[[Callable[..., Array]], Formula]:
+    return lambda expression: Formula(expression.__name__.lstrip("_"), expression, partials)
+
+
 def slope(formula: Callable[..., ArrayLike]) -> Partial:
     """The partial that multiplies a tangent by `formula(result, *operands)`, keeping zeros."""
     return lambda tangent, *values: scale(tangent, formula(*values))
@@ -144,7 +169,7 @@ def _product(name: str, function: Callable[..., Any]) -> Elementwise:
 def _dividend_cotangent(cotangent: Array, x: Operand, y: Operand) -> Array:
     if isinstance(y, ArrayType):
         raise div.not_linear()
-    return select(eq(cotangent, 0), cotangent, div(cotangent, y))
+    return unscale(cotangent, y)
 
 
 def share_of_extreme(result: Array, own: Array, other: Array) -> Array:
@@ -156,8 +181,17 @@ def share_of_extreme(result: Array, own: Array, other: Array) -> Array:
 def _abs_tangent(tangent: Array, result: Array, x: Array) -> Array:
     if x.dtype not in COMPLEXES:
         return select(ge(x, 0), tangent, neg(tangent))
-    length = convert(select(eq(result, 0), 1, result), x.dtype)
-    return real(scale(tangent, div(conj(x), length)))
+    direction = sign(x)
+    return add(scale(real(tangent), real(direction)), scale(imag(tangent), imag(direction)))
+
+
+def _sign_tangent(tangent: Array, result: Array, x: Array) -> Array | None:
+    """A real sign is flat. A complex one turns with the part of the tangent that is across it."""
+    if x.dtype not in COMPLEXES:
+        return None
+    cosine, sine, length = real(result), imag(result), absolute(x)
+    turn = unscale(sub(scale(imag(tangent), cosine), scale(real(tangent), sine)), length)
+    return make_complex(scale(turn, neg(sine)), scale(turn, cosine))
 
 
 def _real_to_complex(part: Array, *values: Operand) -> Array:
@@ -178,13 +212,20 @@ div: Elementwise = Elementwise(
     [slope(lambda _, x, y: div(1, y)), slope(lambda quotient, x, y: neg(div(quotient, y)))],
     [_dividend_cotangent, None],
 )
+# As `scale` is to `mul`. Multiplying by 1 / y instead would overflow for a subnormal y.
+unscale: Formula = Formula(
+    "unscale",
+    lambda x, y: select(eq(x, 0), x, div(x, y)),
+    [lambda t, _, x, y: unscale(t, y), slope(lambda quotient, x, y: neg(unscale(quotient, y)))],
+    [_dividend_cotangent, None],
+)
 rem = Elementwise("rem", np.fmod, [_same, slope(lambda left, x, y: round(div(sub(left, x), y)))])
 maximum = Elementwise("max", np.maximum, _EXTREME)
 minimum = Elementwise("min", np.minimum, _EXTREME)
-absolute = Elementwise("abs", np.abs, [_abs_tangent])
+absolute: Elementwise = Elementwise("abs", np.abs, [_abs_tangent])
 nextafter = Elementwise("nextafter", np.nextafter, [_same])
 
-sign = Elementwise("sign", np.sign)
+sign: Elementwise = Elementwise("sign", pointwise.sign, [_sign_tangent])
 floor = Elementwise("floor", np.floor)
 ceil = Elementwise("ceil", np.ceil)
 trunc = Elementwise("trunc", np.trunc)
@@ -251,6 +292,12 @@ class IntegerPow(Pointwise):
     name = "integer_pow"
 
     exponent: int
+
+    def __call__(self, *operands: ArrayLike) -> Array:
+        if self.exponent < -1 and type_of(operands[0]).dtype in COMPLEXES:
+            # A complex power that overflows has NaN for a part, and so would its reciprocal.
+            return IntegerPow(-self.exponent)(div(1, *operands))
+        return super().__call__(*operands)
 
     def evaluate(self, x: Buffer) -> Any:
         return pointwise.integer_pow(x, self.exponent)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,22 @@ def _unsigned(x: Buffer) -> Buffer:
 def special(name: str) -> Callable[[Buffer], Any]:
     """A function of `scipy.special`, which is slow to import and so waits for its first use."""
     return lambda x: getattr(importlib.import_module("scipy.special"), name)(widened(x))
+
+
+def erfc(x: Buffer) -> Any:
+    if x.dtype != F64:
+        return special("erfc")(x)
+    # SciPy's is off by hundreds of ULP in the tail, which only a narrower result hides.
+    return np.fromiter(map(math.erfc, x.ravel().tolist()), F64, x.size).reshape(x.shape)
+
+
+def sign(x: Buffer) -> Any:
+    if x.dtype.kind != "c":
+        return np.sign(x)
+    # NumPy divides by the magnitude, which can overflow, or be a subnormal with few bits.
+    size, info = np.abs(x), np.finfo(x.dtype)
+    factor = np.where(size < info.tiny, 1 / info.eps, np.where(size > 1, 0.5, 1)).astype(size.dtype)
+    return np.sign(from_parts(x.real * factor, x.imag * factor))
 
 
 def rsqrt(x: Buffer) -> Any:

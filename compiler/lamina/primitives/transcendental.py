@@ -4,37 +4,42 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lamina.core.array import Array
 from lamina.primitives import pointwise
-from lamina.primitives.composite import Composite
 from lamina.primitives.elementwise import (
     Elementwise,
-    Pointwise,
     absolute,
     add,
+    bitwise_and,
     div,
     eq,
     gt,
+    imag,
     lt,
+    make_complex,
     maximum,
+    minimum,
     mul,
+    ne,
     neg,
     real,
+    round,
     scale,
     select,
     slope,
     stop_gradient,
     sub,
+    unscale,
+    with_partials,
 )
 from lamina_dialects.types import COMPLEXES
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
-_NEGLIGIBLE_ONE = {2: 2.0**6, 4: 2.0**13, 8: 2.0**27}  # By width: where x² + 1 rounds to x².
+_NEGLIGIBLE_ONE = 2.0**27  # From here on, x² + 1 rounds to x².
 
 
 def _unary(name: str, function: Callable[..., Any], formula: Callable[..., Array]) -> Elementwise:
@@ -46,65 +51,108 @@ def _square(x: Array) -> Array:
     return mul(x, x)
 
 
-@dataclass(frozen=True)
-class OneMinusSquare(Composite, Pointwise):
-    """1 - x² cancels near ±1, and the derivative of (1 - x)(1 + x) near 0. This does neither."""
-
-    name = "one_minus_square"
-    partials = (slope(lambda _, x: mul(-2, x)),)
-
-    def formula(self, x: Array) -> Array:
-        return mul(sub(1, x), add(1, x))
+def _turned(z: Array) -> Array:
+    """i z, with the signs of zeros, which say what side of a branch cut it is on."""
+    return make_complex(neg(imag(z)), real(z))
 
 
-@dataclass(frozen=True)
-class AtanSlope(Composite, Pointwise):
-    """1 / (1 + x²). The chain rule would square that, which underflows long before its slope."""
-
-    name = "atan_slope"
-    partials = (slope(lambda result, x: scale(scale(mul(-2, result), x), result)),)
-
-    def formula(self, x: Array) -> Array:
-        return div(1, add(1, _square(x)))
+def _cubed_times(root: Array, x: Array) -> Array:
+    """root³ x, in an order that underflows only if the result does."""
+    return scale(scale(scale(root, x), root), root)
 
 
-_one_minus_square, _atan_slope = OneMinusSquare(), AtanSlope()
+# The slopes below have slopes of their own. The chain rule would cancel near 0, where each is
+# flat, and would square a factor that then leaves the range long before the result does.
+# Adding 1 would turn an imaginary part of -0 into 0, so they subtract -1.
 
 
-def _asinh_slope(result: Array, x: Array) -> Array:
+@with_partials(slope(_cubed_times))
+def _asin_slope(x: Array) -> Array:
     if x.dtype in COMPLEXES:
-        turned = mul(x, 1j)
-        return mul(rsqrt(add(1, turned)), rsqrt(sub(1, turned)))
-    # Long before x² overflows, adding 1 to it changes nothing.
-    is_large = gt(absolute(x), _NEGLIGIBLE_ONE[x.itemsize])
-    return select(is_large, div(1, absolute(x)), rsqrt(add(1, _square(x))))
+        return mul(rsqrt(neg(sub(x, 1))), rsqrt(sub(x, -1)))
+    return rsqrt(mul(sub(1, x), add(1, x)))
+
+
+@with_partials(slope(lambda root, x: neg(_cubed_times(root, x))))
+def _asinh_slope(x: Array) -> Array:
+    if x.dtype in COMPLEXES:
+        return _asin_slope(_turned(x))
+    size = absolute(x)
+    return select(gt(size, _NEGLIGIBLE_ONE), div(1, size), rsqrt(add(1, _square(x))))
+
+
+@with_partials(slope(lambda root, x: neg(_cubed_times(root, x))))
+def _acosh_slope(x: Array) -> Array:
+    return mul(rsqrt(sub(x, 1)), rsqrt(sub(x, -1)))
+
+
+@with_partials(slope(lambda result, x: scale(scale(mul(2, result), x), result)))
+def _atanh_slope(x: Array) -> Array:
+    return (
+        div(div(1, sub(1, x)), add(1, x))
+        if x.dtype in COMPLEXES
+        else div(1, mul(sub(1, x), add(1, x)))
+    )
+
+
+@with_partials(slope(lambda result, x: scale(scale(mul(-2, result), x), result)))
+def _atan_slope(x: Array) -> Array:
+    return _atanh_slope(_turned(x)) if x.dtype in COMPLEXES else div(1, add(1, _square(x)))
+
+
+@with_partials(slope(lambda result, x: mul(result, tanh(mul(x, -0.5)))))
+def _logistic_slope(x: Array) -> Array:
+    """e / (1 + e)², for e = exp(-|x|). The usual s (1 - s) is all rounding once s nears 1."""
+    small = exp(select(lt(real(x), 0), x, neg(x)) if x.dtype in COMPLEXES else neg(absolute(x)))
+    return div(small, _square(add(1, small)))
+
+
+def _tanh_slope(x: Array) -> Array:
+    return mul(4, _logistic_slope(mul(2, x)))
+
+
+def _tan_slope(result: Array, x: Array) -> Array:
+    near = add(1, _square(result))
+    if x.dtype not in COMPLEXES:
+        return near
+    # Away from the real axis the result nears ±i, and that sum cancels.
+    return select(lt(absolute(imag(x)), 1), near, _tanh_slope(_turned(x)))
+
+
+@with_partials(slope(lambda result, x: mul(-2, scale(result, x))))
+def gaussian(x: Array) -> Array:
+    """exp(-x²). That would magnify the rounding of x², so most of it is a short number's square."""
+    size, unit = minimum(absolute(x), 30), 2.0 ** (21 if x.itemsize == 8 else 8)
+    short = div(round(mul(size, unit)), unit)
+    rest, series = mul(sub(size, short), add(size, short)), 1 / 24
+    for coefficient in (-1 / 6, 1 / 2, -1, 1):
+        series = add(mul(rest, series), coefficient)
+    return mul(exp(neg(_square(short))), series)
+
+
+@with_partials(slope(lambda result, x: mul(mul(2, erf_inv(x)), _square(result))))
+def _erf_inv_slope(x: Array) -> Array:
+    """exp(y²) would magnify the error of y. That of erfc(y) undoes it, as erfc(y) is 1 - x."""
+    y, tail = erf_inv(absolute(x)), sub(1, absolute(x))
+    return div(select(eq(tail, 0), 1, div(erfc(y), tail)), mul(_ERF_SLOPE, gaussian(y)))
 
 
 def _over_squared_length(x: Array, y: Array) -> Array:
     """x / (x² + y²), with both rescaled so that the squares stay in range."""
     unit = stop_gradient(maximum(absolute(x), absolute(y)))
     x, y = div(x, unit), div(y, unit)
-    return div(div(x, add(_square(x), _square(y))), unit)
+    return select(eq(unit, math.inf), 0, div(div(x, add(_square(x), _square(y))), unit))
 
 
-@dataclass(frozen=True)
-class LogisticSlope(Composite, Pointwise):
-    """The derivative of `logistic`: e / (1 + e)², for e = exp(-|x|).
+def _base_slope(result: Array, x: Array, y: Array) -> Array:
+    """y x^(y - 1). The power would magnify a rounding of y - 1, so then x^y is divided by x."""
+    # `scale` makes x⁰ flat at 0 too, at every order.
+    if x.dtype in COMPLEXES:
+        return scale(y, power(x, sub(y, 1)))
+    lower = sub(y, 1)
+    divides = bitwise_and(ne(add(lower, 1), y), bitwise_and(gt(x, 0), lt(x, math.inf)))
+    return div(scale(y, power(x, select(divides, y, lower))), select(divides, x, 1))
 
-    The usual s (1 - s) is all rounding error once s nears 1. This is a primitive so that its own
-    derivative, -tanh(x / 2) times itself, does not cancel near 0 either.
-    """
-
-    name = "logistic_slope"
-    partials = (slope(lambda result, x: mul(result, tanh(mul(x, -0.5)))),)
-
-    def formula(self, x: Array) -> Array:
-        is_complex = x.dtype in COMPLEXES
-        small = exp(select(lt(real(x), 0), x, neg(x)) if is_complex else neg(absolute(x)))
-        return div(small, _square(add(1, small)))
-
-
-logistic_slope = LogisticSlope()
 
 sqrt = _unary("sqrt", np.sqrt, lambda root, x: div(0.5, root))
 rsqrt: Elementwise = _unary("rsqrt", pointwise.rsqrt, lambda y, x: div(mul(-0.5, y), x))
@@ -113,31 +161,29 @@ cbrt = _unary("cbrt", np.cbrt, lambda root, x: div(1 / 3, _square(root)))
 exp: Elementwise = _unary("exp", np.exp, lambda y, x: y)
 exp2 = _unary("exp2", np.exp2, lambda y, x: mul(y, math.log(2)))
 expm1 = _unary("expm1", np.expm1, lambda _, x: exp(x))
-log = _unary("log", np.log, lambda _, x: div(1, x))
-log2 = _unary("log2", np.log2, lambda _, x: div(1 / math.log(2), x))
+log = Elementwise("log", np.log, [lambda t, _, x: unscale(t, x)])
+log2 = Elementwise("log2", np.log2, [lambda t, _, x: mul(unscale(t, x), 1 / math.log(2))])
 log1p = _unary("log1p", pointwise.log1p, lambda _, x: div(1, add(1, x)))
-logistic = _unary("logistic", pointwise.logistic, lambda _, x: logistic_slope(x))
+logistic = _unary("logistic", pointwise.logistic, lambda _, x: _logistic_slope(x))
 
 sin: Elementwise = _unary("sin", np.sin, lambda _, x: cos(x))
 cos: Elementwise = _unary("cos", np.cos, lambda _, x: neg(sin(x)))
-tan = _unary("tan", np.tan, lambda y, x: add(1, _square(y)))
-asin = _unary("asin", np.arcsin, lambda _, x: rsqrt(_one_minus_square(x)))
-acos = _unary("acos", np.arccos, lambda _, x: neg(rsqrt(_one_minus_square(x))))
+tan = _unary("tan", np.tan, _tan_slope)
+asin = _unary("asin", np.arcsin, lambda _, x: _asin_slope(x))
+acos = _unary("acos", np.arccos, lambda _, x: neg(_asin_slope(x)))
 atan = _unary("atan", np.arctan, lambda _, x: _atan_slope(x))
 
 sinh: Elementwise = _unary("sinh", np.sinh, lambda _, x: cosh(x))
 cosh: Elementwise = _unary("cosh", np.cosh, lambda _, x: sinh(x))
-tanh: Elementwise = _unary("tanh", np.tanh, lambda _, x: mul(4, logistic_slope(mul(2, x))))
-asinh = _unary("asinh", np.arcsinh, _asinh_slope)
-acosh = _unary("acosh", np.arccosh, lambda _, x: mul(rsqrt(sub(x, 1)), rsqrt(add(x, 1))))
-atanh = _unary("atanh", np.arctanh, lambda _, x: div(1, _one_minus_square(x)))
+tanh: Elementwise = _unary("tanh", np.tanh, lambda _, x: _tanh_slope(x))
+asinh = _unary("asinh", np.arcsinh, lambda _, x: _asinh_slope(x))
+acosh = _unary("acosh", np.arccosh, lambda _, x: _acosh_slope(x))
+atanh = _unary("atanh", np.arctanh, lambda _, x: _atanh_slope(x))
 
-erf = _unary("erf", pointwise.special("erf"), lambda _, x: mul(_ERF_SLOPE, exp(neg(_square(x)))))
-erfc = _unary(
-    "erfc", pointwise.special("erfc"), lambda _, x: mul(-_ERF_SLOPE, exp(neg(_square(x))))
-)
-erf_inv = _unary(
-    "erf_inv", pointwise.special("erfinv"), lambda y, x: mul(1 / _ERF_SLOPE, exp(_square(y)))
+erf = _unary("erf", pointwise.special("erf"), lambda _, x: mul(_ERF_SLOPE, gaussian(x)))
+erfc: Elementwise = _unary("erfc", pointwise.erfc, lambda _, x: mul(-_ERF_SLOPE, gaussian(x)))
+erf_inv: Elementwise = _unary(
+    "erf_inv", pointwise.special("erfinv"), lambda _, x: _erf_inv_slope(x)
 )
 
 atan2 = Elementwise(
@@ -151,9 +197,5 @@ atan2 = Elementwise(
 power: Elementwise = Elementwise(
     "pow",
     np.power,
-    [
-        # `scale` makes x⁰ flat at 0 too, at every order.
-        slope(lambda _, x, y: scale(y, power(x, sub(y, 1)))),
-        slope(lambda result, x, y: scale(result, log(select(eq(x, 0), 1, x)))),
-    ],
+    [slope(_base_slope), slope(lambda result, x, y: scale(result, log(select(eq(x, 0), 1, x))))],
 )

@@ -11,16 +11,19 @@ from lamina import numpy as jnp
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
 from lamina.core.naming import published
+from lamina.core.tracebacks import hide_frames_of
 from lamina.lax.arguments import refuse, static_int
 from lamina.lax.polynomial import polynomial
-from lamina.lax.special import bessel, incomplete, normal
+from lamina.lax.special import bessel, normal
 from lamina.lax.special.gamma import gamma as _gamma
 from lamina.lax.special.gamma import gamma_sign
+from lamina.lax.special.incomplete import deviance
+from lamina.lax.special.ratios import log_beta, log_gamma_ratio
 from lamina.nn import log_softmax as _log_softmax
 from lamina.nn import logsumexp
 from lamina.nn import softmax as _softmax
 from lamina.numpy.promotion import inexact, like, operands, promoted, widened
-from lamina.primitives.elementwise import scale
+from lamina.primitives.elementwise import scale, slope, unscale, with_partials
 
 __all__ = [
     "beta", "betainc", "betaln", "boxcox", "boxcox1p", "comb", "digamma", "entr", "erf", "erfc",
@@ -50,19 +53,41 @@ def _times(x: Array, logarithm: Array, y: Array) -> Array:
     return jnp.where(jnp.isnan(x) | jnp.isnan(y), math.nan, scale(x, logarithm))
 
 
+@with_partials(slope(lambda _, x, y: lax.log(y)), slope(lambda _, x, y: unscale(x, y)))
+def _xlogy(x: Array, y: Array) -> Array:
+    return _times(x, lax.log(y), y)
+
+
 def _logit(p: Array) -> Array:
     # Near 1/2 the quotient rounds to 1, but 2 p - 1 is exact.
     return jnp.where(abs(p - 0.5) < 0.25, 2 * lax.atanh(2 * p - 1), lax.log(p / (1 - p)))
 
 
+@with_partials(lambda t, _, p, q: unscale(t, p), lambda t, _, p, q: -unscale(t, q))
+def _log_ratio(p: Array, q: Array) -> Array:
+    """The quotient is no good near 1 nor out of range, and the difference cancels in between."""
+    apart = jnp.where(p == q, 0, lax.log(p) - lax.log(q))
+    far = jnp.where((abs(apart) < 80) & (p != q), lax.log(p / q), apart)
+    return jnp.where(abs(p - q) < q / 2, lax.log1p((p - q) / q), far)
+
+
+@with_partials(slope(lambda _, p, q: _log_ratio(p, q) + 1), slope(lambda _, p, q: -unscale(p, q)))
 def _rel_entr(p: Array, q: Array) -> Array:
-    is_close = abs(p - q) < q / 2
-    logarithm = jnp.where(is_close, lax.log1p((p - q) / q), lax.log(p) - lax.log(q))
-    return jnp.where((p < 0) | (q < 0), math.inf, _times(p, logarithm, q))
+    return jnp.where((p < 0) | (q < 0), math.inf, _times(p, _log_ratio(p, q), q))
+
+
+def _kl_slope(result: Array, p: Array, q: Array) -> Array:
+    quotient = unscale(p, q)
+    return jnp.where(abs(quotient - 1) < 0.5, (q - p) / q, 1 - quotient)
+
+
+@with_partials(slope(lambda _, p, q: _log_ratio(p, q)), slope(_kl_slope))
+def _kl_div(p: Array, q: Array) -> Array:
+    return jnp.where(abs(p - q) < q / 2, deviance(p, q), _rel_entr(p, q) - p + q)
 
 
 def _beta(a: Array, b: Array) -> Array:
-    return gamma_sign(a) * gamma_sign(b) * gamma_sign(a + b) * lax.exp(incomplete.log_beta(a, b))
+    return gamma_sign(a) * gamma_sign(b) * gamma_sign(a + b) * lax.exp(log_beta(a, b))
 
 
 def _poch(z: Array, m: Array) -> Array:
@@ -71,23 +96,21 @@ def _poch(z: Array, m: Array) -> Array:
     is_finite = is_pole & (m == jnp.floor(m)) & (z + m <= 0)
     z = jnp.where(is_finite, 1 - z - m, z)
     sign = gamma_sign(z + m) * gamma_sign(z) * jnp.where(is_finite, 1 - 2 * (m % 2), 1)
-    plain = lax.lgamma(z + m) - lax.lgamma(z)
-    logarithm = jnp.where((m > 0) & (z > 10), lax.lgamma(m) - incomplete.log_beta(z, m), plain)
-    return jnp.where(is_pole & ~is_finite, 0, sign * lax.exp(logarithm))
+    return jnp.where(is_pole & ~is_finite, 0, sign * lax.exp(log_gamma_ratio(z, m)))
 
 
 def _box_cox(logarithm: Array, power: Array) -> Array:
     # The quotient's derivative in the power cancels near 0, so its series takes over.
     u = scale(power, logarithm)
-    series = logarithm * polynomial(u, [1 / math.factorial(n) for n in range(1, 12)])
-    return jnp.where(abs(u) < 0.1, series, lax.expm1(u) / power)
+    series = logarithm * polynomial(u, [1 / math.factorial(n) for n in range(1, 22)])
+    return jnp.where(abs(u) < 1, series, lax.expm1(u) / power)
 
 
 gamma, gammaln = _promoting("gamma", _gamma), _promoting("gammaln", lax.lgamma)
 gammasgn, digamma = _promoting("gammasgn", gamma_sign), _promoting("digamma", lax.digamma)
 gammainc = _promoting("gammainc", lax.igamma, "a x")
 gammaincc = _promoting("gammaincc", lax.igammac, "a x")
-beta, betaln = _promoting("beta", _beta, "a b"), _promoting("betaln", incomplete.log_beta, "a b")
+beta, betaln = _promoting("beta", _beta, "a b"), _promoting("betaln", log_beta, "a b")
 betainc, poch = _promoting("betainc", lax.betainc, "a b x"), _promoting("poch", _poch, "z m")
 
 erf, erfc = _promoting("erf", lax.erf), _promoting("erfc", lax.erfc)
@@ -99,11 +122,11 @@ i0, i0e = _promoting("i0", bessel.bessel_i0), _promoting("i0e", lax.bessel_i0e)
 i1, i1e = _promoting("i1", bessel.bessel_i1), _promoting("i1e", lax.bessel_i1e)
 
 expit, logit = _promoting("expit", lax.logistic), _promoting("logit", _logit)
-xlogy = _promoting("xlogy", lambda x, y: _times(x, lax.log(y), y), "x y")
+xlogy = _promoting("xlogy", _xlogy, "x y")
 xlog1py = _promoting("xlog1py", lambda x, y: _times(x, lax.log1p(y), y), "x y")
 entr = _promoting("entr", lambda x: jnp.where(x < 0, -math.inf, -xlogy(x, x)))
 rel_entr = _promoting("rel_entr", _rel_entr, "p q")
-kl_div = _promoting("kl_div", lambda p, q: _rel_entr(p, q) - p + q, "p q")
+kl_div = _promoting("kl_div", _kl_div, "p q")
 boxcox = _promoting("boxcox", lambda x, power: _box_cox(lax.log(x), power), "x lmbda")
 boxcox1p = _promoting("boxcox1p", lambda x, power: _box_cox(lax.log1p(x), power), "x lmbda")
 _hurwitz = _promoting("zeta", lax.zeta, "x q")
@@ -146,3 +169,6 @@ def softmax(x: ArrayLike, /, *, axis: int | tuple[int, ...] | None = None) -> Ar
 
 def log_softmax(x: ArrayLike, /, *, axis: int | tuple[int, ...] | None = None) -> Array:
     return _log_softmax(x, axis)
+
+
+hide_frames_of(__name__)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from lamina.core.array import Array, ArrayLike, Buffer
 from lamina.core.conversion import to_array, type_of
 from lamina.core.errors import explain
@@ -60,7 +62,14 @@ class Special(Composite, Pointwise, PickledByName):
 
     def evaluate(self, *operands: Buffer) -> Any:
         function = getattr(importlib.import_module("scipy.special"), self.name)
-        return function(*self.leading, *map(pointwise.widened, operands))
+        result = function(*self.leading, *map(pointwise.widened, operands))
+        # Some of SciPy's overflow on the way to a result that is in range.
+        is_doubtful = np.isinf(result)
+        return (
+            np.where(is_doubtful, super().evaluate(*operands), result)
+            if is_doubtful.any()
+            else result
+        )
 
     def slope(self, number: int, result: Array, *operands: Array) -> Array:
         if number < len(self.slopes) and (known := self.slopes[number]) is not None:

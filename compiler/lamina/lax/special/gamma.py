@@ -9,7 +9,7 @@ from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.lax.polynomial import polynomial
 from lamina.lax.special.definition import Special, by_precision, special
-from lamina.primitives.elementwise import convert, floor, select
+from lamina.primitives.elementwise import ceil, convert, floor, select
 from lamina.primitives.elementwise import round as nearest
 from lamina.primitives.transcendental import exp, log, log1p, power, sin, tan
 
@@ -19,13 +19,13 @@ _EULER = 0.5772156649015329
 _BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510  # B2, B4, ...
 
 
-def _bernoulli(x: Array) -> list[tuple[int, float]]:
+def bernoulli(x: Array) -> list[tuple[int, float]]:
     return [(2 * k, b) for k, b in enumerate(_BERNOULLI[: by_precision(x, 3, 8)], 1)]
 
 
 def stirling_error(x: Array) -> Array:
     """log Gamma(x), less (x - 1/2) log x - x + log(2 pi) / 2."""
-    return polynomial(1 / (x * x), [b / (n * (n - 1)) for n, b in _bernoulli(x)]) / x
+    return polynomial(1 / (x * x), [b / (n * (n - 1)) for n, b in bernoulli(x)]) / x
 
 
 def _zeta_from_two(s: int) -> float:
@@ -50,7 +50,7 @@ def lgamma1p(x: Array) -> Array:
 
 
 def _reduced(x: Array) -> tuple[Array, Array, Array]:
-    """For a small x >= 0: t, a product and a divisor, with Gamma(x) = Gamma(2 + t) p / d."""
+    """For a small x >= -1/2: t, a product and a divisor, with Gamma(x) = Gamma(2 + t) p / d."""
     whole = nearest(x)
     t, product = x - whole, select(whole > 2, x - 1, 1)
     for step in range(2, STIRLING_FROM - 1):
@@ -88,7 +88,8 @@ def lgamma(x: Array) -> Array:
 
 @special("gamma", lambda value, x: value * polygamma(0, x))
 def gamma(x: Array) -> Array:
-    size = abs(x)
+    is_reflected = x < -0.5  # Nearer 0, the reflection's factors overflow.
+    size = select(is_reflected, -x, x)
     t, product, divisor = _reduced(size)
     # In two halves, since x^x overflows before the result does.
     is_small, limited = size < STIRLING_FROM, select(size > 200, 200, size)
@@ -97,7 +98,7 @@ def gamma(x: Array) -> Array:
     rest = select(is_small, exp(_near_two(t)) * product / divisor, large)
     rest = select(half == math.inf, half, rest)
     reflected = math.pi / (size * rest) / _sin_pi(x) / half
-    return gamma_sign(x) * select(x < 0, reflected, rest * half)
+    return select(is_reflected, gamma_sign(x) * reflected, rest * half)
 
 
 @special("digamma", lambda _, x: polygamma(1, x))
@@ -105,7 +106,7 @@ def digamma(x: Array) -> Array:
     positive = select(x < 0, 1 - x, x)
     far = positive + STIRLING_FROM
     square = 1 / (far * far)
-    value = log(far) - 0.5 / far - square * polynomial(square, [b / n for n, b in _bernoulli(x)])
+    value = log(far) - 0.5 / far - square * polynomial(square, [b / n for n, b in bernoulli(x)])
     for step in reversed(range(STIRLING_FROM)):
         value = value - 1 / (positive + step if step else positive)
     reflected = value - math.pi / tan(math.pi * (x - nearest(x)))
@@ -116,7 +117,7 @@ def _hurwitz(s: Array | int, q: Array) -> Array:
     """The sum of (q + n)^-s for q > 0: ten terms, and the rest by Euler and Maclaurin."""
     far = q + STIRLING_FROM
     tail, rising = 0.5 + far / (s - 1), s / far
-    for n, b in _bernoulli(q):
+    for n, b in bernoulli(q):
         tail = tail + b / math.factorial(n) * rising
         rising = rising * ((s + n - 1) / far) * ((s + n) / far)
     # One factor of `far` is moved across, since far^-s underflows before the sum does.
@@ -132,7 +133,7 @@ def _hurwitz_anywhere(s: Array | int, q: Array) -> Array:
     fraction, sign = q - floor(q), 1 - 2 * (s % 2)
     is_negative = q < 0
     outer = _hurwitz(s, select(is_negative, 1 - q, q))
-    inner = _hurwitz(s, fraction) + sign * _hurwitz(s, 1 - fraction)
+    inner = _hurwitz(s, fraction) + sign * _hurwitz(s, ceil(q) - q)
     return select(
         _is_pole(q) | (q == 0), math.inf, select(is_negative, inner - sign * outer, outer)
     )

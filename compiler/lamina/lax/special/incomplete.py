@@ -24,6 +24,7 @@ from lamina.lax.special.gamma import (
     lgamma1p,
     stirling_error,
 )
+from lamina.lax.special.ratios import log_beta
 from lamina.primitives.elementwise import convert, minimum, scale, select, stop_gradient
 from lamina.primitives.transcendental import erfc, exp, expm1, log, log1p, sqrt
 
@@ -48,7 +49,7 @@ def _backwards(depths: Array, step: Callable[[Array, Any], Any], last: Any) -> A
     return fori_loop(0, count, lambda i, state: step((count - i).astype(depths.dtype), state), last)
 
 
-def _deviance(a: Array, x: Array) -> Array:
+def deviance(a: Array, x: Array) -> Array:
     """x - a - a log(x / a), whose terms cancel where x is near a."""
     ratio = (x - a) / (x + a)
     odd_terms = ratio**3 * polynomial(ratio * ratio, [2 / power for power in range(3, 21, 2)])
@@ -57,7 +58,7 @@ def _deviance(a: Array, x: Array) -> Array:
 
 def _gamma_weight(a: Array, x: Array) -> Array:
     """log(x^a e^-x / Gamma(a))."""
-    large = log(a) / 2 - LOG_ROOT_TWO_PI - stirling_error(a) - _deviance(a, x)
+    large = log(a) / 2 - LOG_ROOT_TWO_PI - stirling_error(a) - deviance(a, x)
     return select(a < STIRLING_FROM, a * log(x) - x - lgamma(a), large)
 
 
@@ -122,22 +123,11 @@ def igamma_grad_a(a: ArrayLike, x: ArrayLike) -> Array:
     return igamma.slope(0, igamma(a, x), to_array(a), to_array(x))
 
 
-def log_beta(a: Array, b: Array) -> Array:
-    """Where an argument is large, the logarithms' leading terms are cancelled by hand."""
-    small, large, total = select(a < b, a, b), select(a < b, b, a), a + b
-    errors = stirling_error(large) - stirling_error(total) - (large - 0.5) * log1p(small / large)
-    one_large = lgamma(small) + small * (1 - log(total))
-    both_large = (small - 0.5) * log(small / total) - log(total) / 2 + stirling_error(small)
-    leading = select(small < STIRLING_FROM, one_large, both_large + LOG_ROOT_TWO_PI)
-    is_direct = (large < STIRLING_FROM) | (small <= 0)
-    return select(is_direct, lgamma(a) + lgamma(b) - lgamma(total), leading + errors)
-
-
 def _beta_weight(a: Array, b: Array, x: Array) -> Array:
     """log(x^a (1 - x)^b / B(a, b))."""
     total = a + b
     errors = stirling_error(total) - stirling_error(a) - stirling_error(b)
-    deviances = _deviance(a, total * x) + _deviance(b, total * (1 - x))
+    deviances = deviance(a, total * x) + deviance(b, total * (1 - x))
     large = log(a * (b / total)) / 2 - LOG_ROOT_TWO_PI + errors - deviances
     return select(minimum(a, b) < STIRLING_FROM, a * log(x) + b * log1p(-x) - log_beta(a, b), large)
 

@@ -7,7 +7,7 @@ import math
 from lamina.core.array import Array
 from lamina.lax.polynomial import polynomial
 from lamina.lax.special.definition import by_precision, special
-from lamina.primitives.elementwise import minimum, select, trunc
+from lamina.primitives.elementwise import minimum, scale, select, slope, trunc, with_partials
 from lamina.primitives.transcendental import erf_inv, erfc, exp, log, log1p, sqrt
 
 _ROOT_TWO, _ROOT_TWO_PI = math.sqrt(2), math.sqrt(2 * math.pi)
@@ -17,7 +17,17 @@ def ndtr(x: Array) -> Array:
     return erfc(x * (-1 / _ROOT_TWO)) / 2
 
 
-@special("erfcx")
+def _excess(x: Array) -> Array:
+    """1 / (sqrt(pi) erfcx(x)) - x. Where that cancels, Laplace's continued fraction gives it."""
+    fraction = 0 * x
+    for n in range(by_precision(x, 28, 80), 0, -1):
+        fraction = n / 2 / (x + fraction)
+    return select(
+        x < 2, 1 / (math.sqrt(math.pi) * erfcx(x)) - x, select(x == math.inf, 0, fraction)
+    )
+
+
+@special("erfcx", lambda value, x: -2 * _excess(x) * value)
 def erfcx(x: Array) -> Array:
     """exp(x²) erfc(x)."""
     # exp would magnify the rounding of x², so most of it is the square of a short number.
@@ -29,6 +39,7 @@ def erfcx(x: Array) -> Array:
     return select(x < 8, near, polynomial(1 / (x * x), series) / x)
 
 
+@with_partials(slope(lambda value, x: -_ROOT_TWO * scale(value, _excess(x * (-1 / _ROOT_TWO)))))
 def _hazard(x: Array) -> Array:
     """The density over the integral."""
     lower = (2 / _ROOT_TWO_PI) / erfcx(x * (-1 / _ROOT_TWO))
@@ -41,7 +52,13 @@ def log_ndtr(x: Array) -> Array:
     return select(x < 0, lower, log1p(-ndtr(-x)))
 
 
-@special("ndtri", lambda x, p: _ROOT_TWO_PI * exp(x * x / 2))
+@with_partials(slope(lambda value, p: ndtri(p) * value * value))
+def _ndtri_slope(p: Array) -> Array:
+    """One over the density, but not by exp(x² / 2), which would magnify the error of x."""
+    return _ROOT_TWO_PI / 2 * erfcx(abs(ndtri(p)) / _ROOT_TWO) / minimum(p, 1 - p)
+
+
+@special("ndtri", lambda _, p: select((p == 0) | (p == 1), math.inf, _ndtri_slope(p)))
 def ndtri(p: Array) -> Array:
     """In the tails 2 p - 1 has lost p, so Newton's method solves log_ndtr(x) = log p."""
     tail = minimum(p, 1 - p)

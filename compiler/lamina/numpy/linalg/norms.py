@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import lamina.numpy as jnp
 from lamina.core.array import Array, ArrayLike
@@ -13,6 +15,8 @@ from lamina.numpy.linalg.factors import matrix_argument, svdvals
 from lamina.numpy.linalg.systems import inv
 from lamina.numpy.promotion import inexact, like, promoted, widened
 from lamina.primitives.elementwise import stop_gradient
+from lamina.transforms.custom_derivatives import custom_jvp
+from lamina.transforms.derivatives import jvp
 
 __all__ = ["cond", "matrix_norm", "norm", "vector_norm"]
 
@@ -25,6 +29,26 @@ def magnitude(x: Array, axis: Axis = None) -> Array:
     return jnp.where(largest == 0, 1, largest)
 
 
+def _root_of_powers(x: Array, axes: tuple[int, ...], order: float) -> Array:
+    if order == 2:
+        return jnp.sqrt((x * x.conj()).real.sum(axes))
+    return (abs(x) ** order).sum(axes) ** (1 / order)
+
+
+_length = custom_jvp(_root_of_powers, nondiff_argnums=(1, 2))
+
+
+@_length.defjvp
+def _length_jvp(
+    axes: Any, order: Any, primals: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[Array, Array]:
+    # The slopes are the same at any scale, so they are taken where no power leaves the range.
+    (x,), tiny = primals, float(jnp.finfo(primals[0].dtype).tiny)
+    near_one = x * (1 / magnitude(x, axes).clip(tiny, 1 / tiny))
+    plain = functools.partial(_root_of_powers, axes=axes, order=order)
+    return _length(x, axes, order), jvp(plain, [near_one], tangents)[1]
+
+
 def vector_norm(
     x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: Order = 2
 ) -> Array:
@@ -32,16 +56,16 @@ def vector_norm(
     if isinstance(ord, str):
         raise ValueError(explain(f"{ord!r} is not the order of a vector norm.", "give a number."))
     wide, sizes = widened(given), abs(widened(given))
-    if ord is None or ord == 2:
-        result = jnp.sqrt((wide * wide.conj()).real.sum(axis, keepdims=keepdims))
-    elif ord == math.inf:
-        result = sizes.max(axis, keepdims=keepdims, initial=0)
-    elif ord == -math.inf:
-        result = sizes.min(axis, keepdims=keepdims)
-    elif ord == 0:
-        result = (wide != 0).sum(axis, dtype=sizes.dtype, keepdims=keepdims)
+    axes, order = tuple(sorted(normalize_axes(axis, wide.ndim))), 2 if ord is None else ord
+    if order == math.inf:
+        result = sizes.max(axes, initial=0)
+    elif order == -math.inf:
+        result = sizes.min(axes)
+    elif order == 0:
+        result = (wide != 0).sum(axes, dtype=sizes.dtype)
     else:
-        result = (sizes**ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+        result = (_length if order > 1 else _root_of_powers)(wide, axes, order)
+    result = jnp.expand_dims(result, axes) if keepdims else result
     return result if wide is given else like(result, given)
 
 

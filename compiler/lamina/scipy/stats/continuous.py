@@ -44,6 +44,12 @@ def _symmetric(name: str, shapes: str, log_density: Formula, **formulas: Any) ->
     )
 
 
+def _log1p_square(z: Array) -> Array:
+    """log(1 + z²). Long before the square overflows, the 1 is lost beside it."""
+    is_far = abs(z) > 2**27
+    return jnp.where(is_far, 2, 1) * jnp.log1p(jnp.where(is_far, abs(z) - 1, z * z))
+
+
 def _from_tail(z: Array, beyond: Array) -> Array:
     """The lower tail of a symmetric distribution, from the probability of a larger |z|."""
     return jnp.where(z < 0, beyond / 2, 1 - beyond / 2)
@@ -57,10 +63,18 @@ norm = _symmetric(
     log_lower=special.log_ndtr,
     quantile=special.ndtri,
 )
+
+
+def _logistic_log_density(z: Array) -> Array:
+    # The slopes of the far form's two terms cancel near 0.
+    near = -2 * jnp.log(2 * jnp.cosh(z / 2))
+    return jnp.where(abs(z) < 2, near, -abs(z) - 2 * jnp.log1p(jnp.exp(-abs(z))))
+
+
 logistic = _symmetric(
     "logistic",
     "",
-    lambda z: nn.log_sigmoid(z) + nn.log_sigmoid(-z),
+    _logistic_log_density,
     lower=special.expit,
     log_lower=nn.log_sigmoid,
     quantile=special.logit,
@@ -84,14 +98,14 @@ def _cauchy_quantile(q: Array) -> Array:
 cauchy = _symmetric(
     "cauchy",
     "",
-    lambda z: -jnp.log1p(z * z) - math.log(math.pi),
+    lambda z: -_log1p_square(z) - math.log(math.pi),
     lower=lambda z: jnp.arctan2(1, -z) / math.pi,
     quantile=_cauchy_quantile,
 )
 
 
 def _t_log_density(z: Array, df: Array) -> Array:
-    return -(df + 1) / 2 * jnp.log1p(z * z / df) - jnp.log(df) / 2 - betaln(df / 2, 0.5)
+    return -(df + 1) / 2 * _log1p_square(z / jnp.sqrt(df)) - jnp.log(df) / 2 - betaln(df / 2, 0.5)
 
 
 def _t_lower(z: Array, df: Array) -> Array:
