@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from lamina.codegen.cpu.frame import Frame
+from lamina.codegen.cpu.frame import Frame, aligned
 from lamina.codegen.cpu.run_kernel import run_elementwise, run_kernel, run_unrolled
 from lamina.codegen.cpu.storage import Memory, Registers, Storage
 from lamina.codegen.kernels.kernel import Kernel, describe, describe_op
@@ -17,9 +17,13 @@ from lamina.codegen.kernels.places import ARENA, INPUT, YIELD, place_of
 from lamina.codegen.kernels.sizes import is_tiny
 from lamina.codegen.memory import advance, copy, load
 from lamina.codegen.register import POINTER, Reg
+from lamina.codegen.rounding import blocks_in, power_below
 from lamina_dialects.ir import Block, Op, Value, constant_of
 from lamina_dialects.ops import OPS
 from lamina_dialects.types import Shape, TensorType
+
+COPIED_BY_A_TASK = 256 << 10  # Bytes.
+MOST_COPYING_TASKS = 64
 
 Places: TypeAlias = Sequence[Memory | None]
 """For each result, the memory planned for it. Tiny ones have none."""
@@ -147,7 +151,24 @@ def put(frame: Frame, source: Storage, destination: Memory, type: TensorType) ->
 
 @functools.singledispatch
 def copy_memory(frame: Frame, source: Memory, destination: Memory, type: TensorType) -> None:
-    copy(destination.pointer, source.pointer, type.nbytes)
+    """Threads share a large copy, which also leaves each part in the cache that will want it."""
+    code, nbytes = frame.code, type.nbytes
+    if nbytes < 2 * COPIED_BY_A_TASK or not frame.has_threads:
+        copy(destination.pointer, source.pointer, nbytes)
+        return
+    tasks = power_below(min(nbytes // COPIED_BY_A_TASK, MOST_COPYING_TASKS))
+    part = aligned(blocks_in(nbytes, tasks))
+
+    def in_parts(context: Reg, target: Reg, origin: Reg) -> None:
+        def one_part(_: Frame, number: Reg) -> None:
+            start = number * part
+            copy(advance(target, start), advance(origin, start), (nbytes - start).min(part))
+
+        # The tasks need no workspace.
+        replace(frame, context=context, workspace=context).share(tasks, one_part)
+
+    routine = code.routine(f"copy_{nbytes}", [POINTER] * 3, in_parts)
+    code.call(routine, [frame.context, destination.pointer, source.pointer])
 
 
 def copy_by_kernel(frame: Frame, source: Memory, destination: Memory, type: TensorType) -> None:

@@ -19,10 +19,13 @@ from lamina.codegen.cpu.blocks import (
 )
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.nest import Span, lane_mask
+from lamina.codegen.cpu.run_kernel import run_kernel
 from lamina.codegen.cpu.storage import Memory, Registers, Storage
+from lamina.codegen.kernels.kernel import describe
+from lamina.codegen.kernels.places import rotation_of
 from lamina.codegen.kernels.work import work
 from lamina.codegen.register import Reg
-from lamina_dialects.ir import Block, Op
+from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.types import BOOL, I64, TensorType
 
 # A loop this short, with all that is inside it, ends before Ctrl-C would be missed.
@@ -32,24 +35,25 @@ UNWATCHED_WORK = 1 << 30
 
 @dataclass
 class _Carry:
-    """One carry of a loop: registers, a buffer updated in place, or two buffers that swap."""
+    """One carry of a loop: registers, a buffer updated in place, or buffers that change roles."""
 
     type: TensorType
     home: Memory | None
     spare: Memory | None
-    swaps: bool
+    moves: bool  # Whether the addresses of its buffers are carried.
 
     @property
     def count(self) -> int:
-        return self.type.size if self.home is None else 2 * self.swaps
+        return self.type.size if self.home is None else self.moves * (1 + bool(self.spare))
 
     def buffers(self, registers: Carries) -> tuple[Storage, Memory | None]:
         """The carry's value, and where its next one goes."""
         if self.home is None:
             return Registers(list(registers)), None
-        if not self.swaps:
+        if not self.moves:
             return self.home, self.spare
-        return replace(self.home, pointer=registers[0]), replace(self.home, pointer=registers[1])
+        spare = self.spare and replace(self.spare, pointer=registers[1])
+        return replace(self.home, pointer=registers[0]), spare
 
 
 class _Loop:
@@ -57,6 +61,7 @@ class _Loop:
 
     def __init__(self, frame: Frame, op: Op, places: Places) -> None:
         self.frame, self.body = frame, op.regions[-1]
+        self.rotation = rotation_of(op)
         self.carries: list[_Carry] = []
         self.initial: list[Reg] = []
         starts = op.operands[len(op.operands) - len(op.results) :]
@@ -64,11 +69,12 @@ class _Loop:
             spare = locate(frame, op, number, (), "spares")
             # Lanes leave at different steps, so they could not agree on which buffer is which.
             swaps = bool(home and spare and frame.width == 1 and home.strides == spare.strides)
-            self.carries.append(_Carry(start.type, home, spare, swaps))
+            moves = swaps or self.rotation[number] != number
+            self.carries.append(_Carry(start.type, home, spare, moves))
             if home is None:
                 self.initial += [element.splat(frame.width) for element in frame.elements(start)]
-            elif spare and swaps:
-                self.initial += [home.pointer, spare.pointer]
+            elif moves:
+                self.initial += [memory.pointer for memory in (home, spare) if memory]
 
     def split(self, flat: Carries) -> list[tuple[_Carry, Carries]]:
         parts, start = [], 0
@@ -87,27 +93,42 @@ class _Loop:
         arguments = [*(Registers([index]) for index in counter), *self.values(flat)]
         results = emit_block(frame, self.body, arguments, [c.buffers(own)[1] for c, own in parts])
         following: list[Reg] = []
-        for (carry, own), result in zip(parts, results, strict=True):
+        for (carry, own), result, home in zip(parts, results, self.rotation, strict=True):
             if isinstance(result, Registers):
                 new = result.elements
                 following += new if active is None else map(active.select, new, own)
-            elif carry.swaps:
-                following += [own[1], own[0]]
+            elif carry.moves:
+                following += [*own[1:], parts[home][1][0]]
             elif carry.spare and carry.home:
                 put(frame, carry.spare, carry.home, carry.type)
         return following
 
     def results(self, flat: Carries) -> list[Storage]:
-        results = self.values(flat)
-        for number, (carry, result) in enumerate(zip(self.carries, results, strict=True)):
-            if carry.swaps and carry.home and isinstance(result, Memory):
-                bring_home = functools.partial(put, self.frame, result, carry.home, carry.type)
-                self.frame.code.when(_differ(result.pointer, carry.home.pointer), bring_home)
-                results[number] = carry.home
+        """The carries, each brought back to its own buffer."""
+        frame, results = self.frame, self.values(flat)
+        pointers = {n: own[0] for n, (carry, own) in enumerate(self.split(flat)) if carry.moves}
+        has_spares = any(self.carries[number].spare for number in pointers)
+        for number in list(pointers):
+            home, type = self.carries[number].home, self.carries[number].type
+            assert home is not None
+            now, results[number] = replace(home, pointer=pointers.pop(number)), home
+            rotates = self.rotation[number] != number
+            if pointers or has_spares:  # Or else no other buffer is left for it to be in.
+                bring = functools.partial(_exchange if rotates else put, frame, now, home, type)
+                frame.code.when(_differ(now.pointer, home.pointer), bring)
+            for later, pointer in pointers.items() if rotates else ():
+                pointers[later] = _differ(pointer, home.pointer).select(pointer, now.pointer)
         return results
 
     def while_any(self, active: Reg) -> Reg:
         return self.frame.masked(active).any_lane() & self.frame.is_running()
+
+
+def _exchange(frame: Frame, first: Memory, second: Memory, type: TensorType) -> None:
+    copies = [Op("copy", [Value(type)]) for _ in range(2)]
+    for op, (source, destination) in zip(copies, [(first, second), (second, first)], strict=True):
+        frame.held.update({op.operands[0]: source, op.result: destination})
+    run_kernel(describe(Block([], copies, [op.result for op in copies])), frame)
 
 
 def _differ(first: Reg, second: Reg) -> Reg:

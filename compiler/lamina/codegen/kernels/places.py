@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lamina_dialects.ir import Op
@@ -19,6 +20,7 @@ INPUT = "input"  # In the buffer of this one of the op's inputs, which it takes 
 YIELD = "yield"  # Where the enclosing op wants this result of the block.
 
 NOT_CUT = -1
+ROTATION = "rotation"  # Of a loop: for each result of its body, the carry whose buffer it takes.
 
 # On a GPU, an op whose regions run in teams of threads has their size as its `threads` annotation,
 # and the size of each team's arena as `local_bytes`. Arenas up to these sizes are on the chip.
@@ -36,6 +38,10 @@ def set_place(op: Op, key: str, result: int, place: Place) -> None:
     places = list(op.annotations.get(key) or [tuple(NOWHERE)] * len(op.results))
     places[result] = tuple(place)
     op.annotations[key] = tuple(places)
+
+
+def rotation_of(loop: Op) -> Sequence[int]:
+    return loop.annotations.get(ROTATION) or range(len(loop.results))
 
 
 def is_driven_by_host(op: Op) -> bool:

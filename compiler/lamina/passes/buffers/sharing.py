@@ -8,7 +8,15 @@ from functools import cached_property
 from typing import TypeAlias
 
 from lamina.codegen.kernels.kernel import describe
-from lamina.codegen.kernels.places import ARENA, INPUT, YIELD, Place, is_driven_by_host, set_place
+from lamina.codegen.kernels.places import (
+    ARENA,
+    INPUT,
+    YIELD,
+    Place,
+    is_driven_by_host,
+    rotation_of,
+    set_place,
+)
 from lamina.codegen.kernels.sizes import is_tiny
 from lamina.passes.buffers.overwriting import can_overwrite
 from lamina.passes.fusion.groups import overwritten
@@ -186,10 +194,11 @@ class _Binder:
         current = {carries[result]: Buffer() for result in results}
         for test in op.regions[:-1]:
             _Binder(self.all_buffers, test, {}, on_host).run(delivers=False)
-        binder = _Binder(self.all_buffers, body, current, on_host, list(map(current.get, carries)))
+        homes = [current.get(carries[home]) for home in rotation_of(op)]
+        binder = _Binder(self.all_buffers, body, current, on_host, homes)
         binder.run(has_spares=True)
         for result in results:
-            if binder.owned[body.results[result]] is not current[carries[result]]:
+            if binder.owned[body.results[result]] is not homes[result]:
                 set_place(op, "spares", result, Place(ARENA))
 
     def copy_before_launch(self, op: Op, results: list[int]) -> None:
