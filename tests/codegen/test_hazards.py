@@ -131,3 +131,17 @@ def test_a_frame_that_would_overflow_the_stack_is_refused(monkeypatch):
     rows = lamina.jit(lambda x, i: sum((x * step)[i, i] for step in range(2, 9)))
     with pytest.raises(MemoryError, match=r"lax\.scan"):
         rows(np.ones((6, 6)), 1)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "bool"])
+@pytest.mark.parametrize("channels", [2, 3, 5])
+def test_bytes_are_spread_over_channels(dtype, channels):
+    """LLVM loops forever on some of these shuffles, if it is left to choose their instructions."""
+
+    def spread(x):
+        copies = jnp.repeat(x[:, None], channels, 1)
+        return copies, copies.reshape(-1).at[1::channels].set(x[::-1])[:: channels + 1]
+
+    x = (np.arange(200) % 7).astype(dtype)
+    for actual, wanted in zip(lamina.jit(spread)(x), spread(jnp.asarray(x)), strict=True):
+        np.testing.assert_array_equal(actual, wanted, strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from codegen.guarded import run_guarded
-from lamina.codegen.cpu import point, schedule, staging
+from lamina.codegen.cpu import blocks, lookahead, point, schedule, staging
 from lamina.passes.buffers import sharing
 from lamina.passes.fusion import footprints, products, tile_sizes, tileable, tiles
 from lamina.targets.cpu import host_target
@@ -120,6 +120,26 @@ class KernelWriter(Writer):
         combine = self.rng.choice(["set", "add", "max"])
         return self.updated(x, taken, "scatter", taken, index, axes=axes, combine=combine)
 
+    def step_strided_update(self, x):
+        if not x.shape or not x.type.size:
+            return None
+        axis, step = self.rng.randrange(x.type.rank), self.rng.choice([1, 2, 2, 3, 5, -2])
+        places = np.arange(x.shape[axis] + self.rng.choice([0, 0, 0, 3]))[::step]
+        index = self.build.constant(places[self.rng.randint(0, len(places) > 1) :], I64)
+        taken = self.build("gather", self.like(x.shape, x.dtype), index, axes=(axis,))
+        combine = self.rng.choice(["set", "add"])
+        return self.build("scatter", x, taken, index, axes=(axis,), combine=combine)
+
+    def step_one_for_each_row(self, x):
+        if x.type.rank < 2 or not x.type.size:
+            return None
+        rows = self.build("iota", shape=x.shape[:1], dtype=I64, axis=0)
+        columns = self.build.constant(self.numbers(x.shape[:1], I64) + 2, I64)
+        indices, axes = (rows, columns), (0, self.rng.randrange(1, x.type.rank))
+        taken = self.build("gather", x, *indices, axes=axes)
+        filled, combine = self.build.full(x.shape, 1, x.dtype), self.rng.choice(["set", "add"])
+        return self.build("scatter", filled, taken, *indices, axes=axes, combine=combine)
+
     def step_masks(self, x):
         mask = self.build("gt", x, self.like(x.shape, x.dtype))
         if not x.type.size or not x.shape:
@@ -204,7 +224,8 @@ class KernelWriter(Writer):
             return None
         bins = self.build.constant(self.numbers(x.shape, I64), I64)
         start = self.like((self.rng.choice([3, 9]),), x.dtype)
-        return self.build("scatter", start, x, bins, axes=(0,), combine="max")
+        combine = self.rng.choice(["max", "set"])
+        return self.build("scatter", start, x, bins, axes=(0,), combine=combine)
 
     def step_padded_view(self, x):
         """Elements from beyond an array are computed, and must be harmless."""
@@ -256,6 +277,8 @@ def small_tiles(monkeypatch):
         tile_sizes: {"TASK_WORK": 512, "SHARED_TILE_BYTES": 1024, "RUN": 16, "SHARE_OF_A_SUM": 4},
         tileable: {"RUN": 16},
         footprints: {"SHORTEST_SPLIT_SUM": 16, "UPDATES_PER_PARTIAL": 1},
+        lookahead: {"SMALLEST_FETCHED": 64},
+        blocks: {"COPIED_BY_A_TASK": 4096},
         schedule: {"LARGE_KERNEL": 64},
         staging: {"SMALLEST_KERNEL": 64, "FEWEST_READS": 2},
         sharing: {"WORTH_OVERWRITING": 64},

@@ -54,7 +54,9 @@ def load(
     """
     code, stored = pointer.code, _stored(dtype)
     result, alignment = type_text(stored, width), f"{{alignment = {stored.itemsize} : i32}}"
-    if mask is not None and mask.constant:
+    if mask is not None and mask.constant is not None:
+        if not mask.constant:
+            return code.constant(0, dtype, width)
         mask = None
     operands: tuple[Reg, ...] = (pointer,)
     if mask is None and pointer.width == 1:
@@ -80,7 +82,9 @@ def store(value: Reg, pointer: Reg, mask: Reg | None = None) -> None:
     if value.dtype == BOOL:
         value = value.resize(BYTE)
     size = value.dtype.itemsize
-    if mask is not None and mask.constant:
+    if mask is not None and mask.constant is not None:
+        if not mask.constant:
+            return
         mask = None
     if mask is None and pointer.width == 1:
         known = _alignment(pointer, value.dtype)

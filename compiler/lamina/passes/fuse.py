@@ -12,6 +12,7 @@ Ops on tiny arrays stay as they are, to be written out in registers. No bit of a
 
 from __future__ import annotations
 
+from lamina.passes.fusion.indexing import expose_index_patterns
 from lamina.passes.fusion.kernels import form_kernels
 from lamina.passes.fusion.lane_merging import merge_lanes
 from lamina.passes.fusion.lanes import lane_width
@@ -31,6 +32,7 @@ def fuse(function: Function, target: Target) -> bool:
         fuse_for_gpu(function.body, target)
     else:
         mirror_symmetric(function.body)
+        expose_index_patterns(function.body)
         _fuse_block(function.body, target, threads=True, in_vector_lanes=False)
     return True
 

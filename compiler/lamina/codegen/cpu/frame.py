@@ -192,41 +192,22 @@ class Frame:
 
     def load_elements(self, memory: Memory, count: int) -> list[Reg]:
         dtype, stride, width = memory.dtype, memory.lane_stride, self.width
+        if stride > 1 and memory.unit == 1:
+            return load_runs(memory.pointer, dtype, width, stride, count, self.mask, None)
         pointers = [advance(memory.pointer, i * memory.unit, dtype) for i in range(count)]
-
-        def singly() -> list[Reg]:
-            if stride == 0:
-                return [load(pointer, dtype) for pointer in pointers]
-            return [load_strided(p, dtype, width, stride, self.mask, None) for p in pointers]
-
-        def in_runs() -> list[Reg]:
-            return load_runs(memory.pointer, dtype, width, stride, count, None)
-
-        if stride <= 1 or memory.unit != 1:
-            return singly()
-        return list(self.code.branch(self._all_lanes(), in_runs, singly))
+        if stride == 0:
+            return [load(pointer, dtype) for pointer in pointers]
+        return [load_strided(p, dtype, width, stride, self.mask, None) for p in pointers]
 
     def store_elements(self, elements: list[Reg], memory: Memory) -> None:
         stride = memory.lane_stride
         elements = [element.splat(self.width) for element in elements]
-
-        def singly() -> tuple[()]:
-            for number, element in enumerate(elements):
-                pointer = advance(memory.pointer, number * memory.unit, memory.dtype)
-                store_strided(element, pointer, stride or 1, self.mask)
-            return ()
-
-        def in_runs() -> tuple[()]:
-            store_runs(elements, memory.pointer, stride)
-            return ()
-
-        if stride <= 1 or memory.unit != 1:
-            singly()
-        else:
-            self.code.branch(self._all_lanes(), in_runs, singly)
-
-    def _all_lanes(self) -> Reg:
-        return self.code.constant(True, BOOL) if self.mask is None else ~(~self.mask).any()
+        if stride > 1 and memory.unit == 1:
+            store_runs(elements, memory.pointer, stride, self.mask)
+            return
+        for number, element in enumerate(elements):
+            pointer = advance(memory.pointer, number * memory.unit, memory.dtype)
+            store_strided(element, pointer, stride or 1, self.mask)
 
     def strides(self, value: Value) -> tuple[int, ...]:
         held = self.held[value]

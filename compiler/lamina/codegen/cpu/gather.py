@@ -1,25 +1,28 @@
 """Vector loads at places that are known only at run time.
 
-A gather costs about a cycle for each lane. Sorted indices, and those that resample an array, lie
-close together, so each vector first tests whether plain loads can serve it.
+A gather costs over a cycle for each lane. A small table is better held in registers and permuted.
+In a larger one, sorted indices and those that resample it lie close together, so each vector
+first tests whether plain loads can serve it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from lamina.codegen.code import Carries
+from lamina.codegen.cpu.permutations import can_permute, permute
+from lamina.codegen.kernels.terms import Interval
 from lamina.codegen.memory import advance, load
 from lamina.codegen.register import Reg
-from lamina_dialects.types import I32, I64, U32, DType
+from lamina_dialects.types import BOOL, I32, I64, U32, DType
 
-_PERMUTED_BYTES = 64
-_PERMUTATIONS = {4: ("d", I32), 8: ("q", I64)}  # By the size of an element.
+LARGEST_TABLE = 8  # Vectors.
 
 
-def gather(pointer: Reg, places: Reg, dtype: DType, mask: Reg | None, since: Reg) -> Reg:
+def gather(
+    pointer: Reg, places: Reg, table: Interval | None, dtype: DType, mask: Reg | None, since: Reg
+) -> Reg:
+    """`table` has the least and greatest place, if everything between them may be read."""
     code, width = places.code, places.width
-    first, last = places.lane(0), places.lane(width - 1)
 
     def at(place: Reg) -> Reg:
         return advance(pointer, place.resize(I64), dtype)
@@ -27,50 +30,50 @@ def gather(pointer: Reg, places: Reg, dtype: DType, mask: Reg | None, since: Reg
     def one_by_one() -> list[Reg]:
         return [load(advance(pointer, places, dtype), dtype, width, mask, since)]
 
-    def unless_any(strays: Reg, read: Callable[[], Reg]) -> Carries:
-        # The place in an idle lane may be anything.
-        unfit = strays if mask is None else strays | ~mask
-        return code.branch(unfit.any(), one_by_one, lambda: [read()])
+    def unless_any(strays: Reg, read: Callable[[], Reg]) -> Reg:
+        return code.branch(strays.any(), one_by_one, lambda: [read()])[0]
 
-    def from_ends() -> Reg:
-        return places.eq(first).select(
-            *(load(at(end), dtype, since=since) for end in (first, last))
+    first, last = places.lane(0), places.lane(width - 1)
+    if table is None or not _can_permute(places, dtype):
+        ends = (first, last)
+        strays = places.ne(first) & places.ne(last)
+        return unless_any(
+            strays if mask is None else strays | ~mask,  # An idle lane's place may be anything.
+            lambda: places.eq(first).select(*(load(at(end), dtype, since=since) for end in ends)),
         )
-
-    def from_window() -> Carries:
-        low = first.min(last)
-        span, offsets = first.max(last) - low, places - low
-        strays = offsets.bitcast(U32) > span.bitcast(U32)
-        return unless_any(strays, lambda: _permuted(at(low), span, offsets, dtype, since))
-
-    if not _can_permute(places, dtype):
-        return unless_any(places.ne(first) & places.ne(last), from_ends)[0]
-    # Random places fail this test on two scalars, and so pay almost nothing.
-    reach = 2 * width - 1
-    ends_are_close = (last - first + reach).bitcast(U32) <= 2 * reach
-    return code.branch(ends_are_close, from_window, one_by_one)[0]
+    low, high = table
+    if high - low < LARGEST_TABLE * width:
+        return _permuted(advance(pointer, low, dtype), high - low + 1, places - low, dtype, since)
+    start = first.min(last).min(high + 1 - 2 * width).max(low)
+    strays = (places - start).bitcast(U32) >= 2 * width
+    return unless_any(
+        strays if mask is None else strays & mask,
+        lambda: _permuted(at(start), 2 * width, places - start, dtype, since),
+    )
 
 
 def _can_permute(places: Reg, dtype: DType) -> bool:
-    fits = dtype.itemsize in _PERMUTATIONS and places.width * dtype.itemsize == _PERMUTED_BYTES
-    return fits and places.dtype == I32 and places.code.target.has("avx512f")
-
-
-def _permuted(start: Reg, span: Reg, offsets: Reg, dtype: DType, since: Reg) -> Reg:
-    """Elements at `offsets` in two vectors, of which nothing past `span` is touched."""
-    code, width = start.code, offsets.width
-    letter, bits = _PERMUTATIONS[dtype.itemsize]
-    low, high = (
-        load(
-            advance(start, at, bits),
-            bits,
-            width,
-            code.constant_vector(range(at, at + width), I32) <= span,
-            since,
-        )
-        for at in (0, width)
+    return (
+        dtype.itemsize >= 4
+        and places.dtype == I32
+        and can_permute(places.code, dtype, places.width)
     )
-    operands, vector = (low, offsets.resize(bits), high), low.type
-    call = f'llvm.call_intrinsic "llvm.x86.avx512.vpermi2var.{letter}.512"'
-    text = f"{call}({', '.join(map(str, operands))}) : ({vector}, {vector}, {vector}) -> {vector}"
-    return code.pure(text, operands, bits, width).bitcast(dtype)
+
+
+def _permuted(start: Reg, length: int, offsets: Reg, dtype: DType, since: Reg) -> Reg:
+    """The elements at `offsets` among the `length` from `start`. Nothing past those is touched."""
+    code, width = start.code, offsets.width
+
+    def vector(at: int) -> Reg:
+        inside = [place < length for place in range(at, at + width)]
+        mask = None if all(inside) else code.constant_vector(inside, BOOL)
+        return load(advance(start, at, dtype), dtype, width, mask, since)
+
+    def among_two(at: int) -> Reg:
+        second = at + width if at + width < length else at
+        return permute(vector(at), vector(second), offsets)
+
+    chosen = among_two(0)
+    for at in range(2 * width, length, 2 * width):
+        chosen = (offsets >= at).select(among_two(at), chosen)
+    return chosen

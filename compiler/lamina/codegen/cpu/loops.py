@@ -17,6 +17,7 @@ from lamina.codegen.cpu.point import Point, store_points
 from lamina.codegen.cpu.schedule import Schedule
 from lamina.codegen.kernels.kernel import Check, Kernel, Store
 from lamina.codegen.kernels.terms import UNBOUNDED
+from lamina.codegen.memory import advance, prefetch
 from lamina.codegen.register import Reg
 from lamina_dialects.types import F32
 
@@ -38,6 +39,10 @@ def store_all(stores: Sequence[Store], points: list[Point]) -> None:
 def run_body(kernel: Kernel, points: list[Point]) -> None:
     for check, point in itertools.product(kernel.checks, points):
         _check(check, point)
+    for (array, index), point in itertools.product(kernel.ahead, points):
+        base, offset, stride = point.address(point.reader.memory(array), index)
+        if stride == 1:
+            prefetch(advance(base, offset, array.dtype))
     store_all(kernel.stores, points)
 
 

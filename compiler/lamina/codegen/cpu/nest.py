@@ -10,12 +10,12 @@ from functools import partial
 from typing import TypeAlias
 
 from lamina.codegen.code import Carries, Code
+from lamina.codegen.cpu.masks import first_lanes
 from lamina.codegen.cpu.point import Coordinate, Point
 from lamina.codegen.cpu.segments import Walk
 from lamina.codegen.kernels.terms import Axis, Interval, Segment
 from lamina.codegen.register import Reg
 from lamina.codegen.rounding import blocks_in
-from lamina_dialects.types import BOOL, I32
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,12 +129,8 @@ def visit(loops: Sequence[Loop], points: list[Point], body: Callable[[list[Point
 
 def lane_mask(remaining: Reg, width: int) -> Reg | None:
     """The first `remaining` lanes, or None if that is all of them."""
-    code = remaining.code
-    if remaining.constant is None:
-        return code.constant_vector(range(width), I32) < remaining.min(width).resize(I32)
-    if remaining.constant >= width:
-        return None
-    return code.constant_vector([lane < remaining.constant for lane in range(width)], BOOL)
+    is_full = remaining.constant is not None and remaining.constant >= width
+    return None if is_full else first_lanes(remaining, width)
 
 
 def _link_twins(grid: Mapping[Point, list[Point]], axis: Axis) -> None:

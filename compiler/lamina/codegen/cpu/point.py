@@ -69,7 +69,7 @@ class Reader:
     far_axis: Axis | None = None
     segment_start: Reg | None = None  # Of the ragged segment that is being walked.
     _spilled: dict[Value, Memory] = field(default_factory=dict)
-    _runs: dict[tuple[Reg, int, int, int], list[Reg]] = field(default_factory=dict)
+    _runs: dict[tuple[Reg, int, int, int, Reg | None], list[Reg]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.start = self.frame.code.fresh(I64)
@@ -80,11 +80,13 @@ class Reader:
                 self._spilled[array] = self.frame.memory(array)
         return self._spilled[array]
 
-    def runs(self, first: Reg, dtype: DType, width: int, stride: int, count: int) -> list[Reg]:
+    def runs(
+        self, first: Reg, dtype: DType, width: int, stride: int, count: int, mask: Reg | None
+    ) -> list[Reg]:
         """Each point of an unrolled body asks for the same runs, which take many shuffles."""
-        key = (first, width, stride, count)
+        key = (first, width, stride, count, mask)
         if key not in self._runs or not all(run.scope.is_open for run in self._runs[key]):
-            self._runs[key] = load_runs(first, dtype, width, stride, count, self.start)
+            self._runs[key] = load_runs(first, dtype, width, stride, count, mask, self.start)
         return self._runs[key]
 
     def origin(self) -> Point:
@@ -155,7 +157,7 @@ class Point:
 
     # Indices
 
-    def _split(self, index: Affine) -> tuple[int, list[Reg], int]:
+    def _split(self, index: Affine, dtype: DType = I64) -> tuple[int, list[Reg], int]:
         """An index's constant, its other addends from the outermost loop in, and its lane step."""
         constant, addends, step = index.constant, [], 0
         for term, factor in index.parts:
@@ -166,7 +168,7 @@ class Point:
             else:
                 base = self.value(term)
             if base.constant is None:
-                addends.append(base * factor)
+                addends.append(base.resize(dtype) * factor)
             else:
                 constant += factor * base.constant
         addends.sort(key=lambda addend: (addend.width, addend.scope.depth))
@@ -174,11 +176,27 @@ class Point:
 
     def number(self, index: Affine, dtype: DType) -> Reg:
         code = self.reader.frame.code
-        constant, addends, step = self._split(index)
+        constant, addends, step = self._split(index, dtype)
         if not step:
-            return sum(addends, code.index(constant)).resize(dtype)
+            return sum(addends, code.constant(constant, dtype))
         lanes = code.constant_vector([constant + step * lane for lane in range(self.width)], dtype)
-        return lanes + sum(addends, code.index(0)).resize(dtype)
+        return lanes + sum(addends, code.constant(0, dtype))
+
+    def by_lane(self, memory: Memory, index: Index) -> tuple[Reg, Affine]:
+        """The part of an address that all lanes share, and the elements that each adds to it."""
+        flat = flatten(index, memory.strides)
+        shared = [
+            (term, factor)
+            for term, factor in flat.parts
+            if term is not self.vector_axis
+            and (isinstance(term, Axis) or self.value(term).width == 1)
+        ]
+        own = tuple(part for part in flat.parts if part not in shared)
+        constant, addends, _ = self._split(Affine(flat.constant, (*shared,)))
+        pointer = memory.pointer
+        for addend in addends:
+            pointer = advance(pointer, addend, memory.dtype)
+        return advance(pointer, constant, memory.dtype), Affine(0, own)
 
     def _test(self, margins: Sequence[Affine]) -> Reg:
         conditions = []
@@ -234,9 +252,11 @@ class Point:
         inside, dtype = self.within(term.index, term.array.shape), term.dtype
         if base.width > 1:
             if inside is None and self.width >= WIDE_GATHER and self.reader.frame.width == 1:
-                narrow = term.array.type.size < 1 << 31
-                places = self.number(flatten(term.index, memory.strides), I32 if narrow else I64)
-                return gather(memory.pointer, places, dtype, self.mask, since)
+                pointer, own = self.by_lane(memory, term.index)
+                places = self.number(own, I32 if own.fits(I32) else I64)
+                # Along a loop's own axis, only one tile of the array may exist.
+                table = None if self.vector_axis in dict(own.parts) else own.bounds()
+                return gather(pointer, places, table, dtype, self.mask, since)
             return load(base, dtype, self.width, self.active(inside), since)
         pointer = advance(base, offset, dtype)
         self.continue_stream(memory, term.index, pointer)
@@ -248,11 +268,11 @@ class Point:
         mask = self.active(inside)
         if stride == 1:
             self.fetch_ahead(term.array, term.index, pointer)
-        if abs(stride) > 1 and mask is None:
+        if abs(stride) > 1:
             copy, copies = self._run(term, memory)
             if copies > 1:
                 first = advance(base, offset - copy, dtype)
-                return self.reader.runs(first, dtype, self.width, stride, copies)[copy]
+                return self.reader.runs(first, dtype, self.width, stride, copies, mask)[copy]
         return load_strided(pointer, dtype, self.width, stride, mask, since)
 
     def fetch_ahead(self, array: Value, index: Index, pointer: Reg) -> None:
@@ -303,21 +323,21 @@ class Point:
 
 def store_points(memory: Memory, index: Index, values: Iterable[tuple[Point, Reg]]) -> None:
     """Store each point's value at `index`, neighbouring elements together where lanes are apart."""
-    runs: dict[tuple[Reg, int], dict[int, Reg]] = {}
+    runs: dict[tuple[Reg, int, Reg | None], dict[int, Reg]] = {}
     for point, value in values:
         base, offset, stride = point.address(memory, index)
         value = value.splat(point.width)
         if base.width > 1:
             store(value, base, point.mask)
-        elif abs(stride) > 1 and point.mask is None:
-            runs.setdefault((base, stride), {})[offset] = value
+        elif abs(stride) > 1:
+            runs.setdefault((base, stride, point.mask), {})[offset] = value
         else:
             point.continue_stream(memory, index, advance(base, offset, memory.dtype))
             store_strided(value, advance(base, offset, memory.dtype), stride or 1, point.mask)
-    for (base, stride), by_offset in runs.items():
+    for (base, stride, mask), by_offset in runs.items():
         for first in sorted(by_offset):
             run: list[Reg] = []
             while first + len(run) in by_offset:
                 run.append(by_offset.pop(first + len(run)))
             if run:
-                store_runs(run, advance(base, first, memory.dtype), stride)
+                store_runs(run, advance(base, first, memory.dtype), stride, mask)

@@ -78,7 +78,7 @@ def run_schedule(kernel: Kernel, loops: Schedule, origin: Point, finish: Finish)
     elif kernel.reductions:
         emit_reduction(kernel, loops, origin, finish)
     elif how := kernel.scatter:
-        visit(loops.parallel, [origin], lambda points: scatter(how, kernel.stores[0], points[0]))
+        visit(loops.parallel, [origin], functools.partial(scatter, how, kernel.stores[0]))
     else:
         visit(loops.parallel, [origin], functools.partial(run_body, kernel))
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from lamina.codegen.code import Carries
+import itertools
+
 from lamina.codegen.conversions import convert
 from lamina.codegen.cpu.accumulators import combine, combine_lanes, neutral
 from lamina.codegen.cpu.point import Point
@@ -14,30 +15,47 @@ from lamina.codegen.register import Reg
 from lamina_dialects.types import BF16, F16, I32, I64
 
 DROPPED = -1
+UPDATES_A_STEP = 4
 
 
-def scatter(how: str, update: Store, point: Point) -> None:
-    code, memory = point.reader.frame.code, point.reader.memory(update.array)
-    value = convert(point.value(update.term), memory.dtype).splat(point.width)
-    inside = point.within(update.index, update.array.shape)
+def scatter(how: str, update: Store, points: list[Point]) -> None:
+    """`points` are the copies along short axes that lie inside the vector's."""
+    point, memory = points[0], points[0].reader.memory(update.array)
     offsets = flatten(update.index, memory.strides)
     vector_axis = point.vector_axis.axes if point.vector_axis else 0
     is_indirect = any(
         term.axes & vector_axis for term, _ in offsets.parts if term is not point.vector_axis
     )
-    base, offset, stride = point.address(memory, update.index)
-    if not is_indirect and base.width == 1 and (stride == 1 or point.width == 1):
-        pointer = advance(base, offset, memory.dtype)
-        if inside is None or inside.width > 1:
-            _land(how, value, pointer, point.active(inside))
-        else:
-            code.when(inside, lambda: _land(how, value, pointer, point.mask))
+    values = [convert(each.value(update.term), memory.dtype).splat(each.width) for each in points]
+    base, _, stride = point.address(memory, update.index)
+    is_run = stride == 1 and len(points) == 1
+    if not is_indirect and base.width == 1 and (is_run or point.width == 1):
+        for each, value in zip(points, values, strict=True):
+            _land_run(how, value, update, each)
         return
-    dtype = I32 if point.reader.frame.width == 1 and update.array.type.size < 1 << 31 else I64
-    lanes = code.constant_vector([memory.lane_stride * lane for lane in range(point.width)], dtype)
-    places, active = point.number(offsets, dtype), point.active(inside)
-    places = places + lanes if memory.lane_stride else places.splat(point.width)
-    _land_each(how, value, memory, places if active is None else active.select(places, DROPPED))
+    places = [_places(update, each) for each in points]
+    _land_each(how, list(zip(places, values, strict=True)), memory)
+
+
+def _places(update: Store, point: Point) -> Reg:
+    frame, memory = point.reader.frame, point.reader.memory(update.array)
+    dtype = I32 if frame.width == 1 and update.array.type.size < 1 << 31 else I64
+    places = point.number(flatten(update.index, memory.strides), dtype).splat(point.width)
+    if stride := memory.lane_stride:
+        places += frame.code.constant_vector([stride * i for i in range(point.width)], dtype)
+    active = point.active(point.within(update.index, update.array.shape))
+    return places if active is None else active.select(places, DROPPED)
+
+
+def _land_run(how: str, value: Reg, update: Store, point: Point) -> None:
+    memory = point.reader.memory(update.array)
+    base, offset, _ = point.address(memory, update.index)
+    pointer = advance(base, offset, memory.dtype)
+    inside = point.within(update.index, update.array.shape)
+    if inside is None or inside.width > 1:
+        _land(how, value, pointer, point.active(inside))
+    else:
+        value.code.when(inside, lambda: _land(how, value, pointer, point.mask))
 
 
 def _land(how: str, value: Reg, pointer: Reg, mask: Reg | None = None) -> None:
@@ -46,28 +64,30 @@ def _land(how: str, value: Reg, pointer: Reg, mask: Reg | None = None) -> None:
     store(value, pointer, mask)
 
 
-def _land_each(how: str, values: Reg, memory: Memory, places: Reg) -> None:
-    code, dtype, width = values.code, values.dtype, values.width
+def _land_each(how: str, updates: list[tuple[Reg, Reg]], memory: Memory) -> None:
+    """Each update is a vector of places and one of values. All of a lane's land before the next."""
+    places, values = updates[0]
+    code, dtype, width = places.code, memory.dtype, places.width
 
     def land(place: Reg, value: Reg) -> None:
-        code.when(
-            place.ne(DROPPED), lambda: _land(how, value, advance(memory.pointer, place, dtype))
-        )
+        pointer = advance(memory.pointer, place, dtype)
+        code.when(place.ne(DROPPED), lambda: _land(how, value, pointer))
 
     def lane_by_lane() -> tuple[()]:
-        spilled_places, spilled_values = code.stack(8 * width), code.stack(dtype.itemsize * width)
-        store(places, spilled_places)
-        store(values, spilled_values)
+        spilled = {x: code.stack(x.dtype.itemsize * width) for pair in updates for x in pair}
+        for vector, pointer in spilled.items():
+            store(vector, pointer)
+        together = min(width, UPDATES_A_STEP) if len(updates) == 1 else 1
 
-        def one(lane: Reg) -> None:
-            place = load(advance(spilled_places, lane, places.dtype), places.dtype)
-            land(place, load(advance(spilled_values, lane, dtype), dtype))
+        def of_lane(vector: Reg, first: Reg, lane: int) -> Reg:
+            pointer = advance(spilled[vector], first, vector.dtype)
+            return load(advance(pointer, lane, vector.dtype), vector.dtype)
 
-        code.each(0, width, 1, one)
-        return ()
+        def some_lanes(first: Reg) -> None:
+            for lane, pair in itertools.product(range(together), updates):
+                land(*(of_lane(vector, first, lane) for vector in pair))
 
-    def as_one() -> tuple[()]:
-        land(first, combine_lanes(how, values))
+        code.each(0, width, together, some_lanes)
         return ()
 
     def as_two() -> tuple[()]:
@@ -75,12 +95,11 @@ def _land_each(how: str, values: Reg, memory: Memory, places: Reg) -> None:
             land(place, combine_lanes(how, lanes.select(values, neutral(how, dtype))))
         return ()
 
-    def as_several() -> Carries:
-        return code.branch((~is_first & places.ne(last)).any(), lane_by_lane, as_two)
-
+    # The rounding of a half-precision float would show the change of order.
+    if how == "set" or dtype in (F16, BF16) or len(updates) > 1:
+        lane_by_lane()
+        return
+    # Sorted indices repeat, and each repeat would wait for the store before it.
     first, last = places.lane(0), places.lane(width - 1)
     is_first = places.eq(first)
-    if how == "set" or dtype in (F16, BF16):  # Their rounding would show the change of order.
-        lane_by_lane()
-    else:  # Sorted indices repeat, and each repeat would wait for the store before it.
-        code.branch((~is_first).any(), as_several, as_one)
+    code.branch((~is_first & places.ne(last)).any(), lane_by_lane, as_two)

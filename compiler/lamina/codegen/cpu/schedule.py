@@ -34,6 +34,7 @@ SHORT_RUN = 8  # Vectors. The processor's own prefetching does not start within 
 FAR = 256  # Rows a multiple of this apart evict each other, so each cache line is taken whole.
 LARGE_KERNEL = 1 << 13  # Points. From here on, speed is worth more code.
 SHORT_ROW = 16  # Vectors. Merging the lanes at its end costs as much as the row itself.
+MASKED_RUNS = 32  # From here on, a body hides the cost of masking its strided accesses.
 SHORT_SEGMENT = 64  # Up to here, one plain accumulator is both fast and accurate.
 
 
@@ -92,9 +93,8 @@ class _Scheduler:
 
     def choose(self) -> Schedule:
         kernel = self.kernel
-        if kernel.scatter is not None:  # Updates must land in order.
-            last = [replace(loop, width=self.width(loop)) for loop in self.loops[-1:]]
-            return Schedule(self.loops[:-1] + last, [])
+        if kernel.scatter is not None:
+            return Schedule(self.in_order(), [])
         vector = min(reversed(self.loops), key=self.cost_along, default=None)
         if vector is not None and self.cost_along(vector) >= self.scalar_cost():
             vector = None
@@ -107,13 +107,26 @@ class _Scheduler:
         loops = self.unrolled(others, vector)
         loops.sort(key=lambda loop: (loop.steps > 1, -self.reach(loop)))
         if vector is not None:
-            is_strided = any(read.is_strided(vector.axis) for read in self.accesses)
-            masked = self.target.has_cheap_masks and not is_strided
+            masked = self.target.has_cheap_masks and not self.minds_masks(vector, loops)
             loops.append(replace(vector, width=self.width(vector), always_masked=masked))
         loops = cut_at_boundaries(kernel, self.interleaved(loops))
         parallel = [loop for loop in loops if loop.axis not in kernel.reduced]
         reducing = [loop for loop in loops if loop.axis in kernel.reduced]
         return Schedule(parallel, reducing, _far_axis(parallel + reducing))
+
+    def in_order(self) -> list[Loop]:
+        """A scatter's updates must land in order, so only its last axes can share a body."""
+        outer, inner = list(self.loops), list[Loop]()
+        while len(outer) > 1 and self.widest > 1 and not self.kernel.segment:
+            last = outer[-1]
+            is_indirect = any(read.indirect & last.axis.axes for read in self.accesses)
+            copies = last.span.longest * math.prod(loop.copies for loop in inner)
+            if not is_indirect or last.span.length.constant is None or copies > SHORT_AXIS:
+                break
+            inner.insert(0, replace(outer.pop(), copies=last.span.longest))
+        masked = self.target.has_cheap_masks and not self.kernel.segment
+        vector = [replace(x, width=self.width(x), always_masked=masked) for x in outer[-1:]]
+        return outer[:-1] + vector + inner
 
     # The vector axis
 
@@ -160,6 +173,14 @@ class _Scheduler:
     def has_runs(self, read: Access, axis: Axis) -> bool:
         """Whether a strided access has neighbours that unrolling would fetch along with it."""
         return abs(read.strides[axis]) <= MOST_IN_REGISTERS or 1 in read.strides.values()
+
+    def minds_masks(self, vector: Loop, others: list[Loop]) -> bool:
+        """Whether masking every step would slow it: short runs take one more mask each."""
+        strided = [read for read in self.accesses if read.is_strided(vector.axis)]
+        strides = [read.stride(vector.axis) for read in strided]
+        if any(not 0 <= stride <= SHORT_AXIS for stride in strides):
+            return True
+        return bool(strided) and self.code_size(others) < MASKED_RUNS
 
     def reach(self, loop: Loop) -> int:
         """Loops that move far through memory go outside."""

@@ -1,19 +1,23 @@
 """Vector loads and stores whose lanes are a constant distance apart.
 
 Gathers and scatters are slow. Where neighbouring elements are wanted too, such as the three
-coordinates of a point, each lane's run is moved whole and shuffles do the transposing.
+coordinates of a point, each lane's run is moved whole and shuffles do the transposing. A mask is
+shuffled too, so that each element of memory has its own lane's.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from lamina.codegen.memory import advance, load, store
+from lamina.codegen.cpu.masks import rearranged
+from lamina.codegen.cpu.permutations import shuffle
+from lamina.codegen.memory import BYTE, advance, load, store
 from lamina.codegen.register import Reg
 from lamina.codegen.rounding import lanes_for
-from lamina_dialects.types import I32, I64, DType
+from lamina_dialects.types import BOOL, I32, I64, DType
 
 LONGEST_RUN = 8  # Elements that are transposed together. Longer runs take too many shuffles.
+WIDEST_SPREAD = 4  # A stride up to which masked stores beat a scatter.
 
 
 def load_strided(
@@ -21,6 +25,8 @@ def load_strided(
 ) -> Reg:
     if stride == 1:
         return load(pointer, dtype, width, mask, since)
+    if dtype == BOOL:
+        return load_strided(pointer, BYTE, width, stride, mask, since).ne(0)
     if stride == -1:
         first, mask = advance(pointer, 1 - width, dtype), None if mask is None else _reversed(mask)
         return _reversed(load(first, dtype, width, mask, since))
@@ -29,40 +35,65 @@ def load_strided(
         last, overlap = (stride - 1) * width, stride - 1
         starts = [*range(0, last, width), last - overlap]
         positions = [at + overlap * (at >= last) for at in range(0, stride * width, stride)]
-        return _pick(_load_each(pointer, starts, dtype, width, since), positions)
+        vectors = [load(advance(pointer, at, dtype), dtype, width, None, since) for at in starts]
+        return _pick(vectors, positions)
+    if mask is not None and 1 < stride <= min(width, LONGEST_RUN) and _has_cheap_masks(mask):
+        vectors = [
+            load(advance(pointer, at, dtype), dtype, width, _spread(mask, width, at, stride), since)
+            for at in range(0, stride * width, width)
+        ]
+        return _pick(vectors, range(0, stride * width, stride))
     return load(_lane_pointers(pointer, dtype, width, stride), dtype, width, mask, since)
 
 
 def store_strided(value: Reg, pointer: Reg, stride: int, mask: Reg | None) -> None:
+    value, width = value.resize(BYTE) if value.dtype == BOOL else value, value.width
     if stride == 1:
         store(value, pointer, mask)
+    elif 1 < stride <= min(width, WIDEST_SPREAD) and _has_cheap_masks(value):
+        mask = value.code.constant(True, BOOL) if mask is None else mask
+        for at in range(0, stride * width, width):
+            spread = shuffle(value, [(at + lane) // stride for lane in range(width)], value)
+            store(spread, advance(pointer, at, value.dtype), _spread(mask, width, at, stride))
     elif stride == -1:
-        first = advance(pointer, 1 - value.width, value.dtype)
+        first = advance(pointer, 1 - width, value.dtype)
         store(_reversed(value), first, None if mask is None else _reversed(mask))
     else:
-        store(value, _lane_pointers(pointer, value.dtype, value.width, stride), mask)
+        store(value, _lane_pointers(pointer, value.dtype, width, stride), mask)
 
 
 def load_runs(
-    pointer: Reg, dtype: DType, width: int, stride: int, count: int, since: Reg | None
+    pointer: Reg,
+    dtype: DType,
+    width: int,
+    stride: int,
+    count: int,
+    mask: Reg | None,
+    since: Reg | None,
 ) -> list[Reg]:
     """`count` vectors, from the `count` consecutive elements that each lane has."""
+
+    def piece(start: int, lanes: list[int]) -> Reg:
+        first = advance(pointer, start, dtype)
+        return load(
+            first,
+            dtype,
+            len(lanes),
+            None if mask is None else rearranged(mask, lanes, width),
+            since,
+        )
+
+    if dtype == BOOL:
+        return [run.ne(0) for run in load_runs(pointer, BYTE, width, stride, count, mask, since)]
     if count == 1:
-        return [load_strided(pointer, dtype, width, stride, None, since)]
+        return [load_strided(pointer, dtype, width, stride, mask, since)]
     if stride == count and count <= LONGEST_RUN:
-        starts = range(0, count * width, width)
-        return _deinterleave(_load_each(pointer, starts, dtype, width, since))
+        return _deinterleave([piece(*each) for each in _dense_pieces(count, width)])
     vectors: list[Reg] = []
     for start, run in _chunks(count, width):
-        offsets = [start + lane * stride for lane in range(width)]
-        vectors[start:] = transposed(_load_each(pointer, offsets, dtype, run, since))
+        rows = [piece(start + lane * stride, [lane] * run) for lane in range(width)]
+        vectors[start:] = transposed(rows)
     return vectors
-
-
-def _load_each(
-    pointer: Reg, starts: Iterable[int], dtype: DType, width: int, since: Reg | None
-) -> list[Reg]:
-    return [load(advance(pointer, start, dtype), dtype, width, None, since) for start in starts]
 
 
 def transposed(rows: list[Reg]) -> list[Reg]:
@@ -73,22 +104,48 @@ def transposed(rows: list[Reg]) -> list[Reg]:
     return _deinterleave(rows)
 
 
-def store_runs(vectors: list[Reg], pointer: Reg, stride: int) -> None:
+def store_runs(vectors: list[Reg], pointer: Reg, stride: int, mask: Reg | None) -> None:
     """The counterpart of `load_runs`."""
+    vectors = [vector.resize(BYTE) if vector.dtype == BOOL else vector for vector in vectors]
     dtype, width, count = vectors[0].dtype, vectors[0].width, len(vectors)
+
+    def put(piece: Reg, start: int, lanes: list[int]) -> None:
+        store(
+            piece,
+            advance(pointer, start, dtype),
+            None if mask is None else rearranged(mask, lanes, width),
+        )
+
     if count == 1:
-        store_strided(vectors[0], pointer, stride, None)
+        store_strided(vectors[0], pointer, stride, mask)
         return
     if stride == count and count <= LONGEST_RUN:
-        for number, vector in enumerate(_interleave(vectors)):
-            store(vector, advance(pointer, number * width, dtype))
+        for vector, each in zip(_interleave(vectors), _dense_pieces(count, width), strict=True):
+            put(vector, *each)
         return
     for start, run in _chunks(count, width):
         rows = _interleave(vectors[start : start + run])
         for lane in range(width):
             row, first = divmod(lane * run, width)
             piece = rows[row].shuffle(list(range(first, first + run)))
-            store(piece, advance(pointer, start + lane * stride, dtype))
+            put(piece, start + lane * stride, [lane] * run)
+
+
+def _dense_pieces(count: int, width: int) -> Iterator[tuple[int, list[int]]]:
+    """Of runs that lie end to end: where each vector starts, and whose elements it holds."""
+    for start in range(0, count * width, width):
+        yield start, [(start + place) // count for place in range(width)]
+
+
+def _spread(mask: Reg, width: int, start: int, stride: int) -> Reg:
+    """The mask of the vector at `start`, in memory of which each lane has just one element."""
+    places = range(start, start + width)
+    lanes = [width if place % stride else place // stride for place in places]
+    return rearranged(mask, lanes, width)
+
+
+def _has_cheap_masks(anything: Reg) -> bool:
+    return anything.code.target.has_cheap_masks
 
 
 def _chunks(count: int, width: int) -> Iterator[tuple[int, int]]:
@@ -131,7 +188,7 @@ def _pick(vectors: list[Reg], positions: range | list[int]) -> Reg:
         for lane, position in enumerate(positions):
             if position // width == number:
                 lanes[lane] = width + position % width
-        picked, lanes = picked.shuffle(lanes, vector), list(range(width))
+        picked, lanes = shuffle(picked, lanes, vector), list(range(width))
     return picked
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from lamina.codegen.cpu.blocks import Places, all_opened, emitter, locate, with_temporaries
 from lamina.codegen.cpu.control import run_lanes
 from lamina.codegen.cpu.frame import Frame
+from lamina.codegen.cpu.lookahead import fetch_while_computing
 from lamina.codegen.cpu.nest import Span
 from lamina.codegen.cpu.partials import Partials
 from lamina.codegen.cpu.run_kernel import run_kernel
@@ -56,6 +57,7 @@ class Tiles:
             for op in self.body.ops
             if op.name == "top_k"
         }
+        fetch_while_computing(op, self.kernels)
 
     def run(self) -> None:
         self.frame.share(self.tasks, self.task)
@@ -88,6 +90,7 @@ class Tiles:
             place = place % self.counts[axis] if axis else place
             size = self.sizes[axis]
             spans.append(Span.whole(frame.code, self.extents[axis]).block(place * size, size))
+        frame.held.update(self.whole)
         for op in self.body.ops:
             memories = [self.memory(frame, op, result, spans) for result in range(len(op.results))]
             frame.held.update(zip(op.results, memories, strict=True))

@@ -43,7 +43,7 @@ def run_scatter(kernel: Kernel, layout: Layout, team: Team, items: Sequence[Item
 
     def land(points: list[Point]) -> None:
         for point in points:
-            in_order.scatter(how, update, point)
+            in_order.scatter(how, update, [point])
 
     if how == "set" or not colliding:
         ordered = [

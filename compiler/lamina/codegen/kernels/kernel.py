@@ -23,6 +23,7 @@ from lamina.codegen.kernels.terms import (
     Term,
     Total,
     axes_of,
+    bounds_tests,
     reachable,
 )
 from lamina_dialects.ir import Block, Op, Value
@@ -73,6 +74,7 @@ class Kernel:
     updated: Value | None = None
     scatter: str | None = None
     segment: Segment | None = None
+    ahead: list[tuple[Value, Index]] = field(default_factory=list)  # To prefetch at each point.
 
     @property
     def parallel(self) -> list[Axis]:
@@ -266,6 +268,19 @@ def _describe_update(terms: Elements, op: Op) -> Kernel:
     else:
         starts = terms.window_starts(positions, array.shape, update.shape)
         target = tuple(map(Affine.plus, starts, index))
-    kernel.stores.append(Store(op.result, target, terms.at(update, index)))
+    value = terms.at(update, index)
     kernel.segment = terms.segment
+    if kernel.scatter and not kernel.segment and _is_strided_window(target, kernel.axes, array):
+        if kernel.scatter != "set":
+            value = terms.apply(kernel.scatter, terms.load(array, target), value)
+        kernel.scatter = None
+    kernel.stores.append(Store(op.result, target, value))
     return kernel
+
+
+def _is_strided_window(target: Index, axes: Sequence[Axis], array: Value) -> bool:
+    """Whether each update has an element to itself, as in `x.at[::2]`, so that order is free."""
+    moving = [position.parts for position in target if position.parts]
+    is_apart = len(moving) == len(axes) and all(len(parts) == 1 for parts in moving)
+    is_apart = is_apart and {parts[0][0] for parts in moving} == set(axes)
+    return is_apart and not bounds_tests(target, array.shape)

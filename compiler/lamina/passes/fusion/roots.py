@@ -75,6 +75,7 @@ class _Finder:
         self.paths: dict[tuple[int, Op, int], int] = {}
         self.updaters: dict[Value, Op] = {}
         self.costs: dict[Value, int] = {}
+        self.gathered: set[Value] = set()  # Computed from the result of a gather.
 
     def run(self) -> tuple[list[Op], dict[Op, Root]]:
         self.survey()
@@ -108,6 +109,8 @@ class _Finder:
         for op in self.block.ops:
             if op not in self.fusible or not op.results:
                 continue
+            if op.name == "gather" or not self.gathered.isdisjoint(op.operands):
+                self.gathered.add(op.result)
             if op.name == "dynamic_update_slice" and not _is_mostly_new(op):
                 op.annotations["in_place"] = True
             if op.name == "segment_ids":
@@ -164,10 +167,16 @@ class _Finder:
                         return True
         return False
 
+    def is_plain_index(self, op: Op, number: int) -> bool:
+        """Gathers that wait for each other are faster in separate passes, which overlap more."""
+        index = op.operands[number]
+        is_index = op.name == "gather" and number > 0 and index not in self.gathered
+        return is_index and squeezed(index.shape) == squeezed(op.result.shape)
+
     def pass_on(self, op: Op, uses: list[Use], *, is_root: bool) -> None:
         for number, operand in enumerate(op.operands):
             onward = self.uses[operand]
-            if _keeps_point(op, number, is_root=is_root):
+            if _keeps_point(op, number, is_root=is_root) or self.is_plain_index(op, number):
                 onward.update(dict.fromkeys(uses))
                 continue
             repeats, copies = _repeats(op, number), _written_out(op)

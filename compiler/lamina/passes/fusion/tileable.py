@@ -97,12 +97,13 @@ class Tileable:
 
     def transposes(self, axis: SharedAxis) -> bool:
         """Whether an axis is dense in a large array, though not in the largest one."""
+        points = max(math.prod(member.extents) for member in self.members.values())
         strides = [
             math.prod(value.shape[following.index(axis[op]) + 1 :])
             for op, member in self.members.items()
             for value, following in member.touched
             if axis[op] in following and not member.is_product
-            if LARGE_SHARE * value.type.size >= math.prod(member.extents)
+            if LARGE_SHARE * value.type.size >= points
         ]
         return 1 in strides and max(strides) > SHORT_AXIS
 
@@ -110,13 +111,15 @@ class Tileable:
         """Outermost first, so that tiles are contiguous. Of a product's own, the longest."""
         largest = max(self.touched_bytes, key=self.touched_bytes.__getitem__, default=None)
 
-        def rank(axis: SharedAxis) -> tuple[bool, int]:
+        def rank(axis: SharedAxis) -> tuple[bool, bool, int]:
             is_reused = self.is_reused_along(axis)
             extent = self.extent(axis) * self.inner_rows(axis)
             extent //= PARTIALS_PENALTY if self.is_reduced(axis) else 1
             # A cut that the largest array does not follow would have it read again for each tile.
             rereads = not self.products and largest not in self.arrays_along(axis)
-            return is_reused or rereads, -(extent if is_reused else self.stride(axis))
+            # A few steps cannot be shared evenly, and neighbouring kernels may not have them.
+            is_short = not self.products and self.extent(axis) <= SHORT_AXIS
+            return is_reused or rereads, is_short, -(extent if is_reused else self.stride(axis))
 
         return sorted(self.axes, key=rank)
 
