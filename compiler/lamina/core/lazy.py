@@ -49,7 +49,9 @@ def export_lazily(package: str) -> None:
             return namespace[name]
         if name.isidentifier() and importlib.util.find_spec(f"{package}.{name}"):
             return importlib.import_module(f"{package}.{name}")
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        if is_special:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        raise importlib.import_module("lamina.core.hints").no_attribute(package, name)
 
     namespace.update(__getattr__=find, __dir__=names)
 

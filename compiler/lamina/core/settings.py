@@ -19,6 +19,9 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "platform_name": ("cpu",),
     "platforms": ("cpu",),
     "threefry_partitionable": (True,),
+    "default_prng_impl": ("threefry2x32",),
+    "numpy_rank_promotion": ("allow",),
+    "numpy_dtype_promotion": ("standard",),
     "default_matmul_precision": (
         None, "default", "high", "highest", "bfloat16", "tensorfloat32", "float32",
     ),
@@ -38,6 +41,9 @@ class Settings:
     platform_name: str = "cpu"
     platforms: str = "cpu"
     threefry_partitionable: bool = True
+    default_prng_impl: str = "threefry2x32"
+    numpy_rank_promotion: str = "allow"
+    numpy_dtype_promotion: str = "standard"
     default_matmul_precision: str | None = None
     # Called after each change, by caches that are too hot to look at `key`.
     listeners: list[Callable[[], None]] = field(default_factory=list)

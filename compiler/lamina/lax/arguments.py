@@ -33,7 +33,10 @@ def static_int(value: Any, use: str) -> int:
         return operator.index(value)
     except TypeError:
         cause = f"{use} must be given in integers, not as {value!r}."
-        raise TypeError(explain(cause, "divide with `//`, or convert with `int`.")) from None
+        fix = "divide with `//`, or convert with `int`."
+        if use == "an axis":
+            fix = "check the order of the arguments. For two arrays, use `maximum` and not `max`."
+        raise TypeError(explain(cause, fix)) from None
 
 
 def static_ints(values: Any, use: str) -> tuple[int, ...]:
@@ -50,7 +53,8 @@ def static_ints(values: Any, use: str) -> tuple[int, ...]:
 def as_shape(shape: Any) -> Shape:
     extents = static_ints(shape, "a shape")
     if any(extent < 0 for extent in extents):
-        raise ShapeError(explain(f"the shape {extents} holds a negative length."))
+        cause = f"the shape {extents} holds a negative length."
+        raise ShapeError(explain(cause, "give each length: only `reshape` can work out a -1."))
     return extents
 
 
@@ -73,7 +77,9 @@ def normalize_axes(axes: Axis | Iterable[int], rank: int) -> tuple[int, ...]:
 def _distinct_axes(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
     found = tuple(normalize_axis(axis, rank) for axis in axes)
     if len(set(found)) != len(found):
-        raise ValueError(explain(f"the axes {axes} name one axis twice."))
+        raise ValueError(
+            explain(f"the axes {axes} name one axis twice.", "name each once; -1 is the last.")
+        )
     return found
 
 

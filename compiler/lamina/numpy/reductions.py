@@ -105,7 +105,7 @@ def _extreme(name: str, combine: Combiner, skips_nan: bool = False) -> Callable[
         may_be_empty = where is not None or size(x, axis) == 0
         if initial is None and may_be_empty:
             cause = f"`{name}` has no identity, so a zero-size array or a `where` needs `initial`."
-            raise ValueError(explain(cause))
+            raise ValueError(explain(cause, "pass the result for no elements as `initial=`."))
         if not skips_nan or x.dtype not in INEXACT:
             return _reduce(combine, x, axis, keepdims, where, initial)
         result = _reduce(combine, _without_nan(x, combine), axis, keepdims, where, initial)
