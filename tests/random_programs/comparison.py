@@ -9,6 +9,8 @@ import numpy as np
 
 import lamina
 from codegen.guarded import Guards
+from codegen.test_random_kernels import small_tiles
+from gpu.test_random_schedules import shrink_the_card
 from lamina.primitives.reductions import Reduce
 from random_programs.builder import UnsuitableError
 from random_programs.machines import CPUS
@@ -79,8 +81,12 @@ def check(program, expected, machine, rng, monkeypatch, placing=on_one_device):
     guards, device = Guards(monkeypatch, at_end=rng.random() < 0.5), None
     if machine in CPUS:
         monkeypatch.setenv("LAMINA_CPU", machine)
+        if rng.random() < 0.3:
+            small_tiles(monkeypatch)
     else:
         guards.watch(device := machine)
+        if rng.random() < 0.5:
+            shrink_the_card(monkeypatch, rng.randrange(60))
     function, arguments = program.load()
     originals = [argument.tobytes() for argument in arguments]
     constrain, place = placing(rng, device)

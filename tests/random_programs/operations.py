@@ -50,7 +50,12 @@ define("arithmetic", "abs({x})", kinds="c", rounds=True, continuity=KINKED)
 define(
     "math",
     *(f"jnp.{name}({{x}})" for name in ["sin", "cos", "tanh", "exp", "expm1", "arctan", "arcsinh"]),
-    *(f"jnp.{name}(1 + {{x}} * {{x}})" for name in ["log", "log1p", "sqrt", "cbrt"]),
+    *(f"jnp.{name}(1 + {{x}} * {{x}})" for name in ["log", "log1p", "sqrt", "cbrt", "log2"]),
+    *(f"lax.{name}(2 + {{x}} * {{x}})" for name in ["lgamma", "digamma", "acosh"]),
+    *(f"lax.{name}({{x}} / (2 + {{x}} * {{x}}))" for name in ["tan", "asin", "atanh", "erf_inv"]),
+    "lax.erfc({x})",
+    "jnp.logaddexp({x}, {like})",
+    "(1 + {x} * {x}) ** {like}",
     *(f"nn.{name}({{x}})" for name in ["sigmoid", "softplus", "gelu"]),
     "lax.erf({x})",
     "lax.rsqrt(1 + {x} * {x})",
@@ -135,26 +140,65 @@ define("shapes", "jnp.diff({x}, axis={axis})", kinds="ifc", rank=1, rounds=True)
 define("shapes", "{x} + jnp.arange({x}.shape[-1]) % 5", kinds="if", rank=1, rounds=True)
 
 
-def sliding(builder, x):
+def sliding(builder, x, combine="add", start="0.0"):
     axis = builder.axis(x)
     size = builder.integer(1, 9)
     sizes, strides = (
         tuple(n if each == axis else 1 for each in range(x.ndim))
         for n in (size, builder.integer(1, 3))
     )
-    return f"lax.reduce_window({x}, 0.0, lax.add, {sizes}, {strides}, 'SAME')"
+    return f"lax.reduce_window({x}, {start}, lax.{combine}, {sizes}, {strides}, 'SAME')"
 
 
 def convolved(builder, x):
-    shape = (builder.integer(1, 9), x.shape[1], *(builder.integer(1, 3) for _ in x.shape[2:]))
-    strides = tuple(builder.integer(1, 2) for _ in x.shape[2:])
-    return f"lax.conv({x}, {builder.value(shape, x.dtype)}, {strides}, 'SAME')"
+    """Channels come first or last, and may be in groups."""
+    axes, channel = "DHW"[: x.ndim - 2], builder.choose([1, x.ndim - 1])
+    groups = builder.choose(
+        [1, 1, *(n for n in (2, 3, x.shape[channel]) if x.shape[channel] % n == 0)]
+    )
+    sizes, strides, dilations = ([builder.integer(1, n) for _ in axes] for n in (3, 2, 2))
+    shape = (groups * builder.choose([1, 2, 5, 9, 16]), x.shape[channel] // groups, *sizes)
+    layout = f"NC{axes}" if channel == 1 else f"N{axes}C"
+    padding = builder.choose(["SAME", [(builder.integer(0, 2), 2) for _ in axes]])
+    return (
+        f"lax.conv_general_dilated({x}, {builder.value(shape, x.dtype)}, {strides}, {padding!r},"
+        f" None, {dilations}, {layout, f'OI{axes}', layout}, {groups})"
+    )
+
+
+def transformed(*functions):
+    """Transforms are scaled so that they keep magnitudes."""
+
+    def write(builder, x):
+        function, axis = builder.choose(functions), builder.axis(x)
+        if function.endswith("n"):
+            axes = builder.shuffled(range(x.ndim))[: builder.integer(1, 3)]
+            return f"jnp.fft.{function}({x}, axes={axes}, norm='ortho')"
+        length = builder.choose([x.shape[axis]] * 3 + [6, 32, 45, 128, 1000])
+        return f"jnp.fft.{function}({x}, {length}, {axis}, 'ortho')"
+
+    return write
+
+
+def distances(builder, x):
+    """To a few centres, which may be a strided view."""
+    step, count = builder.integer(1, 2), builder.choose([3, 16, 21])
+    shape = (step * count - step + 1, step * x.shape[-1] - step + 1)
+    return (
+        f"(({x}[..., None, :] - {builder.value(shape, x.dtype)}[::{step}, ::{step}]) ** 2).mean(-1)"
+    )
 
 
 define("shapes", "lax.optimization_barrier({x})")
 define("windows", sliding, kinds="f", rank=1, rounds=True, nonempty=True)
 define("windows", convolved, kinds="f", rank=2, rounds=True, nonempty=True)
-define("windows", "jnp.fft.ifft({x}, axis={axis})", kinds="c", rank=1, rounds=True, nonempty=True)
+FULL = {"rank": 1, "nonempty": True}
+define(
+    "windows", lambda b, x: sliding(b, x, "max", "-jnp.inf"), kinds="f", continuity=KINKED, **FULL
+)
+define("windows", distances, kinds="f", rounds=True, **FULL)
+define("windows", transformed("fft", "ifft", "irfft", "fftn"), kinds="c", rounds=True, **FULL)
+define("windows", transformed("fft", "rfft", "rfftn"), kinds="f", rounds=True, **FULL)
 
 
 # Reductions and products
@@ -365,13 +409,20 @@ def taken_along(builder, x):
     return f"jnp.take_along_axis({x}, {positions(builder, x, axis, x.shape)}, {axis})"
 
 
-INDEXED = {"rank": 1, "nonempty": True}
-define("indexing", lambda b, x: f"{x}[{subscript(b, x)}]", taken, taken_along, **INDEXED)
-define("indexing", dynamic_window, updated(["set"], subscript), **INDEXED)
+def segment_sums(builder, x):
+    ids = f"{builder.value(x.shape[:1], 'int32')}"
+    is_sorted = builder.choose([False, True])
+    ids = f"jnp.sort({ids})" if is_sorted else ids
+    return f"lamina.ops.segment_sum({x}, {ids}, {builder.extent()}, indices_are_sorted={is_sorted})"
+
+
+define("indexing", segment_sums, kinds="ifc", rounds=True, rank=1)
+define("indexing", lambda b, x: f"{x}[{subscript(b, x)}]", taken, taken_along, **FULL)
+define("indexing", dynamic_window, updated(["set"], subscript), **FULL)
 define("indexing", updated(["set"], windows), "{x}.at[1:].set({x}[:-1])", rank=1)
 define("indexing", updated(["add"], windows), kinds="ifc", rank=1, rounds=True)
-define("indexing", updated(["add"], subscript), kinds="ifc", rounds=True, **INDEXED)
-define("indexing", updated(["min", "max"], subscript), kinds="if", continuity=KINKED, **INDEXED)
+define("indexing", updated(["add"], subscript), kinds="ifc", rounds=True, **FULL)
+define("indexing", updated(["min", "max"], subscript), kinds="if", continuity=KINKED, **FULL)
 
 # The first of the two rows is a segment of one element, or an empty one.
 define(
