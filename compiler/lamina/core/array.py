@@ -13,6 +13,7 @@ import numpy as np
 from lamina.core.devices import HOST, Device
 from lamina.core.errors import explain
 from lamina.core.forwarding import FromNumpy
+from lamina.core.tracebacks import hiding_frames
 from lamina.core.types import ArrayType
 from lamina_dialects.types import BF16, DType, Shape
 
@@ -89,6 +90,7 @@ class Array:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
         raise NotImplementedError
 
+    @hiding_frames
     def item(self, *index: int) -> Any:
         return self.required_value("`item`").item(*index)
 
@@ -98,6 +100,7 @@ class Array:
     def tobytes(self, order: Any = "C") -> bytes:
         return self.required_value("`tobytes`").tobytes(order)
 
+    @hiding_frames
     def __bool__(self) -> bool:
         if self.size != 1:
             cause = f"The truth value of an array of shape {self.shape} is ambiguous."
@@ -110,15 +113,19 @@ class Array:
             raise TypeError(explain(cause, "index or reduce it first, or convert with `astype`."))
         return self.required_value(use)
 
+    @hiding_frames
     def __int__(self) -> int:
         return int(self._scalar_value("`int`"))
 
+    @hiding_frames
     def __index__(self) -> int:
         return operator.index(self.required_value("an index"))
 
+    @hiding_frames
     def __float__(self) -> float:
         return float(self._scalar_value("`float`"))
 
+    @hiding_frames
     def __complex__(self) -> complex:
         return complex(self._scalar_value("`complex`"))
 
@@ -128,11 +135,13 @@ class Array:
             raise TypeError(explain("len() of unsized object: this array has no axes.", fix))
         return self.shape[0]
 
+    @hiding_frames
     def __iter__(self) -> Iterator[Array]:
         if not self.shape:
             raise TypeError(explain("iteration over a 0-d array."))
         return (self[index] for index in range(self.shape[0]))
 
+    @hiding_frames
     def __setitem__(self, index: object, value: object) -> NoReturn:
         fix = "write `x = x.at[index].set(value)`, which `jit` turns into an update in place."
         raise TypeError(explain("arrays are immutable and do not support item assignment.", fix))
@@ -185,7 +194,7 @@ class ConcreteArray(Array):
     placed: bool  # Set only by `device_put`, so that other arrays do not pay for it.
 
     def __init__(self, buffer: Buffer, type: ArrayType) -> None:
-        buffer.setflags(write=False)
+        buffer.setflags(False)  # type: ignore[call-arg]  # `write=False` takes twice as long.
         self.buffer = buffer
         self.type = type
 
@@ -208,13 +217,15 @@ class ConcreteArray(Array):
         return np.array(self.buffer.view(), dtype, copy=copy)
 
     def __dlpack__(self, *, max_version: tuple[int, int] | None = None, **options: Any) -> Any:
+        from lamina_runtime.capsules import export_from_host
+
         # Before version 1, DLPack cannot mark memory as read-only.
         can_share = max_version is not None and max_version >= (1, 0)
         if can_share and self.buffer.flags.c_contiguous:
-            return self.buffer.__dlpack__(max_version=max_version, **options)
+            return export_from_host(self.buffer, max_version=max_version, **options)
         if options.get("copy") is False:
             raise BufferError("this array cannot be exported without a copy")
-        return self.buffer.copy().__dlpack__(max_version=max_version, **options)
+        return export_from_host(self.buffer.copy(), max_version=max_version, **options)
 
     def __dlpack_device__(self) -> Any:
         return self.buffer.__dlpack_device__()

@@ -6,9 +6,12 @@ primitives in its parent, and treats every other array as a constant. At the bot
 
 from __future__ import annotations
 
+import contextvars
+import functools
+import importlib
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,8 +23,12 @@ from lamina.core.settings import settings
 if TYPE_CHECKING:
     from lamina.core.axes import Axis
     from lamina.core.primitive import Operation
+    from lamina.core.types import ArrayType
 
 Result = TypeVar("Result")
+Evaluate: TypeAlias = Callable[..., Sequence[Buffer]]
+
+LARGE = 1 << 16  # Elements, from which an op takes far longer than choosing how to run it.
 
 
 class Interpreter:
@@ -141,28 +148,53 @@ class Tracer(Array):
 class Evaluator(Interpreter):
     """The bottom of the stack: runs each primitive at once."""
 
-    @np.errstate(all="ignore")
     def apply(self, operation: Operation, operands: Sequence[Array]) -> Sequence[Array]:
-        buffers, types = [], []
+        buffers, types, is_large = [], [], False
         for operand in operands:
+            types.append(operand.type)
             if operand.__class__ is not ConcreteArray:
                 if isinstance(operand, RemoteArray):
                     return operand.apply(operation, operands)
                 if isinstance(operand, Tracer):
                     raise operand.escaped()
                 assert isinstance(operand, ConcreteArray)
-            buffers.append(operand.buffer)
-            types.append(operand.type)
+            buffers.append(buffer := operand.buffer)
+            is_large = is_large or buffer.size >= LARGE
         result_types = operation.result_types(*types)
-        results = []
-        for value, type in zip(operation.evaluate_all(*buffers), result_types, strict=True):
-            results.append(ConcreteArray(np.asarray(value, type.dtype), type))
+        evaluate = evaluator_of_large(operation, types) if is_large else operation.evaluate_all
+        if operation.may_call_user:
+            with np.errstate(all="ignore"):
+                results = _results(evaluate, buffers, result_types)
+        else:
+            results = quietly().run(_results, evaluate, buffers, result_types)
         if settings.debug_nans:
             from lamina.core.nans import watch_for_nans
 
             watch_for_nans(operands, results)
         return results
 
+
+def _results(evaluate: Evaluate, buffers: list[Buffer], types: Sequence[ArrayType]) -> list[Array]:
+    results: list[Array] = []
+    for value, type in zip(evaluate(*buffers), types, strict=True):
+        results.append(ConcreteArray(np.asarray(value, type.dtype), type))
+    return results
+
+
+def evaluator_of_large(operation: Operation, types: Sequence[ArrayType]) -> Evaluate:
+    """`operation.evaluate_all`, by way of a layer above this one that may know a faster way."""
+    module = importlib.import_module("lamina.transforms.shortcuts.large")
+    return functools.partial(module.evaluate, operation, types)
+
+
+def _quiet_context() -> contextvars.Context:
+    context = contextvars.Context()
+    context.run(np.seterr, all="ignore")
+    return context
+
+
+quietly = _quiet_context().copy
+"""A context in which NumPy does not warn. Entering it takes a tenth of the time of `errstate`."""
 
 EVALUATOR = Evaluator("NumPy is evaluating")
 

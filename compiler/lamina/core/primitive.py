@@ -36,6 +36,7 @@ class Operation:
     axis_name: Hashable  # Only a collective has one.
     # Whether the result only re-indexes its operands, so is better recomputed than saved.
     is_view: ClassVar[bool] = False
+    may_call_user: ClassVar[bool] = True  # When it is evaluated.
     # How many leading operands decide whether the result is weakly typed; None is all of them.
     data_operands: ClassVar[int | None] = None
 
@@ -107,6 +108,8 @@ class Operation:
 
 class Primitive(Operation):
     """An operation with one result."""
+
+    may_call_user = False
 
     def __call__(self, *operands: ArrayLike) -> Array:
         return stack.top.apply(self, tuple(map(to_array, operands)))[0]

@@ -13,8 +13,9 @@ from lamina.core.array import Array
 from lamina.core.conversion import PYTHON_SCALARS
 from lamina.core.dtypes import canonical_dtype
 from lamina.core.errors import explain
-from lamina.core.tracebacks import hide_frames, hiding_frames
+from lamina.core.tracebacks import hiding_frames
 from lamina.lax.arguments import DTypeLike, ShapeError, refuse
+from lamina.transforms.shortcuts.calls import operator_with_shortcuts, with_shortcuts
 from lamina_dialects.types import BOOL, real_dtype
 
 # Containers are here so that they get an error, where `[0] * x` would repeat the list.
@@ -39,17 +40,16 @@ _RENAMED = {
 _PROPERTIES = {"T": "transpose", "mT": "matrix_transpose", "real": "real", "imag": "imag"}
 
 
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+def _operator(function: Any, reflected: bool = False) -> Callable[..., Any]:
+    function = getattr(function, "function", function).__wrapped__  # One boundary is enough.
+
     def method(self: Array, other: object) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
-        try:
-            return function(other, self) if reflected else function(self, other)
-        except Exception as error:  # As `hiding_frames` does, without the cost of its call.
-            hide_frames(error)
-            raise
+        return function(other, self) if reflected else function(self, other)
 
-    return method
+    method.__name__ = function.__name__
+    return operator_with_shortcuts(method)
 
 
 def _gathered(arguments: tuple[Any, ...]) -> Any:
@@ -108,11 +108,13 @@ def _to_device(self: Array, device: Any, /, *, stream: None = None) -> Array:
     return jnp.asarray(self, device=device)
 
 
-_OWN = {
+_OWN: dict[str, Callable[..., Any]] = {
     "__array_namespace__": _namespace,
     "__contains__": _contains,
     "compress": _compress,
     "to_device": _to_device,
+}
+_SPELLINGS: dict[str, Callable[..., Any]] = {
     "__round__": _round,
     "reshape": _reshape,
     "transpose": _transpose,
@@ -131,7 +133,9 @@ def attribute(name: str) -> Any:
     if name in ("at", "__getitem__"):
         from lamina.numpy.indexing import Indexer, getitem
 
-        return property(Indexer) if name == "at" else hiding_frames(getitem)
+        return property(Indexer) if name == "at" else with_shortcuts(getitem)
     if name == "__neg__":  # A ufunc is an object, which would not bind as a method.
-        return hiding_frames(lambda self: jnp.negative(self))
+        return jnp.negative.function
+    if name in _SPELLINGS:
+        return with_shortcuts(_SPELLINGS[name])
     return hiding_frames(_OWN[name]) if name in _OWN else getattr(jnp, _RENAMED.get(name, name))

@@ -23,6 +23,7 @@ from lamina.lax.arguments import (
     require_copying,
 )
 from lamina.primitives.reductions import Cumulative, Reduce
+from lamina.transforms.shortcuts.calls import with_shortcuts
 from lamina_dialects.ops.reductions import Combiner
 
 __all__ = ["frompyfunc", "ufunc"]
@@ -49,13 +50,15 @@ class ufunc(PickledByName):
         self.__name__ = getattr(function, "__name__", "ufunc")
         self.__doc__ = function.__doc__
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nin + nout, identity
-        self._function, self._combine = function, combine
+        is_own = getattr(function, "__module__", None) == "lamina.numpy"
+        self.function: Callable[..., Array] = with_shortcuts(function) if is_own else function
+        self._combine = combine
 
     def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Array:
         try:
             if out is not None or where is not None:
                 refuse(out=out, where=where)
-            return self._function(*args)
+            return self.function(*args)
         except Exception as error:  # As `hiding_frames` does, without the cost of its call.
             hide_frames(error)
             raise
