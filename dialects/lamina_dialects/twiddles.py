@@ -22,6 +22,8 @@ Factors: TypeAlias = np.ndarray[Any, Any]
 LARGEST_DIGIT = 127  # A larger prime is cheaper as a convolution than as a matrix.
 LONGEST_COLUMN = 4096  # Elements. A block of longer columns would not stay in cache.
 STRIP = 16  # Columns of a long signal that are transformed together.
+_FOLDED = 256  # Elements.
+_RUN = 16  # Powers that are computed from one.
 _VECTOR = 8  # Complex numbers in the widest vector.
 
 
@@ -31,6 +33,19 @@ def unit_roots(turns: Any, length: int) -> Factors:
     angle = (math.pi / 2) * ((4 * turns - quarters * length) / length)
     roots: Factors = np.exp(-1j * angle) * np.array([1, -1j, -1, 1j])[quarters % 4]
     return roots
+
+
+def _powers(rows: range, count: int, length: int) -> Factors:
+    """The first `count` powers of each of some unit roots."""
+    turns = np.arange(rows.start, rows.stop, rows.step)[:, None]
+    if count < _RUN**2:
+        return unit_roots(turns * np.arange(count), length)
+    # Most are then a small step from one that is computed in full, which adds one rounding.
+    anchors = unit_roots(turns * np.arange(0, count, _RUN), length)[:, :, None]
+    steps = np.expm1(-2j * math.pi / length * (turns * np.arange(_RUN)))[:, None]
+    powers: Factors = anchors * steps
+    powers += anchors
+    return powers.reshape(len(rows), -1)[:, :count]
 
 
 def digits_of(length: int) -> list[int]:
@@ -106,22 +121,24 @@ class Twiddles:
     def size(self) -> int:
         return self.sections[-1].end if self.sections else 0
 
+    @property
+    def folds_well(self) -> bool:
+        """Whether one row fills vectors as its grid, and has work enough to go through alone."""
+        grid = self.grid
+        return grid is not None and grid.rows >= _VECTOR and grid.rows * grid.columns >= _FOLDED
+
     def _add(self, shape: Shape, compute: Callable[[], Factors]) -> Section:
         self.sections.append(Section(self.size, shape, compute))
         return self.sections[-1]
 
-    def _roots(self, rows: range, columns: range, length: int) -> Section:
-        def compute() -> Factors:
-            first, second = (np.arange(r.start, r.stop, r.step) for r in (rows, columns))
-            return unit_roots(np.multiply.outer(first, second), length)
-
-        return self._add((len(rows), len(columns)), compute)
+    def _roots(self, rows: range, count: int, length: int) -> Section:
+        return self._add((len(rows), count), functools.partial(_powers, rows, count, length))
 
     def _stages(self, length: int) -> list[Stage]:
         stages, digits = [], digits_of(length)
-        matrices = {n: self._roots(range(n), range(n), n) for n in dict.fromkeys(digits)}
+        matrices = {n: self._roots(range(n), n, n) for n in dict.fromkeys(digits)}
         for radix in digits:
-            twiddles = self._roots(range(radix), range(length // radix), length)
+            twiddles = self._roots(range(radix), length // radix, length)
             length //= radix
             stages.append(Stage(radix, length, twiddles, matrices[radix]))
         return stages
@@ -131,9 +148,9 @@ class Twiddles:
         strip = columns if length <= LONGEST_COLUMN else min(STRIP, columns)
         first = self._stages(rows)
         second = first if columns == rows else self._stages(columns)
-        fine = self._roots(range(strip + columns % strip), range(rows), length)
+        fine = self._roots(range(strip + columns % strip), rows, length)
         if length > LONGEST_COLUMN:
-            coarse = self._roots(range(0, columns - strip + 1, strip), range(rows), length)
+            coarse = self._roots(range(0, columns - strip + 1, strip), rows, length)
         return Grid(rows, columns, first, second, strip, fine, coarse)
 
 
@@ -147,7 +164,8 @@ def twiddles_of(length: int, is_real: bool) -> Twiddles:
     if is_packed(length, is_real):
         half = twiddles_of(length // 2, False)
         table = Twiddles([*half.sections], half.stages, half.grid, half.chirps)
-        table.turns = table._roots(range(1, 2), range(length // 2 + 1), length)
+        turns = functools.partial(_powers, range(1, 2), length // 2, length)
+        table.turns = table._add((length // 2 + 1,), lambda: np.append(turns(), -1))
         return table
     if max(digits_of(length), default=1) > LARGEST_DIGIT:
         return _with_chirps(length)
@@ -201,5 +219,5 @@ def twiddle_table(length: int, is_real: bool, dtype: DType) -> Factors:
     twiddles = twiddles_of(length, is_real)
     table = np.empty(twiddles.size, dtype)
     for section in twiddles.sections:
-        table[section.start : section.end] = section.compute().ravel()
+        table[section.start : section.end].reshape(section.shape)[...] = section.compute()
     return table

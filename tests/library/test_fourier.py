@@ -8,6 +8,10 @@ import pytest
 
 import lamina
 import lamina.numpy as jnp
+from codegen.guarded import Guards
+from lamina.core.lowering import lower
+from lamina.passes.pipeline import run_passes
+from lamina.targets.cpu import host_target
 from library.tables import (
     INPUTS,
     assert_same_types,
@@ -50,18 +54,66 @@ def assert_accurate(shape, dtype, axis=-1, **options):
         assert error < np.finfo(dtype).eps * np.sqrt(np.log2(2 * shape[axis]))
 
 
-@pytest.mark.parametrize("length", [2, 6, 15, 64, 77, 127, 262, 1000])
+@pytest.mark.parametrize("length", [1, 2, 6, 14, 15, 64, 77, 127, 262, 1000])
 def test_any_length_is_accurate(length):
     assert_accurate((3, length), "f8")
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((40, 33), 0), ((2, 24, 3), 1), ((36_864,), 0)])
-def test_any_axis_is_accurate(shape, axis):
+PLANS = {
+    "columns": ((40, 33), 0),
+    "few columns": ((2, 24, 3), 1),
+    "long columns": ((4100, 5), 0),
+    "short rows": ((69, 20), 1),
+    "rows in lanes": ((5, 720), 1),
+    "slabs in lanes": ((17, 64, 70), 1),
+    "long": ((36_864,), 0),
+    "long with a prime side": ((2, 2 * 67 * 67), 1),
+}
+
+
+@pytest.mark.parametrize(("shape", "axis"), PLANS.values(), ids=PLANS)
+def test_every_plan_is_accurate_and_keeps_to_its_buffers(shape, axis, monkeypatch):
+    guards = Guards(monkeypatch, at_end=True)
     assert_accurate(shape, "f4", axis)
+    assert guards.uses
 
 
-def test_the_same_on_a_gpu():
-    assert_accurate((5, 88), "f4", backend="simulated")
+@pytest.mark.parametrize("shape", [(5, 88), (4160,)])
+def test_the_same_on_a_gpu(shape):
+    assert_accurate(shape, "f4", backend="simulated")
+
+
+def test_a_real_signal_has_real_ends():
+    x = np.random.default_rng(0).normal(size=(2, 20_000))
+    assert not np.asarray(lamina.jit(jnp.fft.rfft)(x))[:, [0, -1]].imag.any()
+
+
+def test_a_row_that_is_not_finite_spoils_no_other():
+    x = np.ones((9, 16), "f4")
+    x[4, 3] = np.nan
+    spectra = np.asarray(lamina.jit(jnp.fft.rfft)(x))
+    assert np.isfinite(spectra).all(1).tolist() == [row != 4 for row in range(9)]
+
+
+def test_more_and_longer_transforms_share_their_code():
+    def emitted(transforms, length):
+        def chain(z):
+            return functools.reduce(lambda z, _: jnp.fft.fft(z), range(transforms), z)
+
+        graph = lamina.jit(chain).lower(np.zeros(length, "c8")).traced.graph
+        return str(run_passes(lower(graph, "chain")[0], host_target())).count("\n")
+
+    assert emitted(20, 4096) < 1.2 * emitted(1, 256)
+
+
+def test_devices_share_the_other_axes(monkeypatch):
+    monkeypatch.setenv("LAMINA_CPU_DEVICES", "4")
+    sharding = lamina.NamedSharding(lamina.make_mesh((4,), ("x",)), lamina.P("x"))
+    x = np.random.default_rng(0).normal(size=(12, 16))
+    spectrum = lamina.jit(jnp.fft.rfft, in_shardings=sharding)(x)
+    assert spectrum.sharding.shard_shape(spectrum.shape) == (3, 9)
+    assert_same_values(spectrum, np.fft.rfft(x))
+    assert_same_values(lamina.jit(jnp.fft.rfft2, in_shardings=sharding)(x), np.fft.rfft2(x))
 
 
 @pytest.mark.parametrize("length", [6, 7])

@@ -44,8 +44,8 @@ class _AlongAxis(Linear):
         self, build: Lowering, x: Value, length: int, sign: int, *, is_real: bool
     ) -> Sequence[Value]:
         table = build.captured(twiddle_table(length, is_real, np.result_type(x.dtype, C64)))
-        settings = {"axis": self.axis, "length": length, "sign": sign, "scale": self.scale}
-        return build.op("fourier", x, table, **settings, is_real=is_real)
+        settings = {"axis": self.axis, "length": length, "sign": sign, "is_real": is_real}
+        return [build("fourier", x, table, scale=self.scale, **settings)]
 
     def batch(self, operands: Sequence[Array], batched: Mask, size: int) -> Array:
         return replace(self, axis=self.axis + 1)(*operands)

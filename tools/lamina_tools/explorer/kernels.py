@@ -109,4 +109,6 @@ def _flops(op: Op) -> int:
         return op.result.type.size * (2 if op.name == "fma" else 1)
     if op.name in ("reduce", "arg_reduce", "cumulative", "dot_general"):
         return math.prod(domain(op)[0]) * (2 if op.name == "dot_general" else 1)
+    if op.name == "fourier":  # The customary 5 n log2(n), for n complex numbers.
+        return round(2.5 * op.result.type.size * math.log2(op.attributes["length"]))
     return op.operands[1].type.size if op.attributes.get("combine", "set") != "set" else 0

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Value
@@ -34,11 +33,9 @@ def regrouped(build: Builder, x: Value, axis: int, count: int, extents: Sequence
     return build("reshape", x, shape=(*x.shape[:axis], *extents, *x.shape[axis + count :]))
 
 
-@dataclass(frozen=True)
 class Butterflies:
-    build: Builder
-    table: Value
-    sign: int
+    def __init__(self, build: Builder, table: Value, sign: int) -> None:
+        self.build, self.table, self.sign = build, table, sign
 
     def factors(self, section: Section, *shape: int) -> Value:
         """The start of a section, in its own shape or another."""

@@ -1,13 +1,12 @@
 """Leaves only the Fourier transforms that a CPU has loops for. The others are made of those.
 
 What remains is a complex transform with no large prime factor, of rows or of columns that are not
-long, and a real one of rows that are even and not long. On a GPU nothing remains.
+long, and a real one of rows of even length. On a GPU nothing remains.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from lamina.codegen.kernels.sizes import SHORT_AXIS
 from lamina.passes.fusion.tiles import FEWEST_TILES
@@ -19,7 +18,8 @@ from lamina_dialects.types import I64, TensorType, real_dtype
 from lamina_dialects.verifier import InvalidIRError
 
 FEWEST_COLUMNS = 4  # Fewer would leave vectors so empty that transposing them is faster.
-SHORTEST_LANE = 256  # Elements. Shorter rows are transformed several at a time.
+MANY_LANES = 16
+SMALLEST_SLAB = 32 << 10  # Bytes of a lane that holds several signals.
 
 
 def expand_transform(build: Builder, op: Op, *, has_loops: bool) -> list[Value]:
@@ -34,27 +34,36 @@ def expand_transform(build: Builder, op: Op, *, has_loops: bool) -> list[Value]:
 
 
 def in_pairs(build: Builder, op: Op, x: Value, table: Value) -> Value:
-    """A transform that remains, of interleaved arrays. Rows are lanes, and so can join tiles."""
-    settings, (source, _) = op.attributes | {"in_pairs": True}, op.operands
-    axis = settings["axis"]
-    count, is_rows = math.prod(x.shape[:axis]), math.prod(source.shape[axis + 1 :]) == 1
-    if (
-        not is_rows
-        or count < FEWEST_TILES
-        or settings["length"] < SHORTEST_LANE << settings["is_real"]
-    ):
+    """A transform that remains, of interleaved arrays. As `lanes`, it can join tiles."""
+    settings, rank = op.attributes | {"in_pairs": True}, _lane_rank(op)
+    if not rank:
         return build("fourier", x, table, **settings)
+    count, settings["axis"] = math.prod(x.shape[:rank]), settings["axis"] - rank
     body = build.region(
-        [TensorType(x.shape[axis:], x.dtype)],
-        lambda inner, row: [inner("fourier", row, table, **settings | {"axis": 0})],
+        [TensorType(x.shape[rank:], x.dtype)],
+        lambda inner, slab: [inner("fourier", slab, table, **settings)],
     )
-    (rows,) = build.op("lanes", regrouped(build, x, 0, axis, [count]), count=count, regions=[body])
-    return regrouped(build, rows, 0, 1, x.shape[:axis])
+    (slabs,) = build.op("lanes", regrouped(build, x, 0, rank, [count]), count=count, regions=[body])
+    return regrouped(build, slabs, 0, 1, x.shape[:rank])
 
 
-@dataclass(frozen=True)
+def _lane_rank(op: Op) -> int:
+    """How many leading axes make the lanes. Each lane must still fill the vectors by itself."""
+    (shape, dtype), axis = op.operands[0].type, op.attributes["axis"]
+    twiddles = twiddles_of(op.attributes["length"], op.attributes["is_real"])
+    for rank in range(1, axis + 1):
+        count, slab = math.prod(shape[:rank]), TensorType(shape[rank:], dtype)
+        if slab.size == shape[axis]:
+            return rank if twiddles.folds_well and count >= FEWEST_TILES else 0
+        if count >= MANY_LANES and slab.nbytes >= SMALLEST_SLAB:
+            return rank
+    return 0
+
+
 class _Transforms(Butterflies):
-    has_loops: bool
+    def __init__(self, build: Builder, table: Value, sign: int, has_loops: bool) -> None:
+        super().__init__(build, table, sign)
+        self.has_loops = has_loops
 
     def run(self, x: Value, axis: int, length: int, scale: float, is_real: bool = False) -> Value:
         build, twiddles, last = self.build, twiddles_of(length, is_real), x.type.rank - 1
@@ -81,7 +90,7 @@ class _Transforms(Butterflies):
         if not self.has_loops or twiddles.chirps is not None:
             return False
         if is_real:
-            return is_packed(length, is_real) and SHORT_AXIS <= length // 2 <= LONGEST_COLUMN
+            return is_packed(length, is_real) and length // 2 >= SHORT_AXIS
         return length > SHORT_AXIS
 
     def _scaled(self, x: Value, scale: float) -> Value:

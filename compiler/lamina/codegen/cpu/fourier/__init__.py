@@ -35,9 +35,15 @@ def _fourier(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     def body(context: Reg, workspace: Reg, arena_base: Reg, *arrays: Reg) -> None:
         inner = replace(frame, context=context, workspace=workspace, arena_base=arena_base)
         source, table, result = arrays
-        for phase in transform.phases():
-            _run_phase(inner, phase, dtype, source, table, result)
-            source = result
+        phases = transform.phases()
+        moves = [not phase.can_overwrite for phase in phases[1:]]
+        with inner.scratch(
+            _padded(transform.outer * transform.length, dtype) * any(moves)
+        ) as other:
+            for number, phase in enumerate(phases):
+                written = other if sum(moves[number:]) % 2 else result
+                _run_phase(inner, phase, dtype, source, table, written)
+                source = written
 
     memories = [*map(frame.memory, op.operands), *results]
     arguments = [frame.context, frame.workspace, frame.arena_base, *(m.pointer for m in memories)]
@@ -46,12 +52,17 @@ def _fourier(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     return all_opened(frame, op, results)
 
 
+def _padded(count: int, dtype: DType) -> int:
+    """Bytes for some complex numbers, and one more that untangling loads and does not use."""
+    return aligned((count + 1) * 2 * dtype.itemsize)
+
+
 def _run_phase(
     frame: Frame, phase: Phase, dtype: DType, source: Reg, table: Reg, result: Reg
 ) -> None:
     code, itemsize, total = frame.code, 2 * dtype.itemsize, phase.outer * phase.blocks
-    spare_bytes = aligned(phase.spare * itemsize) | STAGGER
-    wanted = total * phase.spare * itemsize * len(phase.steps) // TASK_BYTES
+    spare_bytes = _padded(phase.size, dtype) | STAGGER
+    wanted = total * phase.size * itemsize * len(phase.steps) // TASK_BYTES
     tasks = power_below(min(wanted, total, MOST_TASKS)) if frame.has_threads else 1
 
     def block(number: Reg, spare: Reg) -> None:
@@ -72,7 +83,7 @@ def _run_phase(
 
     def task(worker: Frame, number: Reg) -> None:
         start, stop = (bound * total / tasks for bound in (number, number + 1))
-        with worker.scratch(2 * spare_bytes) as spare:
+        with worker.scratch(min(len(phase.steps) - 1, 2) * spare_bytes) as spare:
             code.each(start, stop, 1, lambda number: block(number, spare))
 
     frame.share(tasks, task)

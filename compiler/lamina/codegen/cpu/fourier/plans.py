@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from lamina.codegen.cpu.fourier.steps import Kind, Loops, Step
 from lamina.codegen.rounding import power_below
 from lamina.targets.target import Target
 from lamina_dialects.ir import Op
-from lamina_dialects.twiddles import STRIP, Grid, Stage, Twiddles, twiddles_of
+from lamina_dialects.twiddles import Grid, Stage, Twiddles, twiddles_of
 
 BLOCK_BYTES = 16 << 10  # Two such blocks fit the L1 cache.
-SHORTEST_FOLDED = 256  # A shorter row has too little work for the calls that it would make alone.
+SHORTEST_RUN = 128  # Bytes of a block in each row. Memory delivers cache lines in pairs.
+
+Part = TypeVar("Part")
 
 
 class Phase(NamedTuple):
@@ -27,9 +29,10 @@ class Phase(NamedTuple):
     blocks: int
     source_strides: tuple[int, int]
     result_strides: tuple[int, int]
-    spare: int  # The size of the largest block.
+    size: int  # Of the largest block.
     steps: Sequence[Step]
     last_steps: Sequence[Step]
+    can_overwrite: bool = False  # Whether its result may take the place of its source.
 
 
 class Transform(NamedTuple):
@@ -65,15 +68,18 @@ class Transform(NamedTuple):
         return twiddles_of(self.length << self.is_real, self.is_real)
 
     def phases(self) -> list[Phase]:
-        """A second phase works in place, on the result of the first."""
+        """Each takes the whole result of the one before."""
         grid, stages = self.twiddles.grid, self.twiddles.stages
         if self.inner > 1:
             return [self._columns(stages, self.inner)]
         if grid is not None and not stages:
-            return [self._strips(grid), self._columns(grid.second, grid.rows)]
+            halves = [self._strips(grid), self._columns(grid.second, grid.rows)]
+            if not self.is_real:
+                return halves
+            return self._in_order(halves, self._whole_rows([self._untangling(1)]))
         folded = self._width(grid.rows if grid else 1)
         across = self._width(self.outer, self.length)
-        if across > folded or (across == self.widest and self.length < SHORTEST_FOLDED):
+        if across > folded or (across == self.widest and not self.twiddles.folds_well):
             return [self._rows_as_columns(across)]
         return [self._folded_rows(grid, folded)]
 
@@ -81,7 +87,9 @@ class Transform(NamedTuple):
         return power_below(min(self.widest, *counts))
 
     def _block_size(self, length: int) -> int:
-        return max(STRIP, power_below(BLOCK_BYTES // (length * self.itemsize)))
+        return max(
+            SHORTEST_RUN // self.itemsize, power_below(BLOCK_BYTES // (length * self.itemsize))
+        )
 
     def _columns(self, stages: Sequence[Stage], columns: int) -> Phase:
         length, width = stages[0].radix * stages[0].rest, self._width(columns)
@@ -90,7 +98,8 @@ class Transform(NamedTuple):
         def steps(count: int) -> list[Step]:
             return self._butterflies(stages, width, count, columns, columns, self.scale)
 
-        return _phase(self.outer, columns, size, length, (slab, size), (slab, size), steps)
+        phase = _phase(self.outer, columns, size, length, (slab, size), (slab, size), steps)
+        return phase._replace(can_overwrite=len(stages) > 1)
 
     def _strips(self, grid: Grid) -> Phase:
         width, size = self._width(grid.rows, grid.strip), grid.strip
@@ -118,8 +127,11 @@ class Transform(NamedTuple):
         first = [] if grid is None else self._first_half(grid, width, grid.columns)
         stages, count = (self.twiddles.stages, 1) if grid is None else (grid.second, grid.rows)
         second = self._butterflies(stages, width, count, count, count, self.scale)
-        steps, (source, result) = self._with_real_step(first + second, 1), self._pitches()
-        return Phase(self.outer, 1, (source, 0), (result, 0), self.length + 1, steps, steps)
+        return self._whole_rows(self._with_real_step(first + second, 1))
+
+    def _whole_rows(self, steps: list[Step]) -> Phase:
+        source, result = self._pitches()
+        return Phase(self.outer, 1, (source, 0), (result, 0), self.length, steps, steps)
 
     def _first_half(self, grid: Grid, width: int, count: int) -> list[Step]:
         """Transform `count` columns of a grid, turn them and transpose them."""
@@ -167,12 +179,17 @@ class Transform(NamedTuple):
         signal, spectrum = self.length, self.length + self.is_real
         return (signal, spectrum) if self.sign < 0 else (spectrum, signal)
 
-    def _with_real_step(self, steps: list[Step], rows: int) -> list[Step]:
-        if (turns := self.twiddles.turns) is None:
-            return steps
+    def _untangling(self, rows: int) -> Step:
+        turns = self.twiddles.turns
+        assert turns is not None
         loops = Loops(rows, self.length, *self._pitches(), factors=turns.start, sign=self.sign)
-        step = Step(Kind("untangle", self._width(self.length)), loops)
-        return [*steps, step] if self.sign < 0 else [step, *steps]
+        return Step(Kind("untangle", self._width(self.length)), loops)
+
+    def _with_real_step(self, steps: list[Step], rows: int) -> list[Step]:
+        return self._in_order(steps, self._untangling(rows)) if self.is_real else steps
+
+    def _in_order(self, of_pairs: list[Part], untangling: Part) -> list[Part]:
+        return [*of_pairs, untangling] if self.sign < 0 else [untangling, *of_pairs]
 
 
 def _transposing(width: int, rows: int, columns: int) -> Step:
@@ -192,5 +209,5 @@ def _phase(
     blocks, last = count // size, size + count % size
     first_steps = steps(size if blocks > 1 else last)
     return Phase(
-        outer, blocks, source_strides, result_strides, last * length + 1, first_steps, steps(last)
+        outer, blocks, source_strides, result_strides, last * length, first_steps, steps(last)
     )

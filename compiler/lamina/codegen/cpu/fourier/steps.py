@@ -21,6 +21,7 @@ from lamina_dialects.types import I64, DType
 LARGEST_UNROLLED = 7  # A radix. The code of a butterfly grows as its square.
 TRANSPOSED_ROWS = 4  # Made at once. More would save a few loads, for twice the code.
 ANY_RADIX = 0
+AT_ONCE = 4  # Frequencies of a large radix that share their loads, and hide each other's latency.
 
 
 class Kind(NamedTuple):
@@ -242,18 +243,32 @@ class _Pass:
         code, radix, dtype = self.code, self.field("radix"), self.dtype
         matrix, end = advance(self.table, self.field("more_factors")), (radix >> 1) + 1
         first = point(code.index(0))
+        zero, sums = (
+            code.constant(0, dtype, first.width),
+            code.stack(2 * AT_ONCE * self.vector_bytes),
+        )
 
-        def frequencies(k: Reg) -> None:
+        def some_frequencies(start: Reg) -> None:
+            rows = [(start + n).min(end - 1) * radix * self.itemsize for n in range(AT_ONCE)]
+
             def add(j: Reg, totals: Carries) -> Carries:
-                root = advance(advance(matrix, k * radix * self.itemsize), j * self.itemsize)
-                cosine, minus_sine = (load(advance(root, n, dtype), dtype) for n in (0, 1))
-                x, y = point(j), point(radix - j)
-                return (x + y).fma(cosine, totals[0]), (y - x).fma(minus_sine, totals[1])
+                x, y, column = point(j), point(radix - j), advance(matrix, j * self.itemsize)
+                roots = [advance(column, row) for row in rows]
+                parts = [load(advance(root, n, dtype), dtype) for root in roots for n in (0, 1)]
+                return list(map(Reg.fma, [x + y, y - x] * AT_ONCE, parts, totals))
 
-            totals = code.loop(1, end, 1, add, [first, code.constant(0, dtype, first.width)])
-            finish(self.conjugates(*totals), [k, k.eq(0).select(k, radix - k)])
+            def finish_pair(k: Reg) -> None:
+                even = advance(sums, (k - start) * (2 * self.vector_bytes))
+                results = self.conjugates(
+                    self.vector(even), self.vector(advance(even, self.vector_bytes))
+                )
+                finish(results, [k, k.eq(0).select(k, radix - k)])
 
-        code.each(0, end, 1, frequencies)
+            for n, total in enumerate(code.loop(1, end, 1, add, [first, zero] * AT_ONCE)):
+                store(total, advance(sums, n * self.vector_bytes))
+            code.each(start, end.min(start + AT_ONCE), 1, finish_pair)
+
+        code.each(0, end, AT_ONCE, some_frequencies)
 
     def transpose(self, strip: Reg | None = None) -> None:
         """Each run is a row of the result, and a leg is the distance between the source's rows."""
