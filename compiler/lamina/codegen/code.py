@@ -7,9 +7,10 @@ the outermost loop that can hold it, and those that nothing uses are left out.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -68,9 +69,12 @@ class Code:
         self._scopes = [self._constant_scope]
         self._functions: list[_Function] = []
         self._routines: set[str] = set()
+        self.late_routines: dict[str, tuple[Sequence[DType], Callable[..., None], set[Any]]] = {}
         self._tables: dict[bytes, str] = {}
 
     def text(self) -> str:
+        for stem, (parameters, body, features) in self.late_routines.items():
+            self._define_routine(f"@{stem}", parameters, functools.partial(body, features))
         return "\n".join(self.definitions)
 
     def symbol(self, stem: str) -> str:
@@ -334,14 +338,29 @@ class Code:
         cold: bool = False,
     ) -> Reg:
         """The module's one copy of a function. LLVM moves the calls of a `cold` one aside."""
-        name = f"@{stem}"
+        self._define_routine(f"@{stem}", parameters, body, cold)
+        return self.address_of(f"@{stem}")
+
+    def late_routine(
+        self,
+        stem: str,
+        parameters: Sequence[DType],
+        body: Callable[..., None],
+        needs: Iterable[Any],
+    ) -> Reg:
+        """A routine that is written last, as `body(what any caller needs, *parameters)`."""
+        self.late_routines.setdefault(stem, (parameters, body, set()))[2].update(needs)
+        return self.address_of(f"@{stem}")
+
+    def _define_routine(
+        self, name: str, parameters: Sequence[DType], body: Callable[..., Any], cold: bool = False
+    ) -> None:
         if name not in self._routines:
             self._routines.add(name)
             scope, signature = self._build_function(parameters, body)
             attributes = ' attributes {passthrough = ["cold"]}' if cold else ""
             header = f"llvm.func internal {name}{signature}{attributes} {{"
             self.definitions.append("\n".join([header, *self._render(scope)[0], "}"]))
-        return self.address_of(name)
 
     def closure(self, parameters: Sequence[DType], body: Callable[..., None]) -> tuple[Reg, Reg]:
         """A function that may use the current one's scalars, and the first argument it needs."""

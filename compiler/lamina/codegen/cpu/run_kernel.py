@@ -9,7 +9,6 @@ from collections import ChainMap
 from dataclasses import replace
 
 from lamina.codegen import elementwise
-from lamina.codegen.cpu.contraction import emit_contraction, find_contraction
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.loops import (
     Finish,
@@ -20,6 +19,8 @@ from lamina.codegen.cpu.loops import (
 )
 from lamina.codegen.cpu.nest import Span, Spans, visit
 from lamina.codegen.cpu.point import Coordinate, Point, Reader
+from lamina.codegen.cpu.products.contraction import find_contraction
+from lamina.codegen.cpu.products.loops import emit_contraction
 from lamina.codegen.cpu.scatter import scatter
 from lamina.codegen.cpu.schedule import Schedule, is_bare, schedule
 from lamina.codegen.cpu.segment_totals import emit_segment_totals
@@ -51,12 +52,12 @@ def run_spans(frame: Frame, kernel: Kernel, spans: Spans, finish: Finish) -> Non
         run_schedule(kernel, schedule(kernel, frame, spans), Reader(frame).origin(), finish)
         return
     origin, product = Reader(frame).origin(), find_contraction(kernel, frame, spans)
-    keeps_zeros = any(one.combine == "dot_keeping_zeros" for one in kernel.reductions)
-    if keeps_zeros and (product or (is_bare(kernel) and frame.width == 1)):
-        kernel, finish = plain_first(kernel, spans, finish)
     if product:
         emit_contraction(kernel, product, origin, finish)
         return
+    keeps_zeros = any(one.combine == "dot_keeping_zeros" for one in kernel.reductions)
+    if keeps_zeros and is_bare(kernel) and frame.width == 1:
+        kernel, finish = plain_first(kernel, spans, finish)
     loops = schedule(kernel, frame, spans)
     with contextlib.ExitStack() as scratch:
         if loops.staged:

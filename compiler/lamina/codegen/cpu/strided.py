@@ -120,11 +120,11 @@ def store_runs(vectors: list[Reg], pointer: Reg, stride: int, mask: Reg | None) 
         store_strided(vectors[0], pointer, stride, mask)
         return
     if stride == count and count <= LONGEST_RUN:
-        for vector, each in zip(_interleave(vectors), _dense_pieces(count, width), strict=True):
+        for vector, each in zip(interleave(vectors), _dense_pieces(count, width), strict=True):
             put(vector, *each)
         return
     for start, run in _chunks(count, width):
-        rows = _interleave(vectors[start : start + run])
+        rows = interleave(vectors[start : start + run])
         for lane in range(width):
             row, first = divmod(lane * run, width)
             piece = rows[row].shuffle(list(range(first, first + run)))
@@ -170,12 +170,12 @@ def _deinterleave(vectors: list[Reg]) -> list[Reg]:
     return [vector for pair in zip(evens, odds, strict=True) for vector in pair]
 
 
-def _interleave(vectors: list[Reg]) -> list[Reg]:
+def interleave(vectors: list[Reg]) -> list[Reg]:
     """The inverse of `_deinterleave`."""
     count, width = len(vectors), vectors[0].width
     if count % 2 == 0 and count > 2:
-        pairs = zip(_interleave(vectors[::2]), _interleave(vectors[1::2]), strict=True)
-        return [vector for pair in pairs for vector in _interleave(list(pair))]
+        pairs = zip(interleave(vectors[::2]), interleave(vectors[1::2]), strict=True)
+        return [vector for pair in pairs for vector in interleave(list(pair))]
     order = [source * width + lane for lane in range(width) for source in range(count)]
     return [_pick(vectors, order[start : start + width]) for start in range(0, len(order), width)]
 

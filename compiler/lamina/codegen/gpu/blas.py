@@ -11,10 +11,10 @@ import numpy as np
 
 from lamina.codegen.cpu.accesses import access
 from lamina.codegen.cpu.accumulators import State
-from lamina.codegen.cpu.contraction import Contraction
 from lamina.codegen.cpu.nest import Loop
 from lamina.codegen.cpu.point import Coordinate, Point, Reader
 from lamina.codegen.cpu.storage import Registers
+from lamina.codegen.gpu.contraction import Contraction
 from lamina.codegen.gpu.host import Host
 from lamina.codegen.gpu.products import Launch, finish_plain_sums, mending_loads
 from lamina.codegen.kernels.algebra import Algebra

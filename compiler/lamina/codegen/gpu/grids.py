@@ -7,12 +7,12 @@ import functools
 import math
 from collections.abc import Sequence
 
-from lamina.codegen.cpu.contraction import find_contraction
 from lamina.codegen.cpu.loops import Finish
 from lamina.codegen.cpu.nest import Span, Spans
 from lamina.codegen.cpu.partials import Partials
 from lamina.codegen.cpu.run_kernel import run_kernel, run_spans
 from lamina.codegen.gpu.blas import find_gemm, run_gemm
+from lamina.codegen.gpu.contraction import find_contraction
 from lamina.codegen.gpu.host import Host
 from lamina.codegen.gpu.layout import Layout, choose_layout
 from lamina.codegen.gpu.products import run_product

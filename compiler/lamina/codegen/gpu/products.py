@@ -19,13 +19,13 @@ from lamina.codegen.code import Carries
 from lamina.codegen.conversions import convert
 from lamina.codegen.cpu.accesses import access
 from lamina.codegen.cpu.accumulators import State, multiply_add
-from lamina.codegen.cpu.contraction import Contraction
 from lamina.codegen.cpu.loops import Finish, run_epilogue
 from lamina.codegen.cpu.nest import Loop, Span
 from lamina.codegen.cpu.partials import Partials
 from lamina.codegen.cpu.point import Point, Reader
 from lamina.codegen.cpu.zero_factors import plain_first
 from lamina.codegen.gpu.box import Box
+from lamina.codegen.gpu.contraction import Contraction
 from lamina.codegen.gpu.host import Host
 from lamina.codegen.gpu.layout import divide
 from lamina.codegen.gpu.team import Team

@@ -21,6 +21,7 @@ L2_BYTES = 512 << 10
 VECTOR = 16  # Elements, at most.
 PRODUCT_ROWS = 96  # Enough to pay for packing the other factor again for each tile.
 LONE_PRODUCT_ROWS = 512
+LONGEST_SUM = 1 << 14  # Of a product, between additions to a wider partial result.
 SHARE_OF_A_SUM = 64  # Steps that a task adds up, at least, for each partial result it writes.
 PRODUCT_TASK = 256  # Times the work of another task, since smaller tiles repeat more packing.
 FEWEST_PRODUCT_TASKS = 4
@@ -49,6 +50,8 @@ def choose_cuts(group: Tileable, *, threads: bool) -> tuple[list[Cut], int]:
         step_bytes = max(nbytes, 1) / extent
         fewest = group.steps_for(PRODUCT_ROWS, axis) if group.is_reused_along(axis) else 0
         fitting = max(int(budget / step_bytes), fewest)
+        if group.is_lone_product:  # It keeps its own blocks in cache.
+            fitting = group.steps_for(LONGEST_SUM, axis) if group.is_reduced(axis) else extent
         size = min(fitting, blocks_in(extent * tiles, tasks))
         if group.is_lone_product and group.is_product_rows(axis):
             # Cutting the columns repeats no packing, so let them supply the tasks.

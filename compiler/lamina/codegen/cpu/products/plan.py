@@ -1,0 +1,114 @@
+"""Cuts a product into blocks that stay in cache, and decides what is copied on the way."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from lamina.codegen.cpu.products.blocking import Blocks, even_run, extent_of
+from lamina.codegen.cpu.products.contraction import FEW_ROWS, Contraction
+from lamina.codegen.cpu.products.register_blocks import Feature
+from lamina.codegen.kernels.kernel import Kernel
+from lamina.codegen.rounding import round_up
+from lamina.targets.target import Target
+
+PANEL_BYTES = 64 << 10  # Of the right factor's block.
+SUM_BYTES = 256 << 10
+L1_BYTES = 32 << 10
+MOST_ROWS = 512  # Each has an entry in a table.
+MANY_ROWS = 64  # Enough to repay packing merely to align the vectors.
+STREAMED_DEPTH = 16  # Rows of the right factor that the processor can prefetch side by side.
+DOTS_DEPTH = 32  # Vectors.
+SCATTERED_DEPTH = 4096  # From here on, results are too few to repay the code that transposes them.
+
+
+@dataclass(frozen=True)
+class Plan:
+    kernel: Kernel
+    product: Contraction
+    target: Target
+
+    @property
+    def itemsize(self) -> int:
+        return self.product.block.dtype.itemsize
+
+    @cached_property
+    def depth(self) -> Blocks:
+        """These decide how sums round, so they do not depend on the shape of the register block."""
+        product, width = self.product, self.product.block.width
+        if product.block.is_dots:
+            *outer, dense = product.depth
+            return replace(Blocks.of([dense], DOTS_DEPTH * width, width), outer=outer)
+        if product.is_streamed:
+            return Blocks.of(product.depth, STREAMED_DEPTH)
+        columns = min(round_up(product.columns.span.longest, width), 4 * width)
+        return Blocks.of(product.depth, PANEL_BYTES // (columns * self.itemsize), width)
+
+    @cached_property
+    def columns(self) -> Blocks:
+        """A shallow product takes many at once, and so writes its result in order."""
+        across = self.product.block.columns
+        most = PANEL_BYTES // (self.depth.longest * self.itemsize)
+        return Blocks.of([self.product.columns], max(most, across), across)
+
+    @cached_property
+    def padded_columns(self) -> int:
+        return round_up(self.columns.longest, self.product.block.columns)
+
+    @cached_property
+    def rows(self) -> Blocks:
+        height = self.product.block.height
+        is_passing = self.depth.is_single and not self.is_direct
+        most = (L1_BYTES if is_passing else SUM_BYTES) // (self.padded_columns * self.itemsize)
+        return Blocks.of(self.product.rows, min(max(most, 2 * height), MOST_ROWS), height)
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.product.columns.span.multiple % self.product.block.columns != 0
+
+    @cached_property
+    def is_direct(self) -> bool:
+        """Whether the sums can be made in the result itself."""
+        kernel, product = self.kernel, self.product
+        (first, *others), total = kernel.epilogue, kernel.reductions[0].total
+        is_whole = extent_of(product.depth) == math.prod(axis.extent for axis in kernel.reduced)
+        is_plain = not others and first.term is total and is_whole
+        can_end = self.target.has_cheap_masks or not self.is_ragged
+        return is_plain and can_end and product.result[product.columns.axis] == 1
+
+    @cached_property
+    def is_packed(self) -> bool:
+        """Whether the right factor's block is copied, or will do as it lies."""
+        product, (right, steps), depth = self.product, self.product.right, self.depth.shape
+        along, across = steps[depth[-1].axis], steps[product.columns.axis]
+        if right.dtype != product.block.dtype or even_run(depth, steps) < len(depth):
+            return True
+        if product.block.is_dots:
+            return along != 1
+        if across != 1 or (self.is_ragged and not self.target.has_cheap_masks):
+            return True
+        rows = extent_of(product.rows)
+        if rows <= FEW_ROWS or along * self.depth.longest * self.itemsize <= L1_BYTES:
+            return False
+        is_unaligned = along % product.block.width != 0
+        return along > self.padded_columns or (is_unaligned and rows > MANY_ROWS)
+
+    @property
+    def transposes_sums(self) -> bool:
+        return self.product.is_transposed and extent_of(self.product.depth) < SCATTERED_DEPTH
+
+    @property
+    def keeps_zeros(self) -> bool:
+        return self.kernel.reductions[0].combine == "dot_keeping_zeros"
+
+    @property
+    def features(self) -> list[Feature]:
+        wanted = {
+            Feature.ADDS: not self.depth.is_single,
+            Feature.WIDE: self.padded_columns > self.product.block.columns,
+            Feature.MASKS_LOADS: self.is_ragged and not self.is_packed,
+            Feature.MASKS_STORES: self.is_ragged and self.is_direct,
+            Feature.KEEPS_ZEROS: self.keeps_zeros,
+        }
+        return [feature for feature, is_wanted in wanted.items() if is_wanted]
