@@ -18,19 +18,29 @@ from random_programs.program import draw_program
 from random_programs.wrappers import REFERENCES
 
 
-def reduce_widely(reduce, x, evaluate=Reduce.evaluate):
-    """Down a long column, NumPy's float64 sum is hundreds of ULPs off: too far for an oracle."""
-    if reduce.combine != "add" or x.dtype not in (np.float64, np.complex128):
-        return evaluate(reduce, x)
-    return x.sum(reduce.axes, np.promote_types(x.dtype, np.longdouble)).astype(x.dtype)
+def reducing(is_exact, evaluate=Reduce.evaluate):
+    """Sums float64 almost exactly, or else term by term, as NumPy does down a column.
+
+    The second can be hundreds of ULPs off. That is allowed, but too far for the expected value.
+    """
+
+    def reduce(self, x):
+        if self.combine != "add" or x.dtype not in (np.float64, np.complex128) or not x.size:
+            return evaluate(self, x)
+        if is_exact:
+            return x.sum(self.axes, np.promote_types(x.dtype, np.longdouble)).astype(x.dtype)
+        terms = np.moveaxis(x, self.axes, range(len(self.axes)))
+        return terms.reshape(-1, *terms.shape[len(self.axes) :]).cumsum(0)[-1]
+
+    return mock.patch.object(Reduce, "evaluate", reduce)
 
 
 @np.errstate(all="ignore")
 @lamina.disable_jit()  # Or its loops would be compiled.
-@mock.patch.object(Reduce, "evaluate", reduce_widely)
 def by_numpy(program, noise_seed=None):
     function, arguments = program.load(REFERENCES, noise_seed)
-    results = [np.asarray(result) for result in function(*lamina.device_put(arguments))]
+    with reducing(is_exact=noise_seed is None):
+        results = [np.asarray(result) for result in function(*lamina.device_put(arguments))]
     if program.differentiated and not all(np.isfinite(widened(x)).all() for x in results):
         raise UnsuitableError
     return results
