@@ -48,12 +48,32 @@ MISTAKES = [
     (lambda: lax.cond(True, lambda: 1.0, lambda: x), "one type", "every branch"),
     (lambda: random.normal((3,)), "takes a key first", "random.key(seed)"),
     (lambda: lamina.tree.map(max, {"a": 1}, {"b": 1}), "trees differ", "keys of the first"),
+    (lambda: lax.scan(lambda c: (c, c), 0.0, x), "takes 1 positional", "`f(carry, x)`"),
+    (lambda: lax.fori_loop(0, 3, lambda c: c, 0.0), "takes 1 positional", "`body_fun(i, carry)`"),
+    (lambda: lax.while_loop(lambda a, b: a < b, tuple, (0, 1)), "missing 1", "in one tuple"),
+    (lambda: lax.cond(True, lambda x: x, lambda x: x), "missing 1", "the operands that follow"),
+    (lambda: random.randint(random.key(0), 0, 10), "'maxval'", "randint(key, shape, minval"),
+    (lambda: array(m).sum(dim=0), "'dim'", "sum(a, axis=..."),
+    (lambda: jnp.maximum(x), "missing 1", "maximum(x, y)"),
+    (lambda: jnp.max(x, 0.0), "an axis must be", "use `maximum`"),
+    (lambda: jnp.max(x[:0]), "zero-size", "`initial=`"),
+    (lambda: jnp.zeros((-1, 3)), "negative length", "only `reshape`"),
+    (lambda: jnp.sum(m, (1, -1)), "one axis twice", "-1 is the last"),
+    (lambda: jnp.random.normal(3), "no attribute 'random'", "samplers take a key"),
+    (lambda: random.seed(0), "no attribute 'seed'", "no global state"),
+    (lambda: jnp.float, "no attribute 'float'", "Python's `float`"),
+    (lambda: lamina.tree_map, "no attribute 'tree_map'", "lamina.tree.map"),
+    (lambda: lamina.nn.Linear, "no attribute 'Linear'", "a function of its parameters"),
+    (lambda: grad(lambda x: (x, x))(1.0), "scalar-output", "has_aux=True"),
+    (lambda: jit(jnp.sum, static_argnums=1)(m, [0]), "Non-hashable", "a tuple"),
+    (lambda: lax.scan(lambda c, v: c + v, 0.0, x), "a pair (carry, y)", "`carry, None`"),
+    (lambda: lamina.jvp(jnp.sin, 1.0, 1.0), "must be tuples", "jvp(f, (x,), (t,))"),
 ]
 
 
 @pytest.mark.parametrize(("mistake", "cause", "fix"), MISTAKES, ids=[row[1] for row in MISTAKES])
 def test_the_message_gives_the_cause_the_line_and_the_fix(mistake, cause, fix):
-    with pytest.raises((TypeError, ValueError, IndexError)) as caught:
+    with pytest.raises((TypeError, ValueError, IndexError, AttributeError)) as caught:
         mistake()
     first, place, last = str(caught.value).splitlines()
     assert cause in first

@@ -102,6 +102,32 @@ def test_a_missing_name_says_so(run, source, name):
     assert f"`jax` means Lamina, which lacks `{name}`" in run(source).stderr
 
 
-def test_a_missing_script_gets_one_line():
-    done = subprocess.run([*LAMINA_RUN, "nowhere.py"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (1, "Error: there is no file nowhere.py\n")
+@pytest.fixture
+def command(tmp_path):
+    (tmp_path / "model.py").write_text("import jax\nf = jax.numpy.tanh\nprint(jax.__name__)")
+    return lambda line: subprocess.run(
+        [LAMINA_RUN[0], *line.split()], cwd=tmp_path, capture_output=True, text=True
+    )
+
+
+def test_jax_is_lamina_in_a_module_and_for_the_other_commands(command):
+    assert command("run -m model").stdout == "lamina\n"
+    assert "lamina.tanh" in command("dump model.py:f --arg f32[3] --stage simplify").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ("run nowhere.py", "there is no file nowhere.py: name a script"),
+        ("run model", "did you mean model.py?"),
+        ("run model.ipynb", "jupyter nbconvert"),
+        ("model.py", "write `lamina run model.py`"),
+        ("dump model:f --arg f32[3]", "did you mean model.py?"),
+        ("dump model.py:f --arg 3", "write i64[] or f32[]"),
+        ("dump model.py:f --arg f32[3] --target cuda", "or a GPU such as sm_90"),
+        ("opt model.py", "`lamina dump model.py:FUNC`"),
+    ],
+)
+def test_a_mistake_on_the_command_line_gets_one_line_with_its_fix(command, line, fix):
+    done = command(line)
+    assert done.returncode == 1 and fix in done.stderr and done.stderr.count("\n") == 1

@@ -81,6 +81,11 @@ def parse_argument(text: str) -> Argument:
     spelled = re.sub(r"^(j?np|numpy)\.", "", text.lower()).replace("\N{MULTIPLICATION SIGN}", "x")
     if re.fullmatch(r"\d+(\s*[x,]\s*\d+)+", spelled):
         raise UsageError(f"--arg {text!r} has no dtype: write f32[{text}], for example")
+    if re.fullmatch(r"-?[\d.]+|true|false|none", spelled):
+        raise UsageError(
+            f"--arg {text!r} is not a type, but a value: write i64[] or f32[] for a number, or "
+            "fix it in the file, with a default or `functools.partial`"
+        )
     if re.search(r"\].*\[", spelled):
         raise UsageError(f"--arg {text!r}: give each array its own --arg, and one pair of brackets")
     found = next(filter(None, (spelling.fullmatch(spelled) for spelling in _SPELLINGS)), None)

@@ -1,6 +1,7 @@
 """The `lamina` command. Each subcommand imports the compiler itself, so that `--help` is quick."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,9 +11,10 @@ import typer
 from lamina_runtime.manifest import ArtefactError
 from lamina_tools.colour import for_standard_output
 from lamina_tools.errors import UsageError
+from lamina_tools.running import JAX_FOLDER, run_as_jax
 
 app = typer.Typer(
-    help="Compile functions ahead of time, and look inside the Lamina compiler.",
+    help="Run scripts written for JAX, compile functions ahead of time, and look inside Lamina.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # Importing rich would double the time of `--help`.
@@ -155,12 +157,13 @@ def run(
     clamp: Annotated[
         bool, typer.Option("--clamp", help="Allow an index out of range, as JAX does.")
     ] = False,
+    is_module: Annotated[
+        bool, typer.Option("-m", help="Run a module, as in `lamina run -m pytest`.")
+    ] = False,
 ) -> None:
     """Run a script in which `import jax` means Lamina."""
-    from lamina_tools.running import run_as_jax
-
     with _reporting_mistakes():
-        run_as_jax(script, arguments or [], x32, clamp)
+        run_as_jax(script, arguments or [], x32, clamp, is_module)
 
 
 @contextlib.contextmanager
@@ -176,4 +179,12 @@ def _reporting_mistakes(*others: type[Exception]) -> Iterator[None]:
 
 
 def main() -> None:
+    match sys.argv[1:]:
+        case ["--version"]:
+            sys.argv[1] = "info"
+        case ["help", *command]:
+            sys.argv[1:] = *command, "--help"
+        case [script, *_] if script.endswith(".py"):
+            sys.exit(f"Error: {script} is not a command: write `lamina run {script}`")
+    sys.path.insert(0, JAX_FOLDER)  # So a file written for JAX can be compiled too.
     app(prog_name="lamina")

@@ -33,6 +33,8 @@ def optimize(file: TextIO, passes: Sequence[str], cpu: str, locations: bool) -> 
 
 
 def _read(file: TextIO) -> list[Function]:
+    if file.name.endswith(".py"):
+        raise UsageError(f"opt reads IR, not Python: `lamina dump {file.name}:FUNC` prints some")
     try:
         functions = read_text(file.read(), file.name)
     except UnicodeDecodeError:

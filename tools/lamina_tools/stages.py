@@ -36,7 +36,8 @@ def target_for(name: str) -> Target:
             return gpu_target(name)
         return host_target() if name in ("cpu", "native") else target_named(name)
     except ValueError as error:
-        raise UsageError(error) from None
+        others = "; or a GPU such as sm_90 or gfx942" * ("unknown CPU" in str(error))
+        raise UsageError(f"{error}{others}") from None
 
 
 def require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> None:

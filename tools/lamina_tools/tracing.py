@@ -20,7 +20,7 @@ from lamina.transforms.jit import Lowered, jit
 from lamina.transforms.saving import program_of
 from lamina_dialects.ir import Function
 from lamina_tools.arguments import Argument, parse_tree
-from lamina_tools.errors import UsageError
+from lamina_tools.errors import UsageError, require_python_file
 
 
 def trace_reference(reference: str, arguments: Sequence[str]) -> Function:
@@ -48,8 +48,7 @@ def lower_reference(reference: str, arguments: Sequence[str]) -> tuple[Lowered, 
 
 
 def _load(path: Path, name: str) -> Callable[..., Any]:
-    if not path.is_file():
-        raise UsageError(f"there is no file {path}")
+    require_python_file(str(path), "give its path, as in models/net.py:loss")
     linecache.checkcache()  # This process may have quoted another file of that name.
     sys.path.insert(0, str(path.resolve().parent))  # As `python FILE` would.
     with _users_code(path):
