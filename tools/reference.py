@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 
 MODULES = [
     "", ".config", ".errors", ".numpy", ".numpy.linalg", ".numpy.fft", ".lax", ".lax.linalg", ".nn",
-    ".nn.initializers", ".ops", ".random", ".scipy.linalg", ".scipy.signal", ".scipy.sparse.linalg",
-    ".scipy.special", ".scipy.stats", ".tree", ".tree_util", ".flatten_util", ".debug",
-    ".test_util", ".solve", ".loops", ".ann", ".host_callback", ".sparse", ".tangents", ".graph",
-    ".sharding", ".distributed",
+    ".nn.initializers", ".ops", ".random", ".scipy.linalg", ".scipy.ndimage", ".scipy.signal",
+    ".scipy.sparse.linalg", ".scipy.special", ".scipy.stats", ".tree", ".tree_util",
+    ".flatten_util", ".debug", ".test_util", ".solve", ".loops", ".ann", ".host_callback",
+    ".sparse", ".tangents", ".graph", ".experimental.ode", ".sharding", ".distributed",
 ]  # fmt: skip
 
 INTRODUCTION = """\

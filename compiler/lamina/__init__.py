@@ -10,6 +10,7 @@ from lamina.core.lazy import export_lazily
 from lamina.core.tracebacks import filter_uncaught_exceptions
 
 __version__ = "0.1.0"
+__version_info__ = tuple(map(int, __version__.split(".")))
 
 if TYPE_CHECKING:
     from lamina.callbacks import effects_barrier as effects_barrier

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.ndimage
 import scipy.signal
 
 import lamina
 import lamina.numpy as jnp
 from lamina import config, grad, jit, vmap
 from lamina.core.settings import Settings
+from lamina.experimental.ode import odeint
 
 
 def test_make_jaxpr_shows_the_dialect():
@@ -88,3 +91,47 @@ def test_signal_filters_match_scipy(name, mode):
         x, y = (rng.normal(size=shape) + 1j * rng.normal(size=shape) for shape in shapes)
         found, wanted = (getattr(home.signal, name)(x, y, mode) for home in (lamina.scipy, scipy))
         np.testing.assert_allclose(found, wanted, atol=1e-13, strict=True)
+
+
+def test_cond_takes_an_operand_for_each_branch():
+    choose = jit(lambda flag: lamina.lax.cond(flag, 2.0, jnp.square, (1.0, 2.0), sum))
+    assert (choose(True), choose(False)) == (4, 3)
+
+
+@pytest.mark.parametrize("arguments", [([1, 2j, 3],), ([1, 2, 3], [9, 4]), (np.eye(2), [5.0])])
+def test_toeplitz_matches_scipy(arguments):
+    found = lamina.scipy.linalg.toeplitz(*map(np.array, arguments))
+    np.testing.assert_array_equal(found, scipy.linalg.toeplitz(*arguments), strict=True)
+
+
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize("mode", ["constant", "nearest", "wrap", "mirror", "reflect"])
+def test_map_coordinates_matches_scipy(mode, order):
+    rng = np.random.default_rng(0)
+    x, places = rng.normal(size=(4, 1, 5)), rng.uniform(-6, 9, size=(3, 200))
+    places[1] /= 8
+    theirs = f"grid-{mode}" if mode in ("constant", "wrap") else mode
+    wanted = scipy.ndimage.map_coordinates(x, places, order=order, mode=theirs, cval=7)
+    found = lamina.scipy.ndimage.map_coordinates(x, places, order, mode, 7)
+    np.testing.assert_allclose(found, wanted, atol=1e-14, strict=True)
+
+
+def test_odeint_and_its_derivatives_match_the_exact_solution():
+    def swing(frequency, times):
+        def field(state, time, frequency):
+            return {"x": state["v"], "v": -(frequency**2) * state["x"], "t": 2 * time}
+
+        solution = odeint(field, {"x": 1.0, "v": 0.0, "t": 0.0}, times, frequency)
+        return solution["x"] + solution["t"]
+
+    times = np.array([0, 0.5, 0.5, 3, 10])
+    # A step may err by 1.4e-8, and there are some hundreds.
+    np.testing.assert_allclose(swing(2.0, times), np.cos(2 * times) + times**2, atol=1e-6)
+    by_frequency, by_times = grad(lambda *both: swing(*both)[-1], (0, 1))(2.0, times)
+    np.testing.assert_allclose(by_frequency, -10 * np.sin(20), atol=1e-5)
+    np.testing.assert_allclose(by_times[1:], [0, 0, 0, 20 - 2 * np.sin(20)], atol=1e-5)
+
+
+def test_odeint_gives_nan_beyond_a_pole():
+    found = odeint(lambda y, _: y * y, 1.0, np.array([0, 0.5, 2]))
+    np.testing.assert_allclose(found, [1, 2, np.nan], rtol=1e-6)

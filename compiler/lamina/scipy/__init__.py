@@ -7,6 +7,7 @@ from lamina.core.lazy import export_lazily
 if TYPE_CHECKING:
     from lamina.scipy import integrate as integrate
     from lamina.scipy import linalg as linalg
+    from lamina.scipy import ndimage as ndimage
     from lamina.scipy import signal as signal
     from lamina.scipy import sparse as sparse
     from lamina.scipy import special as special

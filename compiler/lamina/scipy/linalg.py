@@ -24,7 +24,7 @@ from lamina_dialects.types import F32, F64, I32, real_dtype
 
 __all__ = [
     "block_diag", "cho_factor", "cho_solve", "cholesky", "det", "eigh", "expm", "inv", "lu",
-    "lu_factor", "lu_solve", "qr", "solve", "solve_triangular", "svd",
+    "lu_factor", "lu_solve", "qr", "solve", "solve_triangular", "svd", "toeplitz",
 ]  # fmt: skip
 
 _TRANSPOSITIONS: dict[int | str, int] = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
@@ -252,6 +252,15 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 1
         jnp.linalg.solve(even - odd, even + odd),
     )
     return jnp.where(is_in_reach, result, math.nan)
+
+
+def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
+    """The matrix with first column `c` whose diagonals are constant. `r` is its first row."""
+    column, row = map(jnp.atleast_1d, promoted(c, jnp.conj(c) if r is None else r))
+    batch = lax.broadcast_shapes(column.shape[:-1], row.shape[:-1])
+    parts = [jnp.broadcast_to(x, (*batch, x.shape[-1])) for x in (row[..., :0:-1], column)]
+    rows, columns = column.shape[-1], row.shape[-1]
+    return jnp.concatenate(parts, -1)[..., jnp.arange(rows)[:, None] + jnp.arange(columns)[::-1]]
 
 
 hide_frames_of(__name__)
