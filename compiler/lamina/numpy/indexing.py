@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
@@ -177,8 +177,15 @@ def getitem(x: Array, index: Any) -> Array:
     return Selection(x, index).get()
 
 
+def _refuse_misuse(*_: Any, **__: Any) -> NoReturn:
+    cause = "`.at` takes an index in square brackets, and then a method, which gives a new array."
+    raise TypeError(explain(cause, "write `x = x.at[index].set(value)`, or `.add(value)`."))
+
+
 class Indexer:
     """`x.at`: index it, then read or update what the index selects."""
+
+    __call__ = __setitem__ = set = add = get = _refuse_misuse
 
     def __init__(self, array: Array) -> None:
         self.array = array
@@ -199,6 +206,8 @@ class Selection:
     - `wrap_negative_indices`: whether they count from the end, or are out of range.
     - `indices_are_sorted` and `unique_indices`: promises that never change a result.
     """
+
+    __call__ = __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_misuse
 
     def __init__(self, array: Array, index: Any) -> None:
         self.array, self.subscript = array, parse(array.shape, index)

@@ -118,6 +118,6 @@ def _index_arrays(entry: Array | int, remaining: Shape) -> tuple[list[Array | in
         raise NonConcreteBooleanIndexError(explain(cause, "select with `jnp.where(mask, x, y)`."))
     if mask.shape != remaining[: mask.ndim]:
         cause = f"a boolean index of shape {mask.shape} does not match the axes {remaining}."
-        raise IndexError(explain(cause))
+        raise IndexError(explain(cause, "give it one element for each along those axes."))
     places = np.nonzero(mask) if mask.ndim else ()
     return [to_array(place) for place in places], (int(np.count_nonzero(mask)),)
