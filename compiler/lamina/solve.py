@@ -137,7 +137,7 @@ def fixed_point(
 
     def iterate(_: Map, start: Array) -> tuple[Array, State]:
         def allowed(x: Array) -> Array:
-            return atol + relative * _size(x)
+            return jnp.add(atol, relative * _size(x))
 
         def is_moving(state: State) -> Array:
             x, distance, steps = state

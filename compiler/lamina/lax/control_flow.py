@@ -123,7 +123,7 @@ class Counter:
         if first is not None and last is not None:
             self.length = len(range(int(first), int(last), stride))
         else:
-            self.length = _count_steps(*bounds, stride)
+            self.length = _count_steps(bounds[0], bounds[1], stride)
         if not all(_is_held(x, self.dtype) for x in bounds):
             self._require_room(caller)
 
@@ -288,6 +288,9 @@ def cond(
     operand: Any = _MISSING,
 ) -> Any:
     """`true_fun(*operands)` if `pred` is true, and otherwise `false_fun(*operands)`."""
+    if not callable(true_fun) and len(operands) == 2 and callable(operands[1]):
+        # JAX's older form, in which each function follows its own operand.
+        return cond(pred, lambda: false_fun(true_fun), lambda: operands[1](operands[0]))
     _require_functions("cond", true_fun, false_fun)
     names = "`false_fun`", "`true_fun`"
     return _branch(as_predicate(pred, "cond"), (false_fun, true_fun), names, operands, operand)

@@ -11,6 +11,7 @@ import numpy as np
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
+from lamina.core.dtypes import default_dtype
 from lamina.core.errors import explain
 from lamina.lax import bounds
 from lamina.lax.arguments import DTypeLike, ShapeError, ShapeLike, as_shape, require_choice
@@ -64,7 +65,7 @@ def unravel_index(indices: ArrayLike, shape: ShapeLike) -> tuple[Array, ...]:
     flat, extents = to_array(indices), as_shape(shape)
     remaining = bounds.resolve(flat, 0, max(math.prod(extents), 1), "clip")
     is_wide_enough = max(extents, default=0) <= np.iinfo(flat.dtype).max
-    dtype, coordinates = flat.dtype if is_wide_enough else remaining.dtype, []
+    dtype, coordinates = flat.dtype if is_wide_enough else default_dtype(int), []
     for extent in reversed(extents):
         coordinates.append(convert(lax.rem(remaining, extent), dtype))
         remaining = lax.div(remaining, extent)
