@@ -107,7 +107,8 @@ def test_what_compiled_code_would_round_otherwise_keeps_its_bits_too(hasty, func
     ("name", "function"),
     [
         ("sum", lambda x, y: x.sum(0)),
-        ("max", lambda x, y: x.max()),
+        ("max", lambda x, y: x.max(1)),
+        ("min", lambda x, y: (x.reshape(-1, 1) * y[:3]).min(1)),
         ("exp", lambda x, y: jnp.exp(x)),
         ("scale", lambda x, y: lamina.jvp(lambda x: x * y, (x,), (x,))),
     ],
@@ -122,6 +123,17 @@ def test_a_large_sum_is_accurate_along_any_axis(axis):
     x = np.random.default_rng(0).random((1001, 99, 3)).astype(np.float32)
     # At most 20 roundings lie between an element and the total, and they mostly cancel.
     np.testing.assert_allclose(jnp.sum(x, axis), x.sum(axis, np.float64), rtol=4e-7)
+
+
+def test_what_numpy_is_slow_at_is_compiled_by_its_size_alone(caplog):
+    x, rows = sample((1024, 1024), np.float32, 0), jnp.arange(1024) % 5
+    with caplog.at_level(logging.DEBUG, "lamina"):
+        found = [(lax.erf(x), x.at[rows].add(x)) for _ in range(2)]
+    assert bits(found[0]) == bits(found[1])
+    assert len(caplog.records) == 2
+    with lamina.disable_jit():
+        np.testing.assert_allclose(found[0][0], lax.erf(x), rtol=3e-7)  # Two ULP.
+        np.testing.assert_allclose(found[0][1], x.at[rows].add(x), atol=1e-4)  # 205 terms near 3.
 
 
 def test_arguments_that_compare_equal_are_told_apart(hasty):

@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Evaluate: TypeAlias = Callable[..., Sequence[Buffer]]
 
-LARGE = 1 << 16  # Elements, from which an op takes far longer than choosing how to run it.
-
 
 class Interpreter:
     """One level of the stack. It is on top for the length of a `with` block."""
@@ -159,7 +157,7 @@ class Evaluator(Interpreter):
                     raise operand.escaped()
                 assert isinstance(operand, ConcreteArray)
             buffers.append(buffer := operand.buffer)
-            is_large = is_large or buffer.size >= LARGE
+            is_large = is_large or buffer.size >= operation.large_size
         result_types = operation.result_types(*types)
         evaluate = evaluator_of_large(operation, types) if is_large else operation.evaluate_all
         if operation.may_call_user:

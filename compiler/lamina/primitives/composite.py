@@ -21,6 +21,7 @@ class Composite(Primitive):
     """For where differentiating the formula would be slow or inexact. It needs no op of its own."""
 
     effect = Effect.PURE
+    large_size = 0  # Evaluating its graph is slow at any size.
 
     def formula(self, *operands: Any, **unused: Any) -> Array:
         raise NotImplementedError

@@ -53,8 +53,8 @@ class DotGeneral(Primitive):
 
     @calls_blas
     def evaluate(self, lhs: Buffer, rhs: Buffer) -> Any:
-        is_plain = self.lhs_contract == (1,) and self.rhs_contract == (0,) and not self.keeps_zeros
-        if is_plain and lhs.ndim == 2 >= rhs.ndim and not self.lhs_batch:
+        is_plain = self.lhs_contract == (lhs.ndim - 1,) and self.rhs_contract == (0,)
+        if is_plain and lhs.ndim <= 2 >= rhs.ndim and not (self.lhs_batch or self.keeps_zeros):
             return np.dot(pointwise.widened(lhs), pointwise.widened(rhs))
         lhs_free, rhs_free = self._free(lhs.ndim, rhs.ndim)
         left = _grouped(lhs, self.lhs_batch, lhs_free, self.lhs_contract)

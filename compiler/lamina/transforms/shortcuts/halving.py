@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lamina.core.array import Buffer
-from lamina.core.primitive import Operation
-from lamina.core.types import ArrayType
 from lamina.primitives.reductions import UFUNCS, Reduce
 from lamina_dialects.ops.reductions import identity
-from lamina_dialects.types import F32, F64
 
-SMALLEST_HALVED = 1 << 18
-# NumPy is quick along rows of these lengths, and threads can share them.
-ROW_LENGTHS = range(32, 8193)
 STEPS_PER_KERNEL = 3
 
 
@@ -48,14 +41,3 @@ class Halving(Reduce):
                 x = x if steps % STEPS_PER_KERNEL else store(x)
             x = functools.reduce(combine, odd_ones, x)
         return combine(x, float(identity(self.combine, x.dtype))).reshape(remaining)
-
-
-def chosen_form(operation: Operation, types: Sequence[ArrayType]) -> Operation:
-    """What stands for an operation. It may round otherwise, so only the types decide."""
-    if type(operation) is Reduce and types[0].dtype in (F32, F64):
-        shape, axes = types[0].shape, operation.axes
-        is_by_rows = axes == tuple(range(len(shape) - len(axes), len(shape)))
-        length = math.prod(shape[axis] for axis in axes)
-        if types[0].size >= SMALLEST_HALVED and not (is_by_rows and length in ROW_LENGTHS):
-            return Halving(operation.combine, axes)
-    return operation

@@ -15,7 +15,7 @@ from lamina.core.types import ArrayType
 from lamina.primitives import shapes
 from lamina.transforms.call import jit_is_disabled
 from lamina.transforms.shortcuts.calls import is_due, known, learn
-from lamina.transforms.shortcuts.halving import chosen_form
+from lamina.transforms.shortcuts.forms import chosen_form
 from lamina.transforms.shortcuts.routine import Routine
 from lamina_dialects.table import Effect
 

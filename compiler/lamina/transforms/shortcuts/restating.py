@@ -30,7 +30,8 @@ from lamina.primitives import elementwise, shapes, transcendental
 from lamina.primitives.composite import Composite
 from lamina.primitives.indexing import Check
 from lamina.transforms.custom_operations import CustomDerivative
-from lamina.transforms.shortcuts.halving import Halving, chosen_form
+from lamina.transforms.shortcuts.forms import LONGEST_RUN, chosen_form
+from lamina.transforms.shortcuts.halving import Halving
 from lamina_dialects.ir import Value
 from lamina_dialects.table import Effect
 from lamina_dialects.types import BOOL, F32, F64, I64, INTEGERS, DType, Shape
@@ -50,7 +51,6 @@ _EXACT_UFUNCS: dict[Callable[..., Any], Callable[..., Array]] = {
     for primitive in (*vars(elementwise).values(), transcendental.sqrt)
     if isinstance(primitive, elementwise.Elementwise) and primitive.name in _EXACT
 } | {np.divide: elementwise.div, np.isnan: lambda x: elementwise.ne(x, x)}
-LONGEST_RUN = 8192  # Some versions of NumPy cut a longer reduction into pieces.
 
 
 class _NoSuchForm(Exception):

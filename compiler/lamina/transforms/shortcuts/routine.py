@@ -13,7 +13,8 @@ import numpy as np
 
 from lamina.core.array import Buffer, ConcreteArray
 from lamina.core.graph import Graph, Variable
-from lamina.core.interpreter import LARGE, evaluator_of_large, quietly
+from lamina.core.interpreter import evaluator_of_large, quietly
+from lamina.core.primitive import LARGE
 from lamina.core.trees import Structure
 from lamina_dialects.types import DType
 
@@ -54,7 +55,7 @@ class Routine:
         self._steps = []
         for node, finished in zip(graph.nodes, graph._last_uses, strict=True):
             evaluate, types = node.operation.evaluate_all, [x.type for x in node.operands]
-            if not is_part and any(type.size >= LARGE for type in types):
+            if not is_part and any(type.size >= node.operation.large_size for type in types):
                 evaluate = evaluator_of_large(node.operation, types)
             outputs = [(place_of(x), x.type.dtype) for x in node.results]
             operands, dead = [*map(place_of, node.operands)], [*map(place_of, finished)]
