@@ -53,6 +53,8 @@ def _reduce(
     if axes:
         primitive = _FOR_BOOLS.get(combine, combine) if x.dtype == BOOL else combine
         result = combined(primitive, result, axes)
+    elif combine == "add" and x.dtype in INEXACT:
+        result = result + 0  # A sum starts from 0, which turns -0 into 0.
     if initial is not None:
         result = _PAIRWISE[combine](lax.convert_element_type(initial, x.dtype), result)
     return lax.expand_dims(result, axes) if keepdims else result

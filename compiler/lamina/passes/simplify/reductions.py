@@ -9,7 +9,7 @@ from lamina.passes.simplify.matching import made_by, merged_computation
 from lamina.passes.simplify.reshapes import axis_groups, extents, long_axes
 from lamina.passes.simplify.rewriter import Outcome, Rewriter, Rules
 from lamina_dialects.ir import Op, Value
-from lamina_dialects.types import F32, F64
+from lamina_dialects.types import F32, F64, INEXACT
 
 RULES = Rules()
 
@@ -18,12 +18,18 @@ def _others(value: Value, axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(axis for axis in range(value.type.rank) if axis not in axes)
 
 
+def _sum_of_one(build: Rewriter, term: Value) -> Value:
+    """A sum starts from 0, which turns -0 into 0."""
+    return build("add", term, build.constant(0, term.dtype)) if term.dtype in INEXACT else term
+
+
 @RULES.on("reduce")
 def reduce_of_one(build: Rewriter, op: Op) -> Outcome:
     (x,) = op.operands
-    return (
-        build("reshape", x, shape=op.result.shape) if x.type.size == op.result.type.size else None
-    )
+    if x.type.size != op.result.type.size:
+        return None
+    only = build("reshape", x, shape=op.result.shape)
+    return _sum_of_one(build, only) if op.attributes["combine"] == "add" else only
 
 
 @RULES.on("cumulative")
@@ -90,7 +96,10 @@ def dot_without_sum(build: Rewriter, op: Op) -> Outcome:
         axes = (*range(len(batch)), *range(first_free, first_free + len(free)))
         factors.append(build("broadcast", factor, shape=op.result.shape, axes=axes))
         first_free += len(free)
-    return build("scale" if op.attributes["keeps_zeros"] else "mul", *factors)
+    if op.attributes["keeps_zeros"]:
+        return build("scale", *factors)
+    product = build("mul", *factors)
+    return _sum_of_one(build, product) if op.attributes["lhs_contract"] else product
 
 
 @RULES.on("dot_general")
