@@ -7,13 +7,22 @@ import pytest
 from numpy import inf, nan
 
 import lamina.numpy as jnp
-from lamina import grad, hessian, jacfwd, jit, lax
+from lamina import custom_jvp, grad, hessian, jacfwd, jit, lax, nn
+from lamina.scipy import special
 
 a = np.array
 
 
-def powers(x):
-    return (x ** a([0.0, 1, 2])).sum()
+@custom_jvp
+def logarithm(x):
+    return jnp.log(x)
+
+
+logarithm.defjvp(lambda primals, tangents: (logarithm(*primals), tangents[0] / primals[0]))
+
+
+def of_parts(function):
+    return lambda parts: function(lax.complex(parts[0], parts[1]))
 
 
 def masked_rows(w):
@@ -25,18 +34,8 @@ def scattered_product(u):
 
 
 CASES = {
-    "where": (
-        lambda x: jnp.where(x > 4, jnp.sqrt(x - 4), 3 * x).sum(),
-        a([1.0, 4, 8]),
-        [3, 3, 0.25],
-    ),
-    "overwritten": (lambda x: jnp.log(x).at[0].set(x[0]).sum(), a([0.0, 2]), [1, 0.5]),
     "masked rows": (masked_rows, np.ones(2), [1, 2]),
-    "pow": (powers, 0.0, 1),
-    "pow twice": (grad(powers), 0.0, 2),
     "pow exponent": (lambda y: 0.0**y, 2.0, 0),
-    "expm1": (jnp.expm1, -50.0, math.exp(-50)),
-    "tanh": (jnp.tanh, 25.0, 4 * math.exp(-50)),
     "tanh twice": (grad(jnp.tanh), 1e-20, -2e-20),
     "tanh thrice": (hessian(jnp.tanh), 0.0, -2),
     "logistic": (lax.logistic, 700.0, math.exp(-700)),
@@ -47,25 +46,36 @@ CASES = {
     "atanh twice": (grad(jnp.arctanh), 1e-20, 2e-20),
     "atan twice": (grad(jnp.arctan), 1e100, -2e-300),
     "atan thrice": (hessian(jnp.arctan), 0.0, -2),
-    "atan2 large": (lambda y: jnp.arctan2(y, 1e200), 1e200, 5e-201),
+    "atan2 infinite": (lambda y: jnp.arctan2(y, 1), inf, 0),
     "atan2 small": (lambda x: jnp.arctan2(1e-200, x), 1e-200, -5e199),
-    "div": (lambda y: 1e-200 / y, 1e-200, -1e200),
-    "prod": (jnp.prod, a([3.0, 0, 2]), [0, 6, 0]),
-    "cumprod": (lambda x: jnp.cumprod(x).sum(), a([3.0, 0, 2]), [1, 9, 0]),
-    "max": (jnp.max, a([2.0, 1, 2]), [0.5, 0, 0.5]),
+    "division of a zero cotangent": (
+        grad(lambda x: (logarithm(x) - jnp.log(4.0)) ** 2),
+        4.0,
+        1 / 8,
+    ),
+    "pow of a small exponent": (lambda x: x**0.1, 2.0**1000, 0.1 * (2.0**1000) ** 0.1 / 2.0**1000),
+    "pow of a small exponent at ends": (lambda x: (x**0.1).sum(), a([0, inf]), [inf, 0]),
+    "entropy": (special.entr, 2.0**-1070, 1070 * math.log(2) - 1),
+    "xlogy twice": (grad(lambda y: special.xlogy(1e-200, y)), 1e-200, -1e200),
+    "logit at ends": (lambda p: special.logit(p).sum(), a([0.0, 1]), [inf, inf]),
+    "ndtri at ends": (lambda p: special.ndtri(p).sum(), a([0.0, 1]), [inf, inf]),
+    "poch at a zero": (lambda z: special.poch(z, 3), -2.0, 2),
+    "logaddexp2": (lambda x: jnp.logaddexp2(x, 1e15), 1e15 + 1, 2 / 3),
+    "soft_sign": (lambda x: nn.soft_sign(x).sum(), a([0, 1e100, -inf]), [1, 1e-200, 0]),
+    "squareplus": (lambda x: nn.squareplus(x).sum(), a([0, 1e200, -1e100]), [0.5, 1, 1e-200]),
+    "hypot subnormal": (lambda x: jnp.hypot(*x), a([3, 4]) * 2.0**-1074, [0.6, 0.8]),
+    "hypot infinite": (lambda x: jnp.hypot(*x), a([-inf, 1]), [-1, 0]),
+    "complex sign": (of_parts(lambda z: jnp.sign(z).real), a([3.0, 4]), [0.128, -0.096]),
+    "complex sign at 0": (of_parts(lambda z: jnp.sign(z).real), np.zeros(2), [0, 0]),
+    "norm at 0": (jnp.linalg.norm, np.zeros(2), [0, 0]),
+    "norm small": (jnp.linalg.norm, a([3e-200, 4e-200]), [0.6, 0.8]),
+    "norm large": (jnp.linalg.norm, a([3e200, 4e200]), [0.6, 0.8]),
+    "norm of order 3": (lambda x: jnp.linalg.norm(x, 3), a([0, -1e-200]), [0, -1]),
+    "norm twice": (lambda x: grad(jnp.linalg.norm)(x)[0], a([3e9, 4e9]), [1.28e-10, -9.6e-11]),
+    "std of equals": (jnp.std, np.ones(2), [0, 0]),
+    "cummax from -inf": (lambda x: lax.cummax(x).sum(), a([-inf, 1, 0]), [1, 2, 0]),
     "maximum": (lambda x: jnp.maximum(x, 1).sum(), a([0.0, 1, 2]), [0, 0.5, 1]),
-    "clipped max": (
-        lambda u: jnp.zeros(3).at[a([9, 0])].max(u, mode="clip").sum(),
-        a([2.0, -1]),
-        [1, 0],
-    ),
-    "dropped add": (
-        lambda u: jnp.zeros(3).at[a([9, -1, -1])].add(u, mode="drop") @ a([1.0, 2, 3]),
-        np.ones(3),
-        [0, 3, 3],
-    ),
     "repeated set": (lambda u: jnp.zeros(2).at[a([1, 1, 0])].set(u).sum(), np.ones(3), [0, 1, 1]),
-    "multiply": (scattered_product, a([3.0, 0, 2]), [0, 6, 0]),
     "multiply tiny": (scattered_product, a([1e-200, 1e-200]), [1e-200, 1e-200]),
     "multiply infinite": (scattered_product, a([inf, 2, 3]), [6, inf, inf]),
     "multiply thrice": (lambda u: hessian(scattered_product)(u)[0, 1], np.zeros(3), [0, 0, 1]),

@@ -34,6 +34,10 @@ def erfc(x: Buffer) -> Any:
     return np.fromiter(map(math.erfc, x.ravel().tolist()), F64, x.size).reshape(x.shape)
 
 
+def erf_inv(x: Buffer) -> Any:
+    return np.copysign(special("erfinv")(x), widened(x))  # SciPy's loses the sign of a zero.
+
+
 def sign(x: Buffer) -> Any:
     if x.dtype.kind != "c":
         return np.sign(x)

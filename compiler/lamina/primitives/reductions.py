@@ -152,10 +152,10 @@ class Cumulative(Primitive):
         if self.combine == "add":
             return self(tangent)
         # y[i] = f(y[i-1], x[i]), so dy[i] = carried[i] dy[i-1] + fresh[i] dx[i].
-        previous = self._delayed(result, 1, identity(self.combine, x.dtype))
         if self.combine == "mul":
-            carried, fresh = x, previous
+            carried, fresh = x, self._delayed(result, 1, 1)
         else:
+            previous = self._delayed(result, 1, math.nan)  # An infinity could tie with the first.
             carried = elementwise.share_of_extreme(result, previous, x)
             fresh = elementwise.share_of_extreme(result, x, previous)
         # That recurrence is solved by doubling the reach of each element, with no division.

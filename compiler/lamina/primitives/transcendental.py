@@ -182,9 +182,7 @@ atanh = _unary("atanh", np.arctanh, lambda _, x: _atanh_slope(x))
 
 erf = _unary("erf", pointwise.special("erf"), lambda _, x: mul(_ERF_SLOPE, gaussian(x)))
 erfc: Elementwise = _unary("erfc", pointwise.erfc, lambda _, x: mul(-_ERF_SLOPE, gaussian(x)))
-erf_inv: Elementwise = _unary(
-    "erf_inv", pointwise.special("erfinv"), lambda _, x: _erf_inv_slope(x)
-)
+erf_inv: Elementwise = _unary("erf_inv", pointwise.erf_inv, lambda _, x: _erf_inv_slope(x))
 
 atan2 = Elementwise(
     "atan2",

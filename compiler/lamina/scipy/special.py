@@ -58,6 +58,12 @@ def _xlogy(x: Array, y: Array) -> Array:
     return _times(x, lax.log(y), y)
 
 
+@with_partials(slope(lambda result, p: scale(2 * p - 1, result) * result))
+def _logit_slope(p: Array) -> Array:
+    return 1 / (p * (1 - p))
+
+
+@with_partials(slope(lambda _, p: _logit_slope(p)))
 def _logit(p: Array) -> Array:
     # Near 1/2 the quotient rounds to 1, but 2 p - 1 is exact.
     return jnp.where(abs(p - 0.5) < 0.25, 2 * lax.atanh(2 * p - 1), lax.log(p / (1 - p)))
@@ -96,7 +102,10 @@ def _poch(z: Array, m: Array) -> Array:
     is_finite = is_pole & (m == jnp.floor(m)) & (z + m <= 0)
     z = jnp.where(is_finite, 1 - z - m, z)
     sign = gamma_sign(z + m) * gamma_sign(z) * jnp.where(is_finite, 1 - 2 * (m % 2), 1)
-    return jnp.where(is_pole & ~is_finite, 0, sign * lax.exp(log_gamma_ratio(z, m)))
+    # At a pole of the divisor alone the result is a zero with a slope, which reflection shows.
+    sine = lax.sin(math.pi * (z - lax.round(z))) * (1 - 2 * (lax.round(z) % 2))
+    vanishing = scale(sine / math.pi, _gamma(1 - z) * _gamma(z + m))
+    return jnp.where(is_pole & ~is_finite, vanishing, sign * lax.exp(log_gamma_ratio(z, m)))
 
 
 def _box_cox(logarithm: Array, power: Array) -> Array:
@@ -124,7 +133,7 @@ i1, i1e = _promoting("i1", bessel.bessel_i1), _promoting("i1e", lax.bessel_i1e)
 expit, logit = _promoting("expit", lax.logistic), _promoting("logit", _logit)
 xlogy = _promoting("xlogy", _xlogy, "x y")
 xlog1py = _promoting("xlog1py", lambda x, y: _times(x, lax.log1p(y), y), "x y")
-entr = _promoting("entr", lambda x: jnp.where(x < 0, -math.inf, -xlogy(x, x)))
+entr = _promoting("entr", lambda x: jnp.where(x < 0, -math.inf, 0 - xlogy(x, x)))
 rel_entr = _promoting("rel_entr", _rel_entr, "p q")
 kl_div = _promoting("kl_div", _kl_div, "p q")
 boxcox = _promoting("boxcox", lambda x, power: _box_cox(lax.log(x), power), "x lmbda")

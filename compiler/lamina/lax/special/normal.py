@@ -55,10 +55,11 @@ def log_ndtr(x: Array) -> Array:
 @with_partials(slope(lambda value, p: ndtri(p) * value * value))
 def _ndtri_slope(p: Array) -> Array:
     """One over the density, but not by exp(x² / 2), which would magnify the error of x."""
-    return _ROOT_TWO_PI / 2 * erfcx(abs(ndtri(p)) / _ROOT_TWO) / minimum(p, 1 - p)
+    tail = minimum(p, 1 - p)
+    return select(tail == 0, math.inf, _ROOT_TWO_PI / 2 * erfcx(abs(ndtri(p)) / _ROOT_TWO) / tail)
 
 
-@special("ndtri", lambda _, p: select((p == 0) | (p == 1), math.inf, _ndtri_slope(p)))
+@special("ndtri", lambda _, p: _ndtri_slope(p))
 def ndtri(p: Array) -> Array:
     """In the tails 2 p - 1 has lost p, so Newton's method solves log_ndtr(x) = log p."""
     tail = minimum(p, 1 - p)

@@ -11,7 +11,7 @@ from lamina.lax.special.gamma import (
     lgamma,
     stirling_error,
 )
-from lamina.primitives.elementwise import minimum, select, slope, with_partials
+from lamina.primitives.elementwise import minimum, scale, select, slope, with_partials
 from lamina.primitives.transcendental import log, log1p
 
 
@@ -33,7 +33,7 @@ def _digamma_rise(x: Array, step: Array) -> Array:
 def _large_ratio(x: Array, step: Array) -> Array:
     """By Stirling's series at both ends, with the leading terms cancelled by hand."""
     end = x + step
-    leading = (x - 0.5) * log1p(step / x) + step * (log(end) - 1)
+    leading = scale(x - 0.5, log1p(step / x)) + scale(step, log(end) - 1)
     return leading + (stirling_error(end) - stirling_error(x))
 
 
