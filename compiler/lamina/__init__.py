@@ -9,8 +9,8 @@ from lamina.core import forking as _forking  # noqa: F401  It must precede the l
 from lamina.core.lazy import export_lazily
 from lamina.core.tracebacks import filter_uncaught_exceptions
 
-__version__ = "0.1.0"
-__version_info__ = tuple(map(int, __version__.split(".")))
+__version_info__ = (0, 1, 0)
+__version__ = ".".join(map(str, __version_info__))
 
 if TYPE_CHECKING:
     from lamina.callbacks import effects_barrier as effects_barrier

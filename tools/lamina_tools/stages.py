@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from lamina.aot.options import any_target
 from lamina.passes.emit import LOCATED
 from lamina.passes.pipeline import EMIT, PASSES, STAGES, run_stages
 from lamina.targets.conversion import to_llvm_ir
-from lamina.targets.cpu import host_target, target_named
-from lamina.targets.gpu import detach_kernels, device_assembly, device_llvm_ir, gpu_target
+from lamina.targets.cpu import host_target
+from lamina.targets.gpu import detach_kernels, device_assembly, device_llvm_ir
 from lamina.targets.machine_code import assembly
 from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.ir import Function
@@ -31,13 +32,12 @@ class Stage(NamedTuple):
 
 
 def target_for(name: str) -> Target:
+    if name not in ("cpu", "native"):
+        return any_target(name)
     try:
-        if name.startswith(("sm_", "gfx")):
-            return gpu_target(name)
-        return host_target() if name in ("cpu", "native") else target_named(name)
-    except ValueError as error:
-        others = "; or a GPU such as sm_90 or gfx942" * ("unknown CPU" in str(error))
-        raise UsageError(f"{error}{others}") from None
+        return host_target()
+    except ValueError as error:  # Of LAMINA_CPU.
+        raise UsageError(error) from None
 
 
 def require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from lamina.targets.cpu import architecture, target_named, this_machine
@@ -15,17 +16,23 @@ _PORTABLE = {"x86_64": "x86-64-v3", "aarch64": "aarch64"}
 
 def choose_target(target: str, cpu: str | None) -> Target:
     """`target` is "cpu", a GPU or a CPU. `cpu` is "native" or a name, and drives any GPU."""
-    try:
-        if target.startswith(("sm_", "gfx")):
-            from lamina.targets.gpu import gpu_target
+    if target == "cpu":
+        return _cpu(cpu)
+    named = this_machine() if target == "native" else any_target(target)
+    if isinstance(named, GpuTarget):
+        return replace(named, host=_cpu(cpu))
+    if cpu is not None:
+        raise ArtefactError(f"the target {target!r} is no GPU, so it cannot go with a CPU's name")
+    return shippable(named)
 
-            return replace(gpu_target(target), host=_cpu(cpu))
-        if target != "cpu" and cpu is not None:
-            raise ValueError(f"the target {target!r} is no GPU, so it cannot go with a CPU's name")
-        return _cpu(cpu if target == "cpu" else target)
-    except ValueError as error:
-        others = "; or a GPU such as sm_90 or gfx942" * (target != "cpu" and "CPU " in str(error))
-        raise ArtefactError(f"{error}{others}") from None
+
+def any_target(name: str) -> Target:
+    """A CPU or a GPU by its name."""
+    if not name.startswith(("sm_", "gfx")):
+        return _named(target_named, name, "; or a GPU such as sm_90 or gfx942")
+    from lamina.targets.gpu import gpu_target
+
+    return _named(gpu_target, name)
 
 
 def host_of(target: Target) -> Target:
@@ -40,4 +47,11 @@ def _cpu(name: str | None) -> Target:
     machine = this_machine()
     if name == "native":
         return shippable(machine)
-    return shippable(target_named(name or _PORTABLE[architecture(machine.triple)]))
+    return shippable(_named(target_named, name or _PORTABLE[architecture(machine.triple)]))
+
+
+def _named(find: Callable[[str], Target], name: str, others: str = "") -> Target:
+    try:
+        return find(name)
+    except ValueError as error:
+        raise ArtefactError(f"{error}{others}") from None
