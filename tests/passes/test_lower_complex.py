@@ -115,8 +115,9 @@ def test_shortcuts_keep_the_special_values(body):
     re, im, x = np.array(list(itertools.product(edges, repeat=3)), F32).T
     z = np.stack([re, im], -1).view(C64)[:, 0]
     (expected,) = run(program(body, z, x), z, x)
-    (actual,) = run_lowered(program(body, z, x), z, x)
+    (actual,) = run_lowered(function := program(body, z, x), z, x)
     np.testing.assert_allclose(as_pairs(actual), as_pairs(expected), 4 * np.finfo(F32).eps)
+    assert not any(op.name == "max" for op in function.body.walk())  # Nothing is rescaled.
 
 
 @pytest.mark.parametrize(

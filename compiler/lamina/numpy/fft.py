@@ -10,6 +10,7 @@ import numpy as np
 from lamina.core.array import Array, ArrayLike
 from lamina.core.conversion import to_array
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames_of
 from lamina.lax.arguments import (
     Axis,
     DTypeLike,
@@ -125,3 +126,6 @@ def fftshift(x: ArrayLike, axes: Axis = None) -> Array:
 
 def ifftshift(x: ArrayLike, axes: Axis = None) -> Array:
     return _shifted(to_array(x), axes, -1)
+
+
+hide_frames_of(__name__)

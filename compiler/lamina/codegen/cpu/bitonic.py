@@ -12,7 +12,7 @@ So whatever a block has past the end may be taken for the greatest integer, and 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,8 +48,7 @@ def narrowing(size: Reg, small: int, spread: Callable[[Reg], None]) -> Reg:
     return size.code.repeat(lambda sizes: (sizes[0] > small, sizes), step, [size])[0]
 
 
-@dataclass(frozen=True)
-class Bitonic:
+class Bitonic(NamedTuple):
     """The `end` bytes at `data`, which is aligned to a vector."""
 
     data: Reg

@@ -34,7 +34,9 @@ def find_repeats(body: Block) -> dict[Op, Repeat]:
     fewest = 1 if len(kernels) > MOST_INLINE else 2
     alike = collections.defaultdict(list)
     for op in kernels:  # Most differ at a glance, which spares reading them.
-        alike[op.name, len(op.regions[0].ops), *op.regions[0].type.results].append(op)
+        alike[
+            op.name, *(len(body.ops) for body in op.regions), *(x.type for x in op.results)
+        ].append(op)
     kinds = collections.defaultdict(list)
     for op in (op for ops in alike.values() if len(ops) >= fewest for op in ops):
         if work(op) >= LEAST_WORK:
@@ -56,7 +58,7 @@ def _number(value: Value) -> bytes | None:
 
 def _kernels(block: Block) -> Iterator[Op]:
     for op in block.ops:
-        if op.name in ("kernel", "tiles"):
+        if op.name in ("kernel", "tiles", "sort", "fourier"):
             yield op
         else:
             for region in op.regions:
@@ -64,10 +66,11 @@ def _kernels(block: Block) -> Iterator[Op]:
 
 
 def _fingerprint(kernel: Op) -> Hashable:
-    (body,), inputs = kernel.regions, kernel.inputs()
-    shaping = {value for op in body.walk() if op.name not in INDIFFERENT for value in op.operands}
+    inputs, ops = kernel.inputs(), [op for body in kernel.regions for op in body.walk()]
+    shaping = {value for op in ops if op.name not in INDIFFERENT for value in op.operands}
     facts = []
     for value in inputs:
         known = _number(value) if value in shaping or value.dtype not in FLOATS else None
         facts.append((value.type, known, stored_bounds(value)))
-    return print_attribute(kernel.attributes), structure(body, inputs), *facts
+    bodies = (structure(body, inputs) for body in kernel.regions)
+    return print_attribute(kernel.attributes), *bodies, *facts

@@ -8,7 +8,7 @@ lower position, so the outcome does not depend on the order in which elements ar
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,8 +43,7 @@ def _beats(key: Reg, position: Reg, other: Reg, other_position: Reg) -> Reg:
     return (key > other) | key.eq(other) & (position < other_position)
 
 
-@dataclass(frozen=True)
-class Shortlist:
+class Shortlist(NamedTuple):
     """In memory: a header, then the elements, then their positions."""
 
     pointer: Reg
@@ -108,7 +107,7 @@ class Shortlist:
 
     def _call(self, stem: str, method: Callable[..., None], *arguments: Reg) -> None:
         def body(pointer: Reg, *received: Reg) -> None:
-            method(replace(self, pointer=pointer), *received)
+            method(self._replace(pointer=pointer), *received)
 
         parameters = [POINTER, *(argument.dtype for argument in arguments)]
         function = self.code.routine(f"{stem}_{self.dtype}_{self.k}", parameters, body)
@@ -159,7 +158,7 @@ class Shortlist:
         """An entry's new slot is the number of those that beat it, which needs no branch."""
         code, width, k = self.code, self.width, self.k
         count, signed = load(self._field(_COUNT), I64), ordinal_dtype(self.dtype)
-        old = replace(self, pointer=code.stack(shortlist_bytes(k, self.dtype)))
+        old = self._replace(pointer=code.stack(shortlist_bytes(k, self.dtype)))
         keys, ranks = (code.stack(_capacity(k) * dtype.itemsize) for dtype in (signed, I32))
 
         def set_aside(at: Reg) -> None:

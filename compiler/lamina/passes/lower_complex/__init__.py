@@ -187,8 +187,8 @@ def _lower_op(build: Builder, op: Op, operands: list[list[Value]]) -> list[Value
         case "convert", [[real, imag]] if dtype == BOOL:
             return [build("or", *(build(name, part, dtype=BOOL) for part in (real, imag)))]
         case "convert", [parts]:
-            parts = [*parts, build.constant(0, dtype)][: _part_count(op.result)]
-            return [build(name, part, dtype=dtype) for part in parts]
+            parts = [build(name, part, dtype=dtype) for part in parts]
+            return [*parts, build.constant(0, dtype)][: _part_count(op.result)]
         case "dot_general", [lhs, rhs]:
             ac, ad, bc, bd = (build(name, x, y, **attributes) for x in lhs for y in rhs)
             return [build("sub", ac, bd), build("add", ad, bc)]

@@ -6,7 +6,6 @@ Those take their lengths and strides from a table, so that the code does not gro
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from lamina.codegen.cpu.blocks import Places, all_opened, emitter, with_temporaries
 from lamina.codegen.cpu.fourier.plans import Phase, Transform
@@ -14,7 +13,7 @@ from lamina.codegen.cpu.fourier.steps import RECORD_BYTES, records, routine
 from lamina.codegen.cpu.frame import Frame, aligned
 from lamina.codegen.cpu.storage import Storage
 from lamina.codegen.memory import advance
-from lamina.codegen.register import POINTER, Reg
+from lamina.codegen.register import Reg
 from lamina.codegen.rounding import power_below
 from lamina_dialects.ir import Op
 from lamina_dialects.types import DType
@@ -31,24 +30,14 @@ def _fourier(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
         raise InvalidIRError("emit needs a transform that lower-complex has run on", op.location)
     transform, dtype = Transform.of(op, frame.code.target), op.result.dtype
     results = with_temporaries(frame, op, places)
-
-    def body(context: Reg, workspace: Reg, arena_base: Reg, *arrays: Reg) -> None:
-        inner = replace(frame, context=context, workspace=workspace, arena_base=arena_base)
-        source, table, result = arrays
-        phases = transform.phases()
-        moves = [not phase.can_overwrite for phase in phases[1:]]
-        with inner.scratch(
-            _padded(transform.outer * transform.length, dtype) * any(moves)
-        ) as other:
-            for number, phase in enumerate(phases):
-                written = other if sum(moves[number:]) % 2 else result
-                _run_phase(inner, phase, dtype, source, table, written)
-                source = written
-
-    memories = [*map(frame.memory, op.operands), *results]
-    arguments = [frame.context, frame.workspace, frame.arena_base, *(m.pointer for m in memories)]
-    name = f"fourier_{transform.name}_{frame.arena.name}_{frame.arena.used}"
-    frame.code.call(frame.code.routine(name, [POINTER] * len(arguments), body), arguments)
+    source, table = (frame.memory(operand).pointer for operand in op.operands)
+    phases = transform.phases()
+    moves = [not phase.can_overwrite for phase in phases[1:]]
+    with frame.scratch(_padded(transform.outer * transform.length, dtype) * any(moves)) as other:
+        for number, phase in enumerate(phases):
+            written = other if sum(moves[number:]) % 2 else results[0].pointer
+            _run_phase(frame, phase, dtype, source, table, written)
+            source = written
     return all_opened(frame, op, results)
 
 

@@ -60,10 +60,6 @@ class Transform(NamedTuple):
         )
 
     @property
-    def name(self) -> str:
-        return "_".join(map(str, self)).replace("-", "m").replace("+", "")
-
-    @property
     def twiddles(self) -> Twiddles:
         return twiddles_of(self.length << self.is_real, self.is_real)
 
