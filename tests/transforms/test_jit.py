@@ -1,6 +1,8 @@
 import functools
+import gc
 import logging
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -148,3 +150,34 @@ def test_a_deep_graph_needs_no_recursion():
         return x
 
     assert jit(grad(jit(chain))).lower(1.0).as_text().count("lamina.neg") == 5000
+
+
+def _with_own_rule():
+    identity = lamina.custom_jvp(lambda x: x)
+    jitted = lamina.jit(lambda x: identity(x) * 2)
+    identity.defjvp(lambda primals, tangents: (primals[0], jitted(tangents[0])))
+    return jitted
+
+
+def _with_own_callback():
+    jitted = lamina.jit(lambda x: lamina.pure_callback(lambda y: jitted and y, x, x))
+    return jitted
+
+
+@pytest.mark.parametrize("make", [_with_own_rule, _with_own_callback])
+def test_a_function_that_its_own_trace_refers_to_is_freed(make):
+    jitted = make()
+    for _ in range(3):
+        jitted(np.ones(3))
+    references = weakref.ref(jitted), weakref.ref(jitted.function)
+    del jitted
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
+
+
+def test_a_wrapper_that_copies_attributes_does_not_share_traces():
+    def double(x):
+        return 2 * x
+
+    assert lamina.jit(double)(1.0) == 2
+    assert lamina.jit(functools.wraps(double)(lambda x: 3 * x))(1.0) == 3

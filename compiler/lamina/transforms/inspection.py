@@ -14,7 +14,8 @@ from lamina.core.primitive import Operation
 from lamina.core.trees import Packed
 from lamina.core.types import ArrayType, ShapeDtypeStruct
 from lamina.transforms.functions import Function, wraps
-from lamina.transforms.jit import Lowered, jit
+from lamina.transforms.jit import jit
+from lamina.transforms.lowered import Lowered
 from lamina_dialects.table import Effect
 
 

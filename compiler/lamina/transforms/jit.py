@@ -5,12 +5,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import os
 import types
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from lamina.core.array import Array, ConcreteArray, RemoteArray
 from lamina.core.axes import bound_axes
@@ -18,45 +16,34 @@ from lamina.core.conversion import borrow, to_array, type_of
 from lamina.core.devices import Device
 from lamina.core.errors import explain
 from lamina.core.interpreter import EVALUATOR, Interpreter, stack
-from lamina.core.lowering import lower
 from lamina.core.settings import settings
 from lamina.core.source import user_location
 from lamina.core.tracebacks import hiding_frames
 from lamina.core.trees import Structure, convert_leaves, flatten, flatten_results
-from lamina.core.types import ArrayType, ShapeDtypeStruct
+from lamina.core.types import ArrayType
 from lamina.execution import Executable
 from lamina.execution.dispatch import Dispatcher, make_dense
-from lamina.execution.gpus import GpuDevice
 from lamina.execution.signatures import Callee, array_leaf
 from lamina.transforms.call import Call, compiled, jit_is_disabled
 from lamina.transforms.functions import (
     Function,
     Traced,
     argument_names,
-    as_indices,
     make_findable,
     name_of,
     trace_function,
     wraps,
 )
-from lamina.transforms.offload import Shortcuts, compiled_on, gpu_among, require_on
+from lamina.transforms.lowered import Lowered, Statics
+from lamina.transforms.offload import Shortcuts, gpu_among, require_on
 from lamina.transforms.placement import chosen_device, placed
 from lamina.transforms.selection import Selection
-from lamina_dialects.printer import print_function
+from lamina.transforms.traces import forget_all_traces, traces_of
 
 if TYPE_CHECKING:
-    from lamina.aot.save import Saved
     from lamina.transforms.parallel.arrays import Kind
-    from lamina.transforms.parallel.programs import Program
 
-MOST_TRACES = 2048  # Of one function. The oldest is then forgotten.
 
-# Each static argument: its position or name, its type (since 1 == 1.0) and its value.
-Statics: TypeAlias = tuple[tuple[int | str, type, Hashable], ...]
-_Traces: TypeAlias = dict[Hashable, Traced]
-
-# Shared by all wrappers of a function, so that `jit(f)(x)` in a loop traces once.
-_traces_by_function: weakref.WeakKeyDictionary[Function, _Traces] = weakref.WeakKeyDictionary()
 _wrappers: set[weakref.ref[Jitted]] = set()
 
 
@@ -86,8 +73,7 @@ class Jitted:
         self.device = device
         self.function, self.static, self.donated = function, static, donated
         self.name = name_of(function)
-        is_plain = isinstance(function, types.FunctionType)
-        self._traces = _traces_by_function.setdefault(function, {}) if is_plain else {}
+        self._traces = traces_of(function)
         _wrappers.add(weakref.ref(self, _wrappers.discard))
 
     @hiding_frames
@@ -231,9 +217,7 @@ class Jitted:
         # Tracers in its closure would be stale by the next call, and arrays might be donated.
         if all(isinstance(array, ConcreteArray) for array in traced.captured):
             traced = traced._replace(captured=list(map(copy.copy, traced.captured)))
-            self._traces[key] = traced
-            for oldest in list(self._traces)[:-MOST_TRACES]:
-                self._traces.pop(oldest, None)
+            self._traces.keep(key, traced)
         return traced
 
     def _run(
@@ -272,100 +256,6 @@ def _substituted(
         tuple(values.get(place, value) for place, value in enumerate(args)),
         {name: values.get(name, value) for name, value in kwargs.items()},
     )
-
-
-@dataclass(frozen=True)
-class Lowered:
-    """A jitted function, traced for arguments of certain types."""
-
-    jitted: Jitted
-    traced: Traced
-    statics: Statics
-    arguments: Structure
-    types: tuple[ArrayType, ...]
-    gpu: GpuDevice | None = None
-    sharded: tuple[Kind | None, ...] = ()  # For what it captures, and then for its arguments.
-
-    @property
-    def out_info(self) -> Any:
-        """A `ShapeDtypeStruct` for each result."""
-        return self.traced.results.unflatten(
-            ShapeDtypeStruct(type.shape, type.dtype, weak_type=type.weak)
-            for type in self.traced.graph.output_types
-        )
-
-    def as_text(self) -> str:
-        """The program in the `lamina` dialect, before any pass."""
-        return print_function(lower(self.traced.graph, self.jitted.name)[0])
-
-    def partitioned(self) -> Program:
-        """What each device runs, for a call that involves a mesh."""
-        from lamina.transforms.parallel.programs import program_for
-
-        graph = self.traced.graph
-        given = (kind or type for kind, type in zip(self.sharded, graph.input_types, strict=True))
-        return program_for(graph, self.jitted.name, tuple(given))
-
-    def compile(self) -> Compiled:
-        if self.sharded:
-            self.partitioned().executable()
-        elif self.gpu is None:
-            compiled(self.traced.graph, self.jitted.name)
-        else:
-            compiled_on(self.traced.graph, self.jitted.name, self.gpu)
-        return Compiled(self)
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """Native code for one signature. Its static arguments are built in, and are not passed."""
-
-    lowered: Lowered
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        lowered, positional = self.lowered, list(args)
-        for place, *_ in lowered.statics:
-            if isinstance(place, int):
-                positional.insert(place, None)
-            else:
-                kwargs[place] = None
-        leaves, structure = flatten((tuple(positional), kwargs))
-        convert = borrow if stack.top is EVALUATOR else to_array
-        arrays = lowered.jitted._convert(convert, leaves, structure)
-        given, wanted = [x.type.tensor for x in arrays], [type.tensor for type in lowered.types]
-        if structure != lowered.arguments or given != wanted:
-            cause = (
-                f"`{lowered.jitted.name}` was compiled for the arguments "
-                f"{lowered.arguments.unflatten(lowered.types)}, but was given "
-                f"{structure.unflatten(x.type for x in arrays)}."
-            )
-            raise TypeError(explain(cause, "lower it again, or call the jitted function itself."))
-        return lowered.jitted._run(lowered.traced, arrays, tuple(positional), kwargs)
-
-    def save(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        target: str | None = None,
-        cpu: str | None = None,
-        threads: int | None = None,
-        dynamic_argnums: int | Iterable[int] = (),
-    ) -> Saved:
-        """Write `libNAME.so`, `.a` or `.o`, and `NAME.h` beside it, as `lamina compile` does.
-
-        The first axis of the arguments in `dynamic_argnums` is left until run time.
-        """
-        from pathlib import Path
-
-        from lamina.aot.options import choose_target
-        from lamina.transforms.saving import leaves_with_rows, save_lowered
-
-        lowered = self.lowered
-        machine = choose_target(
-            target or (lowered.gpu.gpu.architecture if lowered.gpu else "cpu"), cpu
-        )
-        has_rows = leaves_with_rows(lowered, as_indices(dynamic_argnums))
-        return save_lowered(lowered, Path(path), machine, threads, has_rows)
 
 
 @overload
@@ -445,7 +335,7 @@ def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def clear_caches() -> None:
     """Have every function traced again at its next call."""
-    _traces_by_function.clear()
+    forget_all_traces()
     for reference in _wrappers.copy():
         if jitted := reference():
             jitted.clear_cache()

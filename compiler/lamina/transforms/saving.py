@@ -20,7 +20,7 @@ from lamina_dialects.ir import Function
 from lamina_runtime.manifest import ArtefactError
 
 if TYPE_CHECKING:
-    from lamina.transforms.jit import Lowered
+    from lamina.transforms.lowered import Lowered
 
 
 def save_lowered(

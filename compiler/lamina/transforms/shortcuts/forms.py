@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from lamina.core.primitive import Operation
+from lamina.core.settings import settings
 from lamina.core.types import ArrayType
 from lamina.primitives.reductions import Reduce
 from lamina.transforms.call import Call
@@ -29,7 +30,7 @@ def chosen_form(operation: Operation, types: Sequence[ArrayType]) -> Operation:
     if operation.name in _COMPILED_FROM and not isinstance(operation, Call):
         visited = types[operation.name == "scatter"]
         if visited.dtype in (F32, F64) and visited.size >= _COMPILED_FROM[operation.name]:
-            return _compiled_call(operation, *types)
+            return _compiled_call(operation, settings.key, *types)
     return operation
 
 
@@ -45,5 +46,5 @@ def _is_better_halved(reduce: Reduce, x: ArrayType) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_call(operation: Operation, *types: ArrayType) -> Call:
+def _compiled_call(operation: Operation, options: object, *types: ArrayType) -> Call:
     return Call(graph_of(operation, types), operation.name)

@@ -1,0 +1,126 @@
+"""The stages of a jitted function for one kind of arguments: traced, and then compiled."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from lamina.core.conversion import borrow, to_array
+from lamina.core.errors import explain
+from lamina.core.interpreter import EVALUATOR, stack
+from lamina.core.lowering import lower
+from lamina.core.trees import Structure, flatten
+from lamina.core.types import ArrayType, ShapeDtypeStruct
+from lamina.execution.gpus import GpuDevice
+from lamina.transforms.call import compiled
+from lamina.transforms.functions import (
+    Traced,
+    as_indices,
+)
+from lamina.transforms.offload import compiled_on
+from lamina_dialects.printer import print_function
+
+if TYPE_CHECKING:
+    from lamina.aot.save import Saved
+    from lamina.transforms.jit import Jitted
+    from lamina.transforms.parallel.arrays import Kind
+    from lamina.transforms.parallel.programs import Program
+
+# Each static argument: its position or name, its type (since 1 == 1.0) and its value.
+Statics: TypeAlias = tuple[tuple[int | str, type, Hashable], ...]
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A jitted function, traced for arguments of certain types."""
+
+    jitted: Jitted
+    traced: Traced
+    statics: Statics
+    arguments: Structure
+    types: tuple[ArrayType, ...]
+    gpu: GpuDevice | None = None
+    sharded: tuple[Kind | None, ...] = ()  # For what it captures, and then for its arguments.
+
+    @property
+    def out_info(self) -> Any:
+        """A `ShapeDtypeStruct` for each result."""
+        return self.traced.results.unflatten(
+            ShapeDtypeStruct(type.shape, type.dtype, weak_type=type.weak)
+            for type in self.traced.graph.output_types
+        )
+
+    def as_text(self) -> str:
+        """The program in the `lamina` dialect, before any pass."""
+        return print_function(lower(self.traced.graph, self.jitted.name)[0])
+
+    def partitioned(self) -> Program:
+        """What each device runs, for a call that involves a mesh."""
+        from lamina.transforms.parallel.programs import program_for
+
+        graph = self.traced.graph
+        given = (kind or type for kind, type in zip(self.sharded, graph.input_types, strict=True))
+        return program_for(graph, self.jitted.name, tuple(given))
+
+    def compile(self) -> Compiled:
+        if self.sharded:
+            self.partitioned().executable()
+        elif self.gpu is None:
+            compiled(self.traced.graph, self.jitted.name)
+        else:
+            compiled_on(self.traced.graph, self.jitted.name, self.gpu)
+        return Compiled(self)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Native code for one signature. Its static arguments are built in, and are not passed."""
+
+    lowered: Lowered
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        lowered, positional = self.lowered, list(args)
+        for place, *_ in lowered.statics:
+            if isinstance(place, int):
+                positional.insert(place, None)
+            else:
+                kwargs[place] = None
+        leaves, structure = flatten((tuple(positional), kwargs))
+        convert = borrow if stack.top is EVALUATOR else to_array
+        arrays = lowered.jitted._convert(convert, leaves, structure)
+        given, wanted = [x.type.tensor for x in arrays], [type.tensor for type in lowered.types]
+        if structure != lowered.arguments or given != wanted:
+            cause = (
+                f"`{lowered.jitted.name}` was compiled for the arguments "
+                f"{lowered.arguments.unflatten(lowered.types)}, but was given "
+                f"{structure.unflatten(x.type for x in arrays)}."
+            )
+            raise TypeError(explain(cause, "lower it again, or call the jitted function itself."))
+        return lowered.jitted._run(lowered.traced, arrays, tuple(positional), kwargs)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        target: str | None = None,
+        cpu: str | None = None,
+        threads: int | None = None,
+        dynamic_argnums: int | Iterable[int] = (),
+    ) -> Saved:
+        """Write `libNAME.so`, `.a` or `.o`, and `NAME.h` beside it, as `lamina compile` does.
+
+        The first axis of the arguments in `dynamic_argnums` is left until run time.
+        """
+        from pathlib import Path
+
+        from lamina.aot.options import choose_target
+        from lamina.transforms.saving import leaves_with_rows, save_lowered
+
+        lowered = self.lowered
+        machine = choose_target(
+            target or (lowered.gpu.gpu.architecture if lowered.gpu else "cpu"), cpu
+        )
+        has_rows = leaves_with_rows(lowered, as_indices(dynamic_argnums))
+        return save_lowered(lowered, Path(path), machine, threads, has_rows)
