@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
@@ -14,8 +13,8 @@ from lamina.core.devices import HOST, Device
 from lamina.core.errors import explain
 from lamina.core.forwarding import FromNumpy
 from lamina.core.tracebacks import hiding_frames
-from lamina.core.types import ArrayType
-from lamina_dialects.types import BF16, DType, Shape
+from lamina.core.types import ArrayType, HasArrayType
+from lamina_dialects.types import BF16
 
 if TYPE_CHECKING:
     from lamina.core.primitive import Operation
@@ -24,33 +23,11 @@ Buffer: TypeAlias = np.ndarray[Any, Any]
 _Method = FromNumpy[Callable[..., "Array"]]
 
 
-class Array:
+class Array(HasArrayType):
     """An immutable n-dimensional array: a `ConcreteArray`, or a `Tracer` that stands for one."""
 
-    __slots__ = ("type",)
+    __slots__ = ()
     __array_priority__ = 100  # Makes `numpy_array + array` call our reflected operator.
-
-    type: ArrayType
-
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def weak_type(self) -> bool:
-        return self.type.weak
-
-    @property
-    def ndim(self) -> int:
-        return len(self.type.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.type.shape)
 
     @property
     def itemsize(self) -> int:

@@ -57,21 +57,12 @@ class ArrayType:
         return str(self.tensor)
 
 
-class ShapeDtypeStruct:
-    """Stands for an array where only its type matters, as in `eval_shape` and `lower`."""
+class HasArrayType:
+    """What an array shares with a stand-in for one."""
 
     __slots__ = ("type",)
 
-    def __new__(cls, shape: Iterable[int] = (), dtype: Any = None, **options: Any) -> Any:
-        # No primitive knows the dtype of random keys, which brings its own stand-in.
-        return dtype.struct(shape) if hasattr(dtype, "struct") else super().__new__(cls)
-
-    def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: bool = False) -> None:
-        if dtype is None:
-            raise ValueError("ShapeDtypeStruct needs a dtype")
-        self.type = ArrayType(tuple(map(operator.index, shape)), np.dtype(dtype), weak_type)
-        if any(extent < 0 for extent in self.shape):
-            raise ValueError(f"the shape {self.shape} holds a negative length")
+    type: ArrayType
 
     @property
     def shape(self) -> Shape:
@@ -87,11 +78,28 @@ class ShapeDtypeStruct:
 
     @property
     def ndim(self) -> int:
-        return self.type.ndim
+        return len(self.type.shape)
 
     @property
     def size(self) -> int:
-        return self.type.size
+        return math.prod(self.type.shape)
+
+
+class ShapeDtypeStruct(HasArrayType):
+    """Stands for an array where only its type matters, as in `eval_shape` and `lower`."""
+
+    __slots__ = ()
+
+    def __new__(cls, shape: Iterable[int] = (), dtype: Any = None, **options: Any) -> Any:
+        # No primitive knows the dtype of random keys, which brings its own stand-in.
+        return dtype.struct(shape) if hasattr(dtype, "struct") else super().__new__(cls)
+
+    def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: bool = False) -> None:
+        if dtype is None:
+            raise ValueError("ShapeDtypeStruct needs a dtype")
+        self.type = ArrayType(tuple(map(operator.index, shape)), np.dtype(dtype), weak_type)
+        if any(extent < 0 for extent in self.shape):
+            raise ValueError(f"the shape {self.shape} holds a negative length")
 
     def __len__(self) -> int:
         if not self.shape:

@@ -20,7 +20,7 @@ from lamina.core.primitive import Operation, Primitive
 from lamina.core.source import user_location
 from lamina.core.staging import Stager
 from lamina.core.tracebacks import OWN_PACKAGES, package_of
-from lamina.core.types import ShapeDtypeStruct
+from lamina.core.types import HasArrayType, ShapeDtypeStruct
 from lamina.execution.locking import compiler_lock
 
 _MEASURES = "shape", "size", "nbytes", "__len__"
@@ -112,7 +112,7 @@ def hiding_rows(traced: int, name: str) -> Iterator[None]:
     with compiler_lock, contextlib.ExitStack() as undo:
         plain_record = Stager.record
         changes: list[tuple[type, str, Any]] = [(Stager, "record", record)]
-        for kind in (Array, ShapeDtypeStruct):
+        for kind in (HasArrayType, Array, ShapeDtypeStruct):
             changes += [(kind, x, hiding(vars(kind)[x])) for x in _MEASURES if x in vars(kind)]
         for owner, attribute, replacement in changes:
             undo.callback(setattr, owner, attribute, vars(owner)[attribute])
