@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -214,10 +215,15 @@ def _with_chirps(length: int) -> Twiddles:
     return table
 
 
-@functools.lru_cache(maxsize=32)
+# A table can be as large as its signal, so it is shared only while some program holds it.
+_tables: WeakValueDictionary[tuple[int, bool, DType], Factors] = WeakValueDictionary()
+
+
 def twiddle_table(length: int, is_real: bool, dtype: DType) -> Factors:
-    twiddles = twiddles_of(length, is_real)
-    table = np.empty(twiddles.size, dtype)
-    for section in twiddles.sections:
-        table[section.start : section.end].reshape(section.shape)[...] = section.compute()
+    if (table := _tables.get((length, is_real, dtype))) is None:
+        twiddles = twiddles_of(length, is_real)
+        table = np.empty(twiddles.size, dtype)
+        for section in twiddles.sections:
+            table[section.start : section.end].reshape(section.shape)[...] = section.compute()
+        _tables[length, is_real, dtype] = table
     return table

@@ -41,8 +41,8 @@ def test_a_package_exports_what_type_checkers_see(name):
 
 def test_each_emitter_is_listed_with_its_file():
     declared = {
-        name: file.stem
-        for file in (ROOT / "codegen/cpu").glob("*.py")
+        name: file.parent.name if file.stem == "__init__" else file.stem
+        for file in (ROOT / "codegen/cpu").rglob("*.py")
         for name in re.findall(r'@emitter\("(\w+)"\)', file.read_text())
         if file.stem != "blocks"
     }

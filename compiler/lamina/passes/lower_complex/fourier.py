@@ -98,15 +98,12 @@ class _Transforms(Butterflies):
         if scale == 1:
             return x
         factor = build.constant(scale, real_dtype(x.dtype))
-        return build(
-            "complex", *(build("mul", build(name, x), factor) for name in ("real", "imag"))
-        )
+        parts = (build("mul", build(name, x), factor) for name in ("real", "imag"))
+        return build("complex", *parts)
 
     def _mirrored(self, x: Value, axis: int, start: int) -> Value:
-        build = self.build
-        return build(
-            "conj", build("reverse", part(build, x, axis, start, x.shape[axis]), axes=(axis,))
-        )
+        kept = part(self.build, x, axis, start, x.shape[axis])
+        return self.build("conj", self.build("reverse", kept, axes=(axis,)))
 
     def _odd(self, x: Value, axis: int, length: int, scale: float) -> Value:
         build = self.build
