@@ -15,12 +15,11 @@ from lamina import grad, jit, lax
 from lamina.core import limits
 
 
-def run_alone(source, tmp_path):
+def run_alone(source, tmp_path, *arguments, seconds=120):
     (script := tmp_path / "script.py").write_text(textwrap.dedent(source))
     environment = os.environ | {"LAMINA_THREADS": "2"}
-    done = subprocess.run(
-        [sys.executable, script], env=environment, capture_output=True, text=True, timeout=120
-    )
+    command = [sys.executable, script, *map(str, arguments)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=seconds)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
@@ -194,6 +193,36 @@ def test_a_million_calls_take_no_more_memory_than_the_first_thousands(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("kept", "count"), [(16, 150), pytest.param(512, 5000, marks=pytest.mark.long)]
+)
+def test_different_compiles_take_no_more_memory_once_the_cache_is_full(kept, count, tmp_path):
+    source = """
+        import gc, os, resource, sys
+        import numpy as np
+        import lamina
+        from lamina.execution import cache
+
+        os.environ["LAMINA_CACHE_MB"] = "0"
+        cache.CAPACITY, count = map(int, sys.argv[1:])
+
+        def peak_after(numbers):
+            for number in numbers:
+                scaled, x = lamina.jit(lambda x: x * number), np.ones(40 + number % 64)
+                assert scaled(x)[0] == scaled(x)[-1] == number
+                if number % 32 == 0:
+                    gc.collect()
+            unit = 1 if sys.platform == "darwin" else 1024
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+        filling = 2 * cache.CAPACITY + 64
+        first = peak_after(range(filling))
+        print((peak_after(range(filling, filling + count)) - first) // count)
+    """
+    bytes_each = int(run_alone(source, tmp_path, kept, count, seconds=20 + count))
+    assert bytes_each < 4096 + 500_000 // count, bytes_each
+
+
+@pytest.mark.parametrize(
     "ask",
     [
         lambda: jnp.ones(2**48) + 1,
@@ -215,6 +244,20 @@ def test_positions_beyond_32_bits():
     x[-7] = 5
     found = jit(lambda x, i: (x[i], x[-10:].sum(), x.reshape(2, -1)[1, -7], x.max()))(x, length - 7)
     assert found == (5, 5, 5, 5)
+
+
+@pytest.mark.long
+def test_a_result_may_have_more_than_two_billion_elements():
+    length = 2**31 + 100
+
+    @jit
+    def residues(last):
+        x = (jnp.arange(length) % 101).astype("int8").at[length - 1].set(last)
+        return x, x.argmax(), (x == 0).sum()
+
+    x, greatest, zeros = residues(np.int8(127))
+    assert np.asarray(x)[-200:-1].tolist() == [n % 101 for n in range(length - 200, length - 1)]
+    assert (greatest, zeros) == (length - 1, len(range(0, length - 1, 101)))
 
 
 def nested(wrap, depth):
