@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import random
-from unittest import mock
 
 import numpy as np
 
@@ -11,35 +10,18 @@ import lamina
 from codegen.guarded import Guards
 from codegen.test_random_kernels import small_tiles
 from gpu.test_random_schedules import shrink_the_card
-from lamina.primitives.reductions import Reduce
 from random_programs.builder import UnsuitableError
 from random_programs.machines import CPUS
 from random_programs.program import draw_program
+from random_programs.sums import exact_sums, plain_sums
 from random_programs.wrappers import REFERENCES
-
-
-def reducing(is_exact, evaluate=Reduce.evaluate):
-    """Sums float64 almost exactly, or else term by term, as NumPy does down a column.
-
-    The second can be hundreds of ULPs off. That is allowed, but too far for the expected value.
-    """
-
-    def reduce(self, x):
-        if self.combine != "add" or x.dtype not in (np.float64, np.complex128) or not x.size:
-            return evaluate(self, x)
-        if is_exact:
-            return x.sum(self.axes, np.promote_types(x.dtype, np.longdouble)).astype(x.dtype)
-        terms = np.moveaxis(x, self.axes, range(len(self.axes)))
-        return terms.reshape(-1, *terms.shape[len(self.axes) :]).cumsum(0)[-1]
-
-    return mock.patch.object(Reduce, "evaluate", reduce)
 
 
 @np.errstate(all="ignore")
 @lamina.disable_jit()  # Or its loops would be compiled.
 def by_numpy(program, noise_seed=None):
     function, arguments = program.load(REFERENCES, noise_seed)
-    with reducing(is_exact=noise_seed is None):
+    with exact_sums() if noise_seed is None else plain_sums():
         results = [np.asarray(result) for result in function(*lamina.device_put(arguments))]
     if program.differentiated and not all(np.isfinite(widened(x)).all() for x in results):
         raise UnsuitableError
@@ -86,7 +68,7 @@ def on_one_device(rng, device):
 def check(program, expected, machine, rng, monkeypatch, placing=on_one_device):
     """It is called three times: with guards before its buffers, after them, and as users call it.
 
-    The calls must agree to the bit, although tasks run backwards in the first two.
+    On a CPU they must agree to the bit, although tasks run backwards in the first two.
     """
     guards, device = Guards(monkeypatch, at_end=rng.random() < 0.5), None
     if machine in CPUS:
@@ -114,6 +96,9 @@ def check(program, expected, machine, rng, monkeypatch, placing=on_one_device):
     first, *others = (lamina.device_get(results) for results in calls)
     assert_close(program, first, expected)
     for other in others:
+        if device:  # A GPU's scatters add in any order.
+            assert_close(program, other, expected)
+            continue
         for result, again in zip(first, other, strict=True):
             if result.tobytes() != again.tobytes():  # One NaN may stand for another.
                 np.testing.assert_array_equal(widened(result), widened(again), "the calls differ")

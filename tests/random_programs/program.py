@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import lamina.numpy as jnp
+from lamina import lax
 from random_programs.builder import NAMESPACE, Builder, UnsuitableError, Value, names_in
-from random_programs.wrappers import DERIVATIVES, MAPS, NEUTRAL, WRAPPERS, is_inexact
+from random_programs.wrappers import DERIVATIVES, MAPS, NEUTRAL, WRAPPERS, derivative, is_inexact
 
 LENGTHS = [2, 3, 3, 3, 4, 4, 5, 6, 10]
 LARGEST_BATCH = 600_000  # Elements in all the lanes of one value.
@@ -54,6 +55,12 @@ class Program:
                 ulps = rng.choice([-2, -1, 1, 2], x.shape)
                 return x * (1 + float(jnp.finfo(x.dtype).eps) * ulps).astype(x.dtype)
 
+            def disturb_tangent(x):
+                fixed = lax.stop_gradient(x)
+                return fixed + disturb(x - fixed) if is_inexact(x) else x
+
+            # A cotangent meets the noise on results first, but a tangent could cancel before it.
+            names["derivative"] = lambda f: derivative(lambda *xs: f(*map(disturb_tangent, xs)))
             names["rounded"] = disturb
         exec(self.source(), names)
         return names["function"], names["arguments"]

@@ -12,7 +12,7 @@ def is_inexact(x):
 
 def weights(x):
     """They differ from place to place, so that a misplaced element shows."""
-    return (jnp.arange(x.size) % 3 + 1).reshape(x.shape)
+    return (jnp.arange(x.size) % 23 % 3 + 1).reshape(x.shape)
 
 
 def gradient(function):
