@@ -1,8 +1,11 @@
-"""The memory that a fused program must not need."""
+"""The memory and the code that a program must not need."""
 
+import numpy as np
 import pytest
 
 import lamina
+import lamina.numpy as jnp
+from lamina.codegen.cpu import tiny_ops
 from lamina.core.lowering import lower
 from lamina.passes.pipeline import run_passes
 from lamina.targets.cpu import host_target
@@ -28,3 +31,18 @@ def test_no_square_temporary_is_stored(function, shape):
         for kind in ("workspace", "thread")
     ]
     assert sum(needs) < 4 * 4096**2 / 10
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_an_unrolled_loop_calls_one_copy_of_a_dear_function(shape):
+    def unrolled(x):
+        for _ in range(40):
+            x = jnp.sin(x) + 1
+        return x
+
+    x = np.full(shape, 1e22)
+    lowered = lamina.jit(unrolled).lower(x)
+    text = str(run_passes(lower(lowered.traced.graph, "main")[0], host_target()))
+    assert text.count("llvm.call @sin_") == 40 - tiny_ops.MOST_COPIES
+    looped = lamina.jit(lambda x: lamina.lax.fori_loop(0, 40, lambda _, x: jnp.sin(x) + 1, x))
+    np.testing.assert_array_equal(lowered.compile()(x), looped(x))

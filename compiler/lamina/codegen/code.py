@@ -9,42 +9,25 @@ from __future__ import annotations
 
 import functools
 import itertools
-import struct
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from lamina.codegen import spelling
 from lamina.codegen.register import POINTER, Reg, type_text
+from lamina.codegen.scopes import Scope, Statement, live_lines
 from lamina.targets.target import Target
 from lamina_dialects.ir import Location
-from lamina_dialects.syntax import print_string
-from lamina_dialects.types import BOOL, F32, F64, I32, I64, INTEGERS, DType
+from lamina_dialects.types import BOOL, I64, DType
 
 MOST_STACK_BYTES = 4 << 20  # Of one function: half of what Linux gives a thread.
 
 Carries: TypeAlias = Sequence[Reg]
-
-
-class Statement(NamedTuple):
-    """A line that is kept if its `result` is used, or always if it has none."""
-
-    text: str
-    operands: Sequence[Reg]
-    result: Reg | None = None
-    location: Location | None = None
-
-
-@dataclass(eq=False, slots=True)
-class Scope:
-    """The body of a function, loop or branch."""
-
-    depth: int
-    floor: int  # Computations here can be hoisted out to this depth, and no further.
-    statements: list[Statement | Scope] = field(default_factory=list)
-    is_open: bool = True
+Parameters: TypeAlias = Sequence[DType | Reg]  # A scalar's type, or a register to be like.
 
 
 @dataclass(eq=False, slots=True)
@@ -70,6 +53,7 @@ class Code:
         self._functions: list[_Function] = []
         self._routines: set[str] = set()
         self.late_routines: dict[str, tuple[Sequence[DType], Callable[..., None], set[Any]]] = {}
+        self.expansions: Counter[str] = Counter()  # How often each dear function has been met.
         self._tables: dict[bytes, str] = {}
 
     def text(self) -> str:
@@ -90,14 +74,14 @@ class Code:
         """A number in every lane. Integers wrap to fit, and floats are rounded."""
         key = (value, dtype, width) if value else (repr(value), dtype, width)  # 0.0 == -0.0
         if (known := self._constants.get(key)) is None:
-            number, literal = _literal(value, dtype)
+            number, literal = spelling.literal(value, dtype)
             known = self._constants[key] = self._define_constant(literal, dtype, width, number)
         return known
 
     def constant_vector(self, values: Sequence[Any], dtype: DType) -> Reg:
         key = (tuple(map(repr, values)), dtype)
         if (known := self._constants.get(key)) is None:
-            literal = f"[{', '.join(_literal(value, dtype)[1] for value in values)}]"
+            literal = f"[{', '.join(spelling.literal(value, dtype)[1] for value in values)}]"
             known = self._constants[key] = self._define_constant(literal, dtype, len(values), None)
         return known
 
@@ -154,7 +138,8 @@ class Code:
     def call(self, function: Reg, arguments: Sequence[Reg], result: DType | None = None) -> Reg:
         """Call through a pointer. With no `result` type, the register given back is undefined."""
         value = self.fresh(I64 if result is None else result)
-        call = f"llvm.call {function}({_names(arguments)}) : !llvm.ptr, ({_types(arguments)}) -> "
+        names, types = spelling.names(arguments), spelling.types(arguments)
+        call = f"llvm.call {function}({names}) : !llvm.ptr, ({types}) -> "
         text = f"{call}()" if result is None else f"{value} = {call}{value.type}"
         self.do(text, function, *arguments)
         return value
@@ -197,6 +182,10 @@ class Code:
 
     # Control flow
 
+    @property
+    def is_in_loop(self) -> bool:
+        return any(scope.floor < scope.depth for scope in self._scopes)
+
     @contextmanager
     def _scope(self, *, hoists: bool) -> Iterator[Scope]:
         depth = len(self._scopes)
@@ -220,7 +209,7 @@ class Code:
     def _yield(self, values: Carries, like: Carries) -> None:
         values = [value.splat(model.width) for value, model in zip(values, like, strict=True)]
         if values:
-            self.do(f"scf.yield {_names(values)} : {_types(values)}", *values)
+            self.do(f"scf.yield {spelling.names(values)} : {spelling.types(values)}", *values)
         else:
             self.do("scf.yield")
 
@@ -228,7 +217,7 @@ class Code:
         self, header: str, operands: Carries, like: Carries, *parts: Scope | str
     ) -> list[Reg]:
         results = [self.fresh(model.dtype, model.width) for model in like]
-        self.do(f"{_names(results)} = {header}" if results else header, *operands)
+        self.do(f"{spelling.names(results)} = {header}" if results else header, *operands)
         statements = self._scopes[-1].statements
         statements += [Statement(part, ()) if isinstance(part, str) else part for part in parts]
         self.do("}")
@@ -256,7 +245,8 @@ class Code:
             self._yield(body(counter, arguments), carries)
         header = f"scf.for {counter} = {start} to {stop} step {stride}"
         if carries:
-            header += f" iter_args({_bindings(arguments, carries)}) -> ({_types(carries)})"
+            header += f" iter_args({spelling.bindings(arguments, carries)})"
+            header += f" -> ({spelling.types(carries)})"
         operands = (start, stop, stride, *carries)
         return self._structure(f"{header} : i64 {{", operands, carries, scope)
 
@@ -281,14 +271,14 @@ class Code:
         with self._scope(hoists=True) as before:
             arguments = [self.fresh(carry.dtype, carry.width) for carry in carries]
             condition, passed = test(arguments)
-            listed = f" {_names(passed)} : {_types(passed)}" if passed else ""
+            listed = f" {spelling.names(passed)} : {spelling.types(passed)}" if passed else ""
             self.do(f"scf.condition({condition}){listed}", condition, *passed)
         with self._scope(hoists=True) as after:
             received = [self.fresh(value.dtype, value.width) for value in passed]
             self._yield(body(received), carries)
-        signature = f"({_types(carries)}) -> ({_types(passed)})"
-        header = f"scf.while ({_bindings(arguments, carries)}) : {signature} {{"
-        label = f"}} do {{ ^body({_parameters(received)}):"
+        signature = f"({spelling.types(carries)}) -> ({spelling.types(passed)})"
+        header = f"scf.while ({spelling.bindings(arguments, carries)}) : {signature} {{"
+        label = f"}} do {{ ^body({spelling.parameters(received)}):"
         return self._structure(header, carries, passed, before, label, after)
 
     def branch(
@@ -307,7 +297,7 @@ class Code:
             self._scopes.append(scope)
             self._yield(outcome, like)
             self._scopes.pop()
-        header = f"scf.if {condition} -> ({_types(like)}) {{"
+        header = f"scf.if {condition} -> ({spelling.types(like)}) {{"
         return self._structure(header, (condition,), like, scopes[0], "} else {", scopes[1])
 
     def when(self, condition: Reg, body: Callable[[], Any]) -> None:
@@ -341,6 +331,16 @@ class Code:
         self._define_routine(f"@{stem}", parameters, body, cold)
         return self.address_of(f"@{stem}")
 
+    def pure_call(
+        self, stem: str, operands: Sequence[Reg], dtype: DType, body: Callable[..., Reg]
+    ) -> Reg:
+        """`body(*operands)`, from the module's one copy. The operands have one width."""
+        self._define_routine(f"@{stem}", operands, body)
+        width = operands[0].width
+        signature = f"({spelling.types(operands)}) -> {type_text(dtype, width)}"
+        text = f"llvm.call @{stem}({spelling.names(operands)}) : {signature}"
+        return self.pure(text, operands, dtype, width)
+
     def late_routine(
         self,
         stem: str,
@@ -353,7 +353,7 @@ class Code:
         return self.address_of(f"@{stem}")
 
     def _define_routine(
-        self, name: str, parameters: Sequence[DType], body: Callable[..., Any], cold: bool = False
+        self, name: str, parameters: Parameters, body: Callable[..., Any], cold: bool = False
     ) -> None:
         if name not in self._routines:
             self._routines.add(name)
@@ -385,11 +385,14 @@ class Code:
         return self.address_of(name), environment
 
     def _build_function(
-        self, parameters: Sequence[DType], body: Callable[..., Reg | None]
+        self, parameters: Parameters, body: Callable[..., Reg | None]
     ) -> tuple[Scope, str]:
         with self._scope(hoists=False) as scope:
             self._functions.append(_Function(scope))
-            arguments = [self.fresh(dtype) for dtype in parameters]
+            arguments = [
+                self.fresh(like.dtype, like.width) if isinstance(like, Reg) else self.fresh(like)
+                for like in parameters
+            ]
             result = body(*arguments)
             if result is None:
                 self.do("llvm.return")
@@ -397,64 +400,10 @@ class Code:
                 self.do(f"llvm.return {result} : {result.type}", result)
             self._functions.pop()
         returns = "" if result is None else f" -> {result.type}"
-        return scope, f"({_parameters(arguments)}){returns}"
+        return scope, f"({spelling.parameters(arguments)}){returns}"
 
     def _render(self, root: Scope) -> tuple[list[str], list[Reg]]:
         """The lines of a function that matter, and the values it takes from an enclosing one."""
-        lines: list[str] = []
-        used: dict[Reg, None] = {}
-
-        def backwards(scope: Scope) -> None:
-            indent = "  " * (scope.depth - root.depth + 1)
-            for statement in reversed(scope.statements):
-                if isinstance(statement, Scope):
-                    backwards(statement)
-                elif statement.result is None or statement.result in used:
-                    text = _located(statement) if self.is_located else statement.text
-                    lines.append(indent + text)
-                    for operand in statement.operands:
-                        used[operand] = None
-
-        backwards(root)
+        lines, used = live_lines(root, self.is_located)
         lines += [self._constant_lines[value] for value in used if value in self._constant_lines]
         return lines[::-1], [value for value in used if 0 < value.scope.depth < root.depth]
-
-
-def _located(statement: Statement) -> str:
-    text, _, _, location = statement
-    if location is None or text.endswith("{"):  # An op's location follows its regions.
-        return text
-    return f"{text} loc({print_string(location.file)}:{location.line}:0)"
-
-
-def _literal(value: Any, dtype: DType) -> tuple[Any, str]:
-    """The number that `dtype` holds for `value`, and its spelling. Floats are spelt by bits."""
-    if dtype == BOOL:
-        return bool(value), "true" if value else "false"
-    if dtype in INTEGERS:
-        modulus = 1 << 8 * dtype.itemsize
-        signed = (int(value) + modulus // 2) % modulus - modulus // 2
-        return signed if dtype.kind == "i" else signed % modulus, str(signed)
-    if dtype == F64:
-        return float(value), f"0x{struct.pack('>d', value).hex()}"
-    with np.errstate(over="ignore"):
-        number = np.array(value, dtype)
-    if dtype == F32:
-        return float(number), f"0x{int(number.view(I32)) % (1 << 32):08x}"
-    return float(number), str(number.view(np.int16))
-
-
-def _names(values: Carries) -> str:
-    return ", ".join([value.name for value in values])
-
-
-def _types(values: Carries) -> str:
-    return ", ".join([type_text(value.dtype, value.width) for value in values])
-
-
-def _parameters(values: Carries) -> str:
-    return ", ".join([f"{value.name}: {value.type}" for value in values])
-
-
-def _bindings(arguments: Carries, values: Carries) -> str:
-    return ", ".join([f"{name} = {value}" for name, value in zip(arguments, values, strict=True)])

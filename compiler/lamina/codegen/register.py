@@ -13,7 +13,8 @@ import numpy as np
 from lamina_dialects.types import BOOL, F32, F64, I64, SIGNED, DType
 
 if TYPE_CHECKING:
-    from lamina.codegen.code import Code, Scope
+    from lamina.codegen.code import Code
+    from lamina.codegen.scopes import Scope
 
 POINTER: DType = np.dtype("V8")
 

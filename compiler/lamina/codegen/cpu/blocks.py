@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from lamina.codegen.cpu.frame import Frame, aligned
-from lamina.codegen.cpu.run_kernel import run_elementwise, run_kernel, run_unrolled
+from lamina.codegen.cpu.run_kernel import run_kernel, run_unrolled
 from lamina.codegen.cpu.storage import Memory, Registers, Storage
+from lamina.codegen.cpu.tiny_ops import run_elementwise
 from lamina.codegen.kernels.kernel import Kernel, describe, describe_op
 from lamina.codegen.kernels.places import ARENA, INPUT, YIELD, place_of
 from lamina.codegen.kernels.sizes import is_tiny

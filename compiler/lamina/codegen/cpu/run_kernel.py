@@ -8,7 +8,6 @@ import itertools
 from collections import ChainMap
 from dataclasses import replace
 
-from lamina.codegen import elementwise
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.loops import (
     Finish,
@@ -28,11 +27,7 @@ from lamina.codegen.cpu.staging import staged
 from lamina.codegen.cpu.storage import Registers, Storage
 from lamina.codegen.cpu.zero_factors import plain_first
 from lamina.codegen.kernels.kernel import Kernel, totals_segments
-from lamina.codegen.register import Reg, pack
-from lamina.codegen.rounding import lanes_for
-from lamina_dialects.ir import Op, Value
-
-WORTH_A_VECTOR = 10  # The cost of an op, above which even a few scalars are packed to run it.
+from lamina_dialects.ir import Value
 
 
 def run_kernel(
@@ -94,29 +89,3 @@ def run_unrolled(kernel: Kernel, frame: Frame) -> list[Registers]:
         points.append(Point(origin.reader, coordinates, bounds, None, origin.width, origin.mask))
     run_body(Kernel(kernel.axes, checks=kernel.checks), points)
     return [Registers([point.value(store.term) for point in points]) for store in kernel.stores]
-
-
-def run_elementwise(op: Op, frame: Frame) -> Registers:
-    """The commonest tiny op needs no terms."""
-    size, dtype = op.result.type.size, op.operands[-1].dtype
-    columns = [frame.elements(operand) * (1 if operand.shape else size) for operand in op.operands]
-    apply = functools.partial(elementwise.apply, op.name, op.attributes)
-    if op.name in ("max", "min") and size == frame.width == 1 and columns[0][0].is_float:
-        return Registers([_scalar_extreme(op.name, columns[0][0], columns[1][0])])
-    if size == 1 or frame.width > 1 or elementwise.cost(op.name, dtype) < WORTH_A_VECTOR:
-        return Registers([apply(operands) for operands in zip(*columns, strict=True)])
-    width = lanes_for(size, frame.code.target.vector_bytes // max(dtype.itemsize, 4))
-    results: list[Reg] = []
-    for start in range(0, size, width):
-        lanes = [min(lane, size - 1) for lane in range(start, start + width)]
-        vector = apply([pack([column[lane] for lane in lanes]) for column in columns])
-        results += [vector.lane(lane) for lane in range(width)]
-    return Registers(results[:size])
-
-
-def _scalar_extreme(name: str, x: Reg, y: Reg) -> Reg:
-    """In a recurrence, a branch for NaN is predicted, where a select would be waited for."""
-    if not x.code.target.has("avx512f") or x.constant is not None or y.constant is not None:
-        return elementwise.apply(name, {}, [x, y])
-    choice = (x > y if name == "max" else x < y).select(x, y)  # It is `y` if either is NaN.
-    return x.code.branch(x.ne(x), lambda: [x], lambda: [choice])[0]

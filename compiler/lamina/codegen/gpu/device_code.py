@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lamina.codegen.code import Code, Statement
+from lamina.codegen.code import Code
 from lamina.codegen.register import POINTER, Reg, pack
+from lamina.codegen.scopes import Statement
 from lamina.targets.target import GpuTarget
 from lamina_dialects.types import BOOL, I32, I64, DType
 from lamina_runtime.convention import DEVICE_ALIGNMENT
