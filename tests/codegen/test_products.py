@@ -15,7 +15,12 @@ from random_programs.machines import CPUS, quick_slice
 
 def small_blocks(monkeypatch):
     for module, sizes in {
-        contraction: {"SMALL_PRODUCT": 256, "UNCACHED_BYTES": 512, "STREAMED_VECTORS": 1},
+        contraction: {
+            "SMALL_PRODUCT": 256,
+            "UNCACHED_BYTES": 512,
+            "STREAMED_VECTORS": 1,
+            "STREAMED_ROWS": 8,
+        },
         plan: {"PANEL_BYTES": 4096, "SUM_BYTES": 4096, "L1_BYTES": 1024, "DOTS_DEPTH": 2},
         tiles: {"TASK_WORK": 4096},
         tile_sizes: {"TASK_WORK": 4096, "LONGEST_SUM": 64},
@@ -37,7 +42,7 @@ def prepared(seed, machine, monkeypatch):
 def random_axes(rng):
     """The extent of each label, and the labels of both factors and of the result."""
     extents, groups = [], []
-    for totals in ([1, 1, 3], [2, 5, 9, 24, 50], [8, 13, 33, 64, 150], [8, 19, 70, 300]):
+    for totals in ([1, 1, 3], [1, 5, 9, 24, 70], [8, 13, 33, 64, 150], [8, 19, 70, 300]):
         total = int(rng.choice(totals))
         parts = [total] if rng.random() < 0.6 or not groups else [3, max(total // 3, 2)]
         groups.append(list(range(len(extents), len(extents) + len(parts))))

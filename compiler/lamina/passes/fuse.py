@@ -16,7 +16,12 @@ from lamina.passes.fusion.indexing import expose_index_patterns
 from lamina.passes.fusion.kernels import form_kernels
 from lamina.passes.fusion.lane_merging import merge_lanes
 from lamina.passes.fusion.lanes import lane_width
-from lamina.passes.fusion.products import mirror_symmetric, transpose_before_loops
+from lamina.passes.fusion.products import (
+    absorb_transposes,
+    mirror_symmetric,
+    transpose_before_loops,
+    widen_halves,
+)
 from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles
 from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.builder import rewrite
@@ -31,6 +36,7 @@ def fuse(function: Function, target: Target) -> bool:
 
         fuse_for_gpu(function.body, target)
     else:
+        widen_halves(function.body)
         mirror_symmetric(function.body)
         expose_index_patterns(function.body)
         _fuse_block(function.body, target, threads=True, in_vector_lanes=False)
@@ -41,6 +47,7 @@ def _fuse_block(block: Block, target: Target, *, threads: bool, in_vector_lanes:
     transpose_before_loops(block)
     if not in_vector_lanes:
         merge_lanes(block, target)
+        absorb_transposes(block)
     for op in block.ops:
         if op.name in ("kernel", "tiles"):
             continue

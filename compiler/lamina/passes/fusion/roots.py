@@ -231,6 +231,9 @@ def _repeats(op: Op, number: int) -> int:
     """How many of an op's points read each element of an operand."""
     size = max(op.operands[number].type.size, 1)
     if op.name == "dot_general":
+        source = op.operands[number].op
+        if source is not None and source.name == "broadcast" and needs_reduction_loop(op):
+            size = max(source.operands[0].type.size, 1)
         repeats = op.result.type.size * reduced_size(op) // size
         return ALWAYS if repeats > SHORT_AXIS and needs_reduction_loop(op) else repeats
     if op.name == "gather" and number == 0:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from lamina.codegen.rounding import blocks_in, even_block, power_below
+from lamina.codegen.rounding import blocks_in, even_block, power_below, round_up
 from lamina.passes.fusion.tileable import RUN, SharedAxis, Tileable
 from lamina_dialects.ir import Value
 
@@ -20,11 +20,12 @@ LONE_TILE_BYTES = 256 << 10
 L2_BYTES = 512 << 10
 VECTOR = 16  # Elements, at most.
 PRODUCT_ROWS = 96  # Enough to pay for packing the other factor again for each tile.
-LONE_PRODUCT_ROWS = 512
+LONE_PRODUCT_ROWS = 1024
 LONGEST_SUM = 1 << 14  # Of a product, between additions to a wider partial result.
 SHARE_OF_A_SUM = 64  # Steps that a task adds up, at least, for each partial result it writes.
 PRODUCT_TASK = 256  # Times the work of another task, since smaller tiles repeat more packing.
 FEWEST_PRODUCT_TASKS = 4
+UNEVENNESS = 1.125  # The largest tile of a product, over the mean.
 
 
 class Cut(NamedTuple):
@@ -58,6 +59,8 @@ def choose_cuts(group: Tileable, *, threads: bool) -> tuple[list[Cut], int]:
             most = group.steps_for(LONE_PRODUCT_ROWS, axis)
             size = max(size, min(most, extent * _column_tiles(group) // tasks))
         size = _rounded(group, axis, size, step_bytes)
+        if group.products and tasks > 1:
+            size = _balanced(group, axis, size, blocks_in(tasks, tiles))
         if size >= extent:
             continue
         cuts.append(Cut(axis, extent, size))
@@ -88,8 +91,13 @@ def _tile_bytes(group: Tileable) -> tuple[int, float]:
 
 
 def _column_tiles(group: Tileable) -> int:
+    """How many even tiles of whole runs the columns give."""
     columns = [a for a in group.axes if group.stride(a) == 1 and not group.is_reduced(a)]
-    return max([group.extent(axis) // RUN for axis in columns] + [1])
+    extent = max(map(group.extent, columns), default=1)
+    parts = power_below(blocks_in(extent, RUN))
+    while parts > 1 and round_up(blocks_in(extent, parts), RUN) * parts > UNEVENNESS * extent:
+        parts //= 2
+    return parts
 
 
 def _rounded(group: Tileable, axis: SharedAxis, size: int, step_bytes: float) -> int:
@@ -101,6 +109,20 @@ def _rounded(group: Tileable, axis: SharedAxis, size: int, step_bytes: float) ->
     if group.is_product_rows(axis):
         multiple = group.steps_for(VECTOR, axis)
     return even_block(extent, size, multiple)
+
+
+def _balanced(group: Tileable, axis: SharedAxis, size: int, tasks: int) -> int:
+    """A size near the one given whose tiles tasks can share evenly. A product has few of both."""
+    extent = group.extent(axis)
+    count = blocks_in(extent, size)
+    count = power_below(count) if count < tasks else (count + (tasks - 1) // 2) // tasks * tasks
+    multiples = [RUN, VECTOR] if group.stride(axis) == 1 else [VECTOR, 1]
+    for parts in (count, count // 2) if count > 1 else ():
+        for multiple in multiples:
+            even = round_up(blocks_in(extent, parts), multiple)
+            if even * parts <= UNEVENNESS * extent:
+                return even
+    return size
 
 
 def _most_partials(group: Tileable, cuts: list[Cut]) -> int:

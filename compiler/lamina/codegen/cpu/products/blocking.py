@@ -39,7 +39,7 @@ def number_of(place: Place, loops: Sequence[Loop], code: Code) -> Reg:
     return number
 
 
-def _is_fixed(loop: Loop) -> bool:
+def is_fixed(loop: Loop) -> bool:
     return bool(loop.span.length.constant == loop.span.longest)
 
 
@@ -62,7 +62,7 @@ def even_run(loops: Sequence[Loop], steps: Steps) -> int:
     while count < len(loops):
         outer, inner = loops[-count - 1], loops[-count]
         is_even = steps[outer.axis] == steps[inner.axis] * inner.span.longest
-        if not is_even or not _is_fixed(inner):
+        if not is_even or not is_fixed(inner):
             break
         count += 1
     return count
@@ -82,7 +82,7 @@ class Blocks:
         """Blocks of about `most` points, and a `multiple` of them if that is easy."""
         *outer, cut = loops
         inner: list[Loop] = []
-        while outer and _is_fixed(cut) and 2 * extent_of([cut, *inner]) <= most:
+        while outer and is_fixed(cut) and 2 * extent_of([cut, *inner]) <= most:
             inner.insert(0, cut)
             cut = outer.pop()
         unit, extent = extent_of(inner), cut.span.longest

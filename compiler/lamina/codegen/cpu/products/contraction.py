@@ -10,22 +10,23 @@ from typing import NamedTuple
 from lamina.codegen.code import Code
 from lamina.codegen.cpu.accesses import access, accesses, merged_loops
 from lamina.codegen.cpu.frame import Frame
-from lamina.codegen.cpu.nest import Loop, Spans
-from lamina.codegen.cpu.products.blocking import Steps, even_run, extent_of
+from lamina.codegen.cpu.nest import Loop, Span, Spans
+from lamina.codegen.cpu.products.blocking import Steps, even_run, extent_of, is_fixed
 from lamina.codegen.cpu.products.panels import TRANSPOSED_ROWS
 from lamina.codegen.cpu.products.register_blocks import RegisterBlock
 from lamina.codegen.cpu.schedule import vector_width
 from lamina.codegen.kernels.kernel import Kernel, Store
 from lamina.codegen.kernels.sizes import SHORT_AXIS
 from lamina.codegen.kernels.terms import Apply, Axis, Load
-from lamina.codegen.rounding import blocks_in, lanes_for, round_up
+from lamina.codegen.rounding import blocks_in, even_block, lanes_for, round_up
+from lamina_dialects.types import I64
 
 SMALL_PRODUCT = 1 << 18  # Multiplications. Below this, a larger block only slows the compile.
 FEW_ROWS = 24  # With no more, packing would cost as much as multiplying.
 UNCACHED_BYTES = 1 << 20
 STREAMED_VECTORS = 8  # In a row, which is then long enough for the processor to prefetch it.
-STREAMED_ROWS = 64  # At least. Fewer would be a shallow product, whose result costs more.
-FAR_BYTES = 1024
+STREAMED_ROWS = 24  # At least. Fewer would be a shallow product, whose result costs more.
+FAR_BYTES = 1024  # Steps of this much are not prefetched, and its multiples evict each other.
 
 # Vectors across, and rows. Eight sums keep two FMA units, each four cycles deep, busy.
 SMALL_BLOCKS = [(2, 4), (1, 8)]
@@ -35,12 +36,14 @@ BLOCKS_BY_REGISTERS = {
 }
 WORTH_A_ROUTINE = 1.1  # The speed-up for which a module gets one more.
 
-# Costs are in cycles. A core does two FMAs and two loads in one.
+# Costs are in cycles. A core does two FMAs in one.
+LOAD_COST = 0.5
 STEP_COST = 0.6
 VECTOR_COST = 0.1  # The part of a load that is not hidden behind the FMAs.
 MASKED_LOAD_COST = 1.3  # Along the depth, where it is seldom aligned.
 FAR_STEP_COST = 8  # At least, if each step of the depth takes a new line of the left factor.
-BLOCK_COST = 15
+FMA_LATENCY = 4
+BLOCK_COST = CALL_COST = 15
 COPY_COST = 2  # For a vector.
 TRANSPOSE_COST = 22  # For a few vectors.
 GATHER_COST = 3  # For an element, or for scattering it.
@@ -86,14 +89,14 @@ class Contraction:
         return extent_of(self.rows) <= FEW_ROWS and is_large and is_wide and is_dense
 
     def cycles(self) -> float:
-        each = self._multiplying() + self._packing() + self._storing()
+        each = self.multiplying_cycles(self.block) + self._packing() + self._storing()
         return extent_of(self.batch) * each
 
-    def _multiplying(self) -> float:
-        block, depth = self.block, extent_of(self.depth)
+    def multiplying_cycles(self, block: RegisterBlock) -> float:
+        depth = extent_of(self.depth)
         sums = block.across * block.height
-        loads = (block.across + block.height) * (MASKED_LOAD_COST if block.is_dots else 0.5)
-        each = max(sums / 2, loads, FAR_STEP_COST * self._is_left_far())
+        loads = (block.across + block.height) * (MASKED_LOAD_COST if block.is_dots else LOAD_COST)
+        each = max(sums / 2, loads, FMA_LATENCY, FAR_STEP_COST * self._is_left_far())
         each += STEP_COST + block.across * VECTOR_COST
         steps, ending = depth, BLOCK_COST + sums
         if block.is_dots:
@@ -116,13 +119,15 @@ class Contraction:
         length, lines = columns, run
         if self.block.is_dots:
             step, other_step, length, lines = other_step, step, lines, length
+        if step == 1 and run == extent_of(self.depth) and extent_of(self.rows) <= FEW_ROWS:
+            return 0
         if step == 1:
             each = COPY_COST * lines * blocks_in(length, width)
         elif other_step == 1:
             each = TRANSPOSE_COST * blocks_in(length, TRANSPOSED_ROWS) * blocks_in(lines, width)
         else:
             each = GATHER_COST * lines * round_up(length, width)
-        return each * extent_of(self.depth) / run
+        return (CALL_COST + each) * extent_of(self.depth) / run
 
     def _storing(self) -> float:
         rows, columns, width = extent_of(self.rows), self.columns.span.longest, self.block.width
@@ -146,10 +151,11 @@ def find_contraction(kernel: Kernel, frame: Frame, spans: Spans) -> Contraction 
 def _candidates(kernel: Kernel, frame: Frame, spans: Spans) -> Iterator[Contraction]:
     target, is_small = frame.code.target, kernel.size <= SMALL_PRODUCT
     widest = vector_width(kernel, target)
+    shapes = SMALL_BLOCKS if is_small else BLOCKS_BY_REGISTERS[target.vector_registers]
     for product in _assignments(kernel, frame, spans):
         if extent_of(product.rows) <= SHORT_AXIS and not product.is_streamed:
             continue
-        yield min(_with_blocks(product, frame.code, is_small), key=Contraction.cycles)
+        yield _with_best_block(product, shapes)
         inner, left, right = product.depth[-1], product.left.steps, product.right.steps
         is_dense = left[inner.axis] == 1 and 1 in (right[inner.axis], right[product.columns.axis])
         if is_dense and inner.span.longest >= widest and not is_small:
@@ -165,9 +171,11 @@ def _assignments(kernel: Kernel, frame: Frame, spans: Spans) -> Iterator[Contrac
     parallel = [loop for loop in loops if loop.axis not in kernel.reduced]
     dtype, widest = kernel.reductions[0].total.dtype, vector_width(kernel, frame.code.target)
 
+    one_row = Loop(Axis(I64, 0, len(kernel.axes), 1), Span.whole(frame.code, 1))
+
     def steps_of(site: Load | Store) -> Steps:
         moves = access(frame, site.array, site.index)
-        return {loop.axis: moves.stride(loop.axis) for loop in loops}
+        return {loop.axis: moves.stride(loop.axis) for loop in [*loops, one_row]}
 
     result = steps_of(kernel.epilogue[0])
     factors = [Factor(load, steps_of(load)) for load in factor_loads(kernel)]
@@ -178,8 +186,11 @@ def _assignments(kernel: Kernel, frame: Frame, spans: Spans) -> Iterator[Contrac
         rows = [loop for loop in parallel if not right.load.axes & loop.axis.axes]
         is_transposed = any(result[loop.axis] == 1 for loop in rows)
         rows = _outermost_first(rows, result if is_transposed else left.steps)
+        if not is_transposed:
+            rows.sort(key=is_fixed)  # Only a block's first loop may vary in length.
         others = [loop for loop in parallel if loop not in rows]
-        for columns in others if rows else ():
+        rows = rows or [one_row]
+        for columns in others:
             count = columns.span.longest
             if count > SHORT_AXIS and not left.load.axes & columns.axis.axes:
                 batch = [loop for loop in others if loop is not columns]
@@ -209,18 +220,14 @@ def _outermost_first(loops: list[Loop], steps: Steps) -> list[Loop]:
     return sorted(loops, key=lambda loop: (loop.span.longest > 1, -abs(steps[loop.axis])))
 
 
-def _with_blocks(product: Contraction, code: Code, is_small: bool) -> list[Contraction]:
-    shapes = SMALL_BLOCKS if is_small else BLOCKS_BY_REGISTERS[code.target.vector_registers]
+def _with_best_block(product: Contraction, shapes: list[tuple[int, int]]) -> Contraction:
     rows = extent_of(product.rows)
-    blocks = (replace(product.block, across=v, height=min(h, rows)) for v, h in shapes)
-    return [replace(product, block=block) for block in blocks]
+    blocks = [replace(product.block, across=v, height=even_block(rows, h, 1)) for v, h in shapes]
+    return replace(product, block=min(blocks, key=product.multiplying_cycles))
 
 
 def _sharing_a_routine(best: Contraction, code: Code, is_small: bool) -> Contraction:
     """Prefer a block that the module has already. The choice changes no bit of the result."""
-    if best.block.is_dots:
-        return best
-    choices = [best, *_with_blocks(best, code, True), *_with_blocks(best, code, False)]
-    penalty = WORTH_A_ROUTINE ** (4 if is_small else 1)
-    choices = [choice for choice in choices if choice is best or choice.block.is_in(code)]
-    return min(choices, key=lambda one: one.cycles() * (1 if one.block.is_in(code) else penalty))
+    bar = best.multiplying_cycles(best.block) * WORTH_A_ROUTINE ** (6 if is_small else 1)
+    block = min(best.block.others_in(code), key=best.multiplying_cycles, default=best.block)
+    return replace(best, block=block) if best.multiplying_cycles(block) <= bar else best

@@ -32,8 +32,13 @@ from lamina.codegen.cpu.products.blocking import (
     length_of,
     number_of,
 )
-from lamina.codegen.cpu.products.contraction import Contraction
-from lamina.codegen.cpu.products.panels import TRANSPOSED_COLUMNS, TRANSPOSED_ROWS, Matrix
+from lamina.codegen.cpu.products.contraction import FAR_BYTES, Contraction
+from lamina.codegen.cpu.products.panels import (
+    LINE_BYTES,
+    TRANSPOSED_COLUMNS,
+    TRANSPOSED_ROWS,
+    Matrix,
+)
 from lamina.codegen.cpu.products.plan import Plan
 from lamina.codegen.cpu.products.register_blocks import Arguments
 from lamina.codegen.kernels.kernel import Kernel, Store
@@ -56,6 +61,12 @@ class Array(NamedTuple):
         for axis, offset in place.items():
             pointer = advance(pointer, offset * self.steps[axis], self.dtype)
         return self._replace(pointer=pointer)
+
+
+def _pitch(length: int, itemsize: int) -> int:
+    """The step between rows of scratch memory, such that they do not evict each other."""
+    length = round_up(length, TRANSPOSED_ROWS)
+    return length if length * itemsize % FAR_BYTES else length + LINE_BYTES // itemsize
 
 
 def emit_contraction(kernel: Kernel, product: Contraction, origin: Point, finish: Finish) -> None:
@@ -99,7 +110,7 @@ class _Emitter:
         if block.is_dots:
             lines, length = length, round_up(lines, block.width)
         rows, columns = plan.rows.longest, plan.padded_columns
-        length, height = (round_up(count, TRANSPOSED_ROWS) for count in (length, rows))
+        length, height = (_pitch(count, plan.itemsize) for count in (length, rows))
         # A transposition writes whole blocks, and an epilogue reads whole vectors.
         panel = (lines + TRANSPOSED_COLUMNS) * length * plan.is_packed
         sums = (rows * columns + block.width) * (not plan.is_direct)

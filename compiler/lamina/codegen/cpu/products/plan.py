@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lamina.codegen.cpu.products.blocking import Blocks, even_run, extent_of
-from lamina.codegen.cpu.products.contraction import FEW_ROWS, Contraction
+from lamina.codegen.cpu.products.contraction import FAR_BYTES, FEW_ROWS, UNCACHED_BYTES, Contraction
 from lamina.codegen.cpu.products.register_blocks import Feature
 from lamina.codegen.kernels.kernel import Kernel
 from lamina.codegen.rounding import round_up
@@ -16,9 +16,9 @@ from lamina.targets.target import Target
 PANEL_BYTES = 64 << 10  # Of the right factor's block.
 SUM_BYTES = 256 << 10
 L1_BYTES = 32 << 10
-MOST_ROWS = 512  # Each has an entry in a table.
-MANY_ROWS = 64  # Enough to repay packing merely to align the vectors.
-STREAMED_DEPTH = 16  # Rows of the right factor that the processor can prefetch side by side.
+MOST_ROWS = 1024  # Each has an entry in a table.
+MANY_ROWS = 64  # Enough to repay packing a factor that is in cache already.
+STREAMED_DEPTH = 32  # Rows of the right factor that the processor can prefetch side by side.
 DOTS_DEPTH = 32  # Vectors.
 SCATTERED_DEPTH = 4096  # From here on, results are too few to repay the code that transposes them.
 
@@ -41,7 +41,8 @@ class Plan:
             *outer, dense = product.depth
             return replace(Blocks.of([dense], DOTS_DEPTH * width, width), outer=outer)
         if product.is_streamed:
-            return Blocks.of(product.depth, STREAMED_DEPTH)
+            step = product.right.steps[product.depth[-1].axis] * self.itemsize
+            return Blocks.of(product.depth, STREAMED_DEPTH // (1 if step % FAR_BYTES else 2))
         columns = min(round_up(product.columns.span.longest, width), 4 * width)
         return Blocks.of(product.depth, PANEL_BYTES // (columns * self.itemsize), width)
 
@@ -49,7 +50,7 @@ class Plan:
     def columns(self) -> Blocks:
         """A shallow product takes many at once, and so writes its result in order."""
         across = self.product.block.columns
-        most = PANEL_BYTES // (self.depth.longest * self.itemsize)
+        most = L1_BYTES // (self.depth.longest * self.itemsize)
         return Blocks.of([self.product.columns], max(most, across), across)
 
     @cached_property
@@ -90,6 +91,9 @@ class Plan:
             return True
         rows = extent_of(product.rows)
         if rows <= FEW_ROWS or along * self.depth.longest * self.itemsize <= L1_BYTES:
+            return False
+        is_near = right.array.type.nbytes <= UNCACHED_BYTES and along * self.itemsize % FAR_BYTES
+        if rows <= MANY_ROWS and is_near:
             return False
         is_unaligned = along % product.block.width != 0
         return along > self.padded_columns or (is_unaligned and rows > MANY_ROWS)

@@ -74,17 +74,20 @@ class RegisterBlock:
         shape = f"{self.height}x{self.across}x{self.width}"
         return f"{'dots' if self.is_dots else 'multiply'}_{shape}_{self.left_dtype}_{self.dtype}"
 
-    def is_in(self, code: Code) -> bool:
-        return self.name in code.late_routines
+    def others_in(self, code: Code) -> list[RegisterBlock]:
+        """The blocks that a module has already, and that differ from this one only in shape."""
+        bodies = [body for _, body, _ in code.late_routines.values()]
+        blocks = [body for body in bodies if isinstance(body, RegisterBlock)]
+        return [x for x in blocks if replace(x, across=self.across, height=self.height) == self]
+
+    def __call__(self, features: Collection[Feature], *parameters: Reg) -> None:
+        """Write the routine's body."""
+        _Routine(self, features, Arguments(*parameters)).write()
 
     def multiply(self, arguments: Arguments, features: Iterable[Feature]) -> None:
         """Store `left @ right` in `target`, or add it."""
-
-        def body(wanted: Collection[Feature], *parameters: Reg) -> None:
-            _Routine(self, wanted, Arguments(*parameters)).write()
-
         code = arguments.left.code
-        code.call(code.late_routine(self.name, _PARAMETERS, body, features), arguments)
+        code.call(code.late_routine(self.name, _PARAMETERS, self, features), arguments)
 
 
 def _pair(table: Reg, entry: Reg, which: int) -> Reg:
