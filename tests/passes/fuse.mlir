@@ -88,7 +88,7 @@ func.func @lanes_take_in_their_rows(%x: tensor<100x3xf32>) -> (tensor<100xf32>, 
 
 // A product is made in the order in which it is wanted, so its user can be its epilogue.
 // CHECK-LABEL: func.func @transposed_product
-// CHECK: "lamina.dot_general"{{.*}} -> (tensor<9x4x20xf32>)
+// CHECK: "lamina.dot_general"{{.*}} -> tensor<9x4x20xf32>
 // CHECK-NOT: "lamina.transpose"
 // CHECK: "lamina.exp"
 // CHECK-NOT: "laminax.kernel"
@@ -101,7 +101,7 @@ func.func @transposed_product(%x: tensor<4x9x16xf32>, %w: tensor<16x20xf32>) -> 
 
 // But not if its last axis would then be too short for a vector.
 // CHECK-LABEL: func.func @product_transposed_to_a_short_axis
-// CHECK: "lamina.dot_general"{{.*}} -> (tensor<4x9x20xf32>)
+// CHECK: "lamina.dot_general"{{.*}} -> tensor<4x9x20xf32>
 // CHECK: "laminax.kernel"
 // CHECK: "lamina.transpose"
 func.func @product_transposed_to_a_short_axis(%x: tensor<4x9x16xf32>, %w: tensor<16x20xf32>) -> tensor<9x20x4xf32> {
@@ -113,7 +113,7 @@ func.func @product_transposed_to_a_short_axis(%x: tensor<4x9x16xf32>, %w: tensor
 // CHECK-LABEL: func.func @halves_are_widened_once
 // CHECK: "lamina.convert"
 // CHECK: "laminax.yield"
-// CHECK: "lamina.dot_general"{{.*}} -> (tensor<64x64xf32>)
+// CHECK: "lamina.dot_general"{{.*}} -> tensor<64x64xf32>
 // CHECK-NEXT: "lamina.convert"
 func.func @halves_are_widened_once(%x: tensor<64x64xf16>) -> tensor<64x64xf16> {
   %p = "lamina.dot_general"(%x, %x) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<64x64xf16>, tensor<64x64xf16>) -> tensor<64x64xf16>
