@@ -16,7 +16,8 @@ MODULES = [
     ".nn.initializers", ".ops", ".random", ".scipy.linalg", ".scipy.ndimage", ".scipy.signal",
     ".scipy.sparse.linalg", ".scipy.special", ".scipy.stats", ".tree", ".tree_util",
     ".flatten_util", ".debug", ".test_util", ".solve", ".loops", ".ann", ".host_callback",
-    ".sparse", ".tangents", ".graph", ".experimental.ode", ".sharding", ".distributed",
+    ".sparse", ".tangents", ".graph", ".image", ".experimental.ode",
+    ".example_libraries.optimizers", ".sharding", ".distributed",
 ]  # fmt: skip
 
 INTRODUCTION = """\

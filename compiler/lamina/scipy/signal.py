@@ -1,7 +1,8 @@
-"""Convolution and correlation of arrays of any rank. The method is always direct."""
+"""Convolution and correlation of arrays of any rank. The method "auto" is the direct one."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import lamina.numpy as jnp
@@ -9,25 +10,35 @@ from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
 from lamina.core.tracebacks import hide_frames_of
-from lamina.lax.arguments import ShapeError, require_choice
+from lamina.lax.arguments import ShapeError, normalize_axes, require_choice
 from lamina.numpy.promotion import inexact, promoted
 
-__all__ = ["convolve", "convolve2d", "correlate", "correlate2d"]
+__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
 
 
-def _convolve(in1: ArrayLike, in2: ArrayLike, mode: str, leans_late: bool = False) -> Array:
-    """Where "same" has no middle to take, it starts at the earlier place unless `leans_late`."""
+def _operands(in1: ArrayLike, in2: ArrayLike, mode: str) -> tuple[Array, Array]:
     require_choice("mode", mode, ("full", "same", "valid"))
     image, taps = promoted(in1, in2, to=inexact)
     shapes = f"{image.shape} and {taps.shape}"
     if image.ndim != taps.ndim or not (image.ndim and image.size and taps.size):
         cause = f"a convolution takes two arrays of one rank that are not empty, not {shapes}."
         raise ShapeError(explain(cause, "add axes with `None`, or `vmap` over a batch."))
+    return image, taps
+
+
+def _misfit(image: Array, taps: Array) -> ShapeError:
+    shapes = f"{image.shape} and {taps.shape}"
+    cause = f"in 'valid' mode one array must fit inside the other, but they are {shapes}."
+    return ShapeError(explain(cause, "use the mode 'full' or 'same'."))
+
+
+def _convolve(in1: ArrayLike, in2: ArrayLike, mode: str, leans_late: bool = False) -> Array:
+    """Where "same" has no middle to take, it starts at the earlier place unless `leans_late`."""
+    image, taps = _operands(in1, in2, mode)
     if mode == "valid":
         image, taps = sorted((image, taps), key=jnp.size, reverse=True)
         if any(m < n for m, n in zip(image.shape, taps.shape, strict=True)):
-            cause = f"in 'valid' mode one array must fit inside the other, but they are {shapes}."
-            raise ShapeError(explain(cause, "use the mode 'full' or 'same'."))
+            raise _misfit(image, taps)
     widths = []
     for reach in (extent - 1 for extent in taps.shape):
         after = (reach + leans_late) // 2
@@ -42,8 +53,30 @@ def convolve(
     method: str = "auto",
     precision: lax.PrecisionLike = None,
 ) -> Array:
-    require_choice("method", method, ("auto", "direct"))
-    return _convolve(in1, in2, mode)
+    require_choice("method", method, ("auto", "direct", "fft"))
+    return (fftconvolve if method == "fft" else _convolve)(in1, in2, mode)
+
+
+def fftconvolve(
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Sequence[int] | None = None
+) -> Array:
+    """As `convolve`, by a product of spectra. The axes that are left out broadcast."""
+    first, second = _operands(in1, in2, mode)
+    along = normalize_axes(axes, first.ndim)
+    pairs = [(first.shape[axis], second.shape[axis]) for axis in along]
+    if mode == "valid" and {m < n for m, n in pairs if m != n} == {True, False}:
+        raise _misfit(first, second)
+    lengths = [1 << (m + n - 2).bit_length() for m, n in pairs]
+    is_complex = first.dtype.kind == "c"
+    there, back = (jnp.fft.fftn, jnp.fft.ifftn) if is_complex else (jnp.fft.rfftn, jnp.fft.irfftn)
+    result: Array = back(
+        there(first, lengths, along) * there(second, lengths, along), lengths, along
+    )
+    for axis, (m, n) in zip(along, pairs, strict=True):
+        kept = {"full": m + n - 1, "same": m, "valid": abs(m - n) + 1}[mode]
+        start = (m + n - 1 - kept) // 2
+        result = lax.slice_in_dim(result, start, start + kept, axis=axis)
+    return result.astype(first.dtype)
 
 
 def correlate(
