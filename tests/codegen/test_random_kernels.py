@@ -12,7 +12,15 @@ import pytest
 from codegen.guarded import run_guarded
 from lamina.codegen.cpu import blocks, lookahead, point, schedule, staging
 from lamina.passes.buffers import sharing
-from lamina.passes.fusion import footprints, products, tile_sizes, tileable, tiles
+from lamina.passes.fusion import (
+    footprints,
+    loop_tiles,
+    planes,
+    products,
+    tile_sizes,
+    tileable,
+    tiles,
+)
 from lamina.targets.cpu import host_target
 from lamina_dialects.ir import Block, Function, Value
 from lamina_dialects.types import BF16, F16, F32, F64, FLOATS, I32, I64, TensorType
@@ -192,6 +200,55 @@ class KernelWriter(Writer):
 
         return self.loop(x, step)
 
+    def step_ensemble(self, x):
+        """A scan that may keep the elements along some axis apart, with a stack and a counter."""
+        if not x.shape or not 0 < x.type.size < 3000 or self.depth:
+            return None
+        stacked = (5, *x.shape)
+        inputs, first = self.like(stacked, x.dtype), self.like((), x.dtype)
+
+        def step(build, counter, state, other, count, stack):
+            inner = KernelWriter(self.rng, self.dtype, [], depth=2)
+            inner.build, starts = build, [counter, *[build.constant(0, I64)] * x.type.rank]
+            row = build("dynamic_slice", inputs, *starts, sizes=(1, *x.shape))
+            new = build("sub", build("add", state, count), build("reshape", row, shape=x.shape))
+            axes = inner.axes(new)[:1]
+            new = build("sub", new, build("reverse", other, axes=self.rng.choice([(), axes])))
+            if self.rng.random() < 0.5:
+                most = build("reduce", new, combine="max", axes=axes)
+                new = build("sub", new, inner.spread(most, x.shape, axes))
+            new, count = inner.bounded(new), inner.bounded(build("add", count, first))
+            row = build("reshape", new, shape=(1, *x.shape))
+            other = inner.bounded(build("add", other, state))
+            return [new, other, count, build("dynamic_update_slice", stack, row, *starts)]
+
+        starts = [x, self.like(x.shape, x.dtype), first, self.build.full(stacked, 0, x.dtype)]
+        body = self.build.region([TensorType((), I64), *(each.type for each in starts)], step)
+        bounds = (self.build.constant(bound, I64) for bound in (0, self.rng.choice([4, 5])))
+        state, other, count, stack = self.build.op("for", *bounds, *starts, regions=[body])
+        total = self.build("add", self.build("sub", state, other), count)
+        return self.build("add", total, self.build("reduce", stack, combine="max", axes=(0,)))
+
+    def step_previous_element(self, x):
+        """Each step writes an element, which may be the one that the next step reads."""
+        if not x.shape or not x.type.size or self.depth:
+            return None
+        others, (rising, gap) = (
+            [self.index() for _ in x.shape[1:]],
+            self.rng.choices([1, -1, 1], k=2),
+        )
+
+        def step(build, counter, state):
+            place = build("add" if rising > 0 else "sub", build.constant(4, I64), counter)
+            old = build("dynamic_slice", state, *others, place, sizes=(1,) * x.type.rank)
+            place = build("add", place, build.constant(gap, I64))
+            new = build("sub", build.constant(1, x.dtype), old)
+            return [build("dynamic_update_slice", state, new, *others, place)]
+
+        body = self.build.region([TensorType((), I64), x.type], step)
+        bounds = (self.build.constant(self.rng.randint(*ends), I64) for ends in ((-1, 2), (0, 9)))
+        return self.build.op("for", *bounds, x, regions=[body])
+
     def loop(self, x, step):
         """Its length is known only at run time, and in `lanes` may differ by lane."""
         counter, state = Value(TensorType((), I64)), Value(x.type)
@@ -275,6 +332,8 @@ def small_tiles(monkeypatch):
     for module, sizes in {
         tiles: {"TASK_WORK": 512, "WORTH_TILING": 1024, "L2_BYTES": 512},
         tile_sizes: {"TASK_WORK": 512, "SHARED_TILE_BYTES": 1024, "RUN": 16, "SHARE_OF_A_SUM": 4},
+        loop_tiles: {"TASK_WORK": 64, "SHORTEST_RUN": 32, "SCALAR_SHARE": 1, "ENOUGH_TILES": 3},
+        planes: {"FEWEST_ROWS": 9},
         tileable: {"RUN": 16},
         footprints: {"SHORTEST_SPLIT_SUM": 16, "UPDATES_PER_PARTIAL": 1},
         lookahead: {"SMALLEST_FETCHED": 64},

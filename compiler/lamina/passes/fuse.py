@@ -16,16 +16,19 @@ from lamina.passes.fusion.indexing import expose_index_patterns
 from lamina.passes.fusion.kernels import form_kernels
 from lamina.passes.fusion.lane_merging import merge_lanes
 from lamina.passes.fusion.lanes import lane_width
+from lamina.passes.fusion.loop_tiles import tile_loop
+from lamina.passes.fusion.planes import keep_in_planes
 from lamina.passes.fusion.products import (
     absorb_transposes,
     mirror_symmetric,
     transpose_before_loops,
     widen_halves,
 )
+from lamina.passes.fusion.recurrences import forward_recurrences
 from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles
 from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.builder import rewrite
-from lamina_dialects.ir import Block, Function
+from lamina_dialects.ir import Block, Function, Value
 from lamina_dialects.table import Effect
 
 
@@ -39,11 +42,13 @@ def fuse(function: Function, target: Target) -> bool:
         widen_halves(function.body)
         mirror_symmetric(function.body)
         expose_index_patterns(function.body)
-        _fuse_block(function.body, target, threads=True, in_vector_lanes=False)
+        forward_recurrences(function.body)
+        _into_kernels(function.body, target, in_vector_lanes=False)
+        _into_tiles(function.body, threads=True)
     return True
 
 
-def _fuse_block(block: Block, target: Target, *, threads: bool, in_vector_lanes: bool) -> None:
+def _into_kernels(block: Block, target: Target, *, in_vector_lanes: bool) -> None:
     transpose_before_loops(block)
     if not in_vector_lanes:
         merge_lanes(block, target)
@@ -53,16 +58,29 @@ def _fuse_block(block: Block, target: Target, *, threads: bool, in_vector_lanes:
             continue
         if op.name == "segment_ids" and not in_vector_lanes:
             op.annotations["walked"] = True
-        inner_threads, inner_lanes = threads, in_vector_lanes
+        width = 1
         if op.name == "lanes":
             width = op.annotations["width"] = 1 if in_vector_lanes else lane_width(op, target)
-            inner_lanes = in_vector_lanes or width > 1
             # With few lanes, the threads are better spent inside each.
             if op.effect != Effect.ORDERED and op.attributes["count"] >= FEWEST_TILES:
                 op.annotations["independent"] = True
-                inner_threads = False
         for region in op.regions:
-            _fuse_block(region, target, threads=inner_threads, in_vector_lanes=inner_lanes)
-    form_kernels(block)
+            _into_kernels(region, target, in_vector_lanes=in_vector_lanes or width > 1)
     if not in_vector_lanes:
-        form_tiles(block, threads=threads)
+        keep_in_planes(block)
+    form_kernels(block)
+
+
+def _into_tiles(block: Block, *, threads: bool) -> None:
+    replacements: dict[Value, Value] = {}
+    for number, op in enumerate(block.ops):
+        if replacements:
+            op.substitute(replacements)
+        if op.name == "for" and (tiles := tile_loop(op, threads=threads)):
+            block.ops[number] = tiles
+            replacements.update(zip(op.results, tiles.results, strict=True))
+        elif op.name not in ("kernel", "tiles") and op.annotations.get("width", 1) == 1:
+            for region in op.regions:
+                _into_tiles(region, threads=threads and "independent" not in op.annotations)
+    block.results = [replacements.get(value, value) for value in block.results]
+    form_tiles(block, threads=threads)

@@ -21,7 +21,7 @@ from lamina.codegen.register import POINTER, Reg
 from lamina.codegen.rounding import blocks_in, power_below
 from lamina_dialects.ir import Block, Op, Value, constant_of
 from lamina_dialects.ops import OPS
-from lamina_dialects.types import Shape, TensorType
+from lamina_dialects.types import TensorType
 
 COPIED_BY_A_TASK = 256 << 10  # Bytes.
 MOST_COPYING_TASKS = 64
@@ -107,19 +107,19 @@ def _call_shared(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     return all_opened(frame, op, results)
 
 
+@functools.singledispatch
 def locate(
     frame: Frame,
     op: Op,
     result: int,
     wanted: Places,
     key: str = "buffers",
-    shape: Shape | None = None,
 ) -> Memory | None:
     value = op.results[result]
     place = place_of(op, key, result)
     if place.kind == ARENA:
         pointer = advance(frame.arena_base, place.number)
-        return Memory.dense(pointer, value.dtype, shape or value.shape, frame.width)
+        return Memory.dense(pointer, value.dtype, value.shape, frame.width)
     if place.kind in (INPUT, YIELD):
         is_wanted = place.kind == YIELD
         memory = wanted[place.number] if is_wanted else frame.held[op.inputs()[place.number]]
@@ -172,6 +172,7 @@ def copy_memory(frame: Frame, source: Memory, destination: Memory, type: TensorT
     code.call(routine, [frame.context, destination.pointer, source.pointer])
 
 
+@functools.singledispatch
 def copy_by_kernel(frame: Frame, source: Memory, destination: Memory, type: TensorType) -> None:
     op = Op("copy", [Value(type)])
     frame.held.update({op.operands[0]: source, op.result: destination})

@@ -103,9 +103,8 @@ class Frame:
         text = f"llvm.load {status} atomic monotonic {{alignment = 4}} : !llvm.ptr -> i32"
         return self.code.here(text, (status,), I32).eq(Status.OK.value)
 
-    def fail(self, site: Site, detail: Reg) -> None:
-        number = self.needs.sites.setdefault(site, len(self.needs.sites))
-        self.stop(Status.CHECK_FAILED, self.code.constant(number, I32), detail)
+    def numbered(self, site: Site) -> Reg:
+        return self.code.constant(self.needs.sites.setdefault(site, len(self.needs.sites)), I32)
 
     def stop(self, reason: Status, site: Reg, detail: Reg) -> None:
         """Record a failure, unless the call has failed already."""

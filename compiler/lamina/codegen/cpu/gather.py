@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lamina.codegen.cpu.permutations import can_permute, permute
+from lamina.codegen.cpu.strided import runs_at
 from lamina.codegen.kernels.terms import Interval
-from lamina.codegen.memory import advance, load
+from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import Reg
 from lamina_dialects.types import BOOL, I32, I64, U32, DType
 
@@ -42,7 +43,7 @@ def gather(
             lambda: places.eq(first).select(*(load(at(end), dtype, since=since) for end in ends)),
         )
     low, high = table
-    if high - low < LARGEST_TABLE * width:
+    if is_permuted(table, places, dtype):
         return _permuted(advance(pointer, low, dtype), high - low + 1, places - low, dtype, since)
     start = first.min(last).min(high + 1 - 2 * width).max(low)
     strays = (places - start).bitcast(U32) >= 2 * width
@@ -50,6 +51,24 @@ def gather(
         strays if mask is None else strays & mask,
         lambda: _permuted(at(start), 2 * width, places - start, dtype, since),
     )
+
+
+def gather_runs(
+    pointer: Reg, places: Reg, dtype: DType, count: int, mask: Reg | None, since: Reg
+) -> list[Reg]:
+    """`count` vectors, from the consecutive elements at each place. `mask` holds the first lane."""
+    code, width = places.code, places.width
+    spilled = code.stack(places.dtype.itemsize * width)
+    store(places if mask is None else mask.select(places, places.lane(0)), spilled)
+    starts = [load(advance(spilled, lane, places.dtype), places.dtype) for lane in range(width)]
+    pointers = [advance(pointer, start, dtype) for start in starts]
+    return runs_at(pointers, dtype, count, None, since)
+
+
+def is_permuted(table: Interval | None, places: Reg, dtype: DType) -> bool:
+    """Whether a table is small enough to be held in registers."""
+    is_small = table is not None and table[1] - table[0] < LARGEST_TABLE * places.width
+    return is_small and _can_permute(places, dtype)
 
 
 def _can_permute(places: Reg, dtype: DType) -> bool:

@@ -17,7 +17,7 @@ SMALLEST_FETCHED = 2 << 20  # Bytes. A smaller array may be in the cores' own ca
 
 
 def fetch_while_computing(tiles: Op, kernels: Mapping[Op, Kernel]) -> None:
-    """Give the dearest kernel the next tile of earlier ones' arrays, and this one of later ones'."""
+    """Give the dearest kernel the next tile of what earlier ones use, and this of later ones."""
     (body,), sizes = tiles.regions, tiles.attributes["sizes"]
     if len(kernels) < 2 or len(sizes) > 1:
         return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -19,7 +20,8 @@ from lamina.codegen.kernels.kernel import Check, Kernel, Store
 from lamina.codegen.kernels.terms import UNBOUNDED
 from lamina.codegen.memory import advance, prefetch
 from lamina.codegen.register import Reg
-from lamina_dialects.types import F32
+from lamina_dialects.types import F32, I32
+from lamina_runtime.convention import Status
 
 # Steps of one accumulator before it is added to the wide total. NumPy's sums take 16.
 FLOAT32_BLOCK = 32
@@ -37,8 +39,8 @@ def store_all(stores: Sequence[Store], points: list[Point]) -> None:
 
 
 def run_body(kernel: Kernel, points: list[Point]) -> None:
-    for check, point in itertools.product(kernel.checks, points):
-        _check(check, point)
+    if kernel.checks:
+        _check(kernel.checks, points)
     for (array, index), point in itertools.product(kernel.ahead, points):
         base, offset, stride = point.address(point.reader.memory(array), index)
         if stride == 1:
@@ -53,17 +55,26 @@ def run_epilogue(kernel: Kernel, points: list[Point], states: list[State]) -> No
     store_all(kernel.epilogue, points)
 
 
-def _check(check: Check, point: Point) -> None:
-    frame, attributes = point.reader.frame, check.op.attributes
-    failed = point.active(~point.value(check.holds))
-    assert failed is not None
-    detail = point.value(check.detail)
+def _check(checks: Sequence[Check], points: list[Point]) -> None:
+    """One branch serves them all, and reports the first that fails."""
+    frame, tests = points[0].reader.frame, []
+    for check, point in itertools.product(checks, points):
+        failed = point.active(~point.value(check.holds))
+        assert failed is not None
+        tests.append((check.op, failed, point.value(check.detail)))
 
     def report() -> None:
-        culprit = combine_lanes("max", failed.select(detail, UNBOUNDED[0]))
-        frame.fail(Site(attributes["error"], attributes["message"], check.op.location), culprit)
+        site, details = frame.code.constant(0, I32), frame.code.index(0)
+        for number, (op, failed, detail) in enumerate(reversed(tests)):
+            own = frame.numbered(
+                Site(op.attributes["error"], op.attributes["message"], op.location)
+            )
+            is_first = failed.any() | (number == 0)
+            site = is_first.select(own, site)
+            details = is_first.select(failed.select(detail, UNBOUNDED[0]), details)
+        frame.stop(Status.CHECK_FAILED, site, combine_lanes("max", details))
 
-    frame.code.when(failed.any(), report)
+    frame.code.when(functools.reduce(operator.or_, [test[1] for test in tests]).any(), report)
 
 
 def emit_reduction(kernel: Kernel, schedule: Schedule, origin: Point, finish: Finish) -> None:

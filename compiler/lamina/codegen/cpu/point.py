@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lamina.codegen import elementwise
 from lamina.codegen.cpu.frame import Frame
-from lamina.codegen.cpu.gather import gather
+from lamina.codegen.cpu.gather import gather, gather_runs, is_permuted
 from lamina.codegen.cpu.storage import Memory, Registers
 from lamina.codegen.cpu.strided import load_runs, load_strided, store_runs, store_strided
 from lamina.codegen.kernels.elements import dense_strides
@@ -69,7 +69,7 @@ class Reader:
     far_axis: Axis | None = None
     segment_start: Reg | None = None  # Of the ragged segment that is being walked.
     _spilled: dict[Value, Memory] = field(default_factory=dict)
-    _runs: dict[tuple[Reg, int, int, int, Reg | None], list[Reg]] = field(default_factory=dict)
+    _runs: dict[tuple[object, ...], list[Reg]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.start = self.frame.code.fresh(I64)
@@ -80,14 +80,12 @@ class Reader:
                 self._spilled[array] = self.frame.memory(array)
         return self._spilled[array]
 
-    def runs(
-        self, first: Reg, dtype: DType, width: int, stride: int, count: int, mask: Reg | None
-    ) -> list[Reg]:
+    def runs(self, read: Callable[..., list[Reg]], *arguments: object) -> list[Reg]:
         """Each point of an unrolled body asks for the same runs, which take many shuffles."""
-        key = (first, width, stride, count, mask)
-        if key not in self._runs or not all(run.scope.is_open for run in self._runs[key]):
-            self._runs[key] = load_runs(first, dtype, width, stride, count, mask, self.start)
-        return self._runs[key]
+        known = self._runs.get(arguments)
+        if known is None or not all(run.scope.is_open for run in known):
+            known = self._runs[arguments] = read(*arguments, self.start)
+        return known
 
     def origin(self) -> Point:
         return Point(self, {}, {}, None, self.frame.width, self.frame.mask)
@@ -182,8 +180,8 @@ class Point:
         lanes = code.constant_vector([constant + step * lane for lane in range(self.width)], dtype)
         return lanes + sum(addends, code.constant(0, dtype))
 
-    def by_lane(self, memory: Memory, index: Index) -> tuple[Reg, Affine]:
-        """The part of an address that all lanes share, and the elements that each adds to it."""
+    def by_lane(self, memory: Memory, index: Index) -> tuple[Reg, int, Affine]:
+        """The pointer and offset that all lanes share, and the elements that each adds to them."""
         flat = flatten(index, memory.strides)
         shared = [
             (term, factor)
@@ -196,7 +194,7 @@ class Point:
         pointer = memory.pointer
         for addend in addends:
             pointer = advance(pointer, addend, memory.dtype)
-        return advance(pointer, constant, memory.dtype), Affine(0, own)
+        return pointer, constant, Affine(0, own)
 
     def _test(self, margins: Sequence[Affine]) -> Reg:
         conditions = []
@@ -252,11 +250,7 @@ class Point:
         inside, dtype = self.within(term.index, term.array.shape), term.dtype
         if base.width > 1:
             if inside is None and self.width >= WIDE_GATHER and self.reader.frame.width == 1:
-                pointer, own = self.by_lane(memory, term.index)
-                places = self.number(own, I32 if own.fits(I32) else I64)
-                # Along a loop's own axis, only one tile of the array may exist.
-                table = None if self.vector_axis in dict(own.parts) else own.bounds()
-                return gather(pointer, places, table, dtype, self.mask, since)
+                return self._gather(term, memory)
             return load(base, dtype, self.width, self.active(inside), since)
         pointer = advance(base, offset, dtype)
         self.continue_stream(memory, term.index, pointer)
@@ -272,8 +266,21 @@ class Point:
             copy, copies = self._run(term, memory)
             if copies > 1:
                 first = advance(base, offset - copy, dtype)
-                return self.reader.runs(first, dtype, self.width, stride, copies, mask)[copy]
+                shape = self.width, stride, copies
+                return self.reader.runs(load_runs, first, dtype, *shape, mask)[copy]
         return load_strided(pointer, dtype, self.width, stride, mask, since)
+
+    def _gather(self, term: Load, memory: Memory) -> Reg:
+        dtype, (copy, copies) = term.dtype, self._run(term, memory)
+        base, offset, own = self.by_lane(memory, term.index)
+        places = self.number(own, I32 if own.fits(I32) else I64)
+        # Along a loop's own axis, only one tile of the array may exist.
+        table = None if self.vector_axis in dict(own.parts) else own.bounds()
+        if copies > 1 and not is_permuted(table, places, dtype):
+            first = advance(base, offset - copy, dtype)
+            return self.reader.runs(gather_runs, first, places, dtype, copies, self.mask)[copy]
+        pointer = advance(base, offset, dtype)
+        return gather(pointer, places, table, dtype, self.mask, self.reader.start)
 
     def fetch_ahead(self, array: Value, index: Index, pointer: Reg) -> None:
         """The processor's own prefetching does not follow short runs that are far apart."""

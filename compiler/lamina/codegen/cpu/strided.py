@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lamina.codegen.cpu.masks import rearranged
+from lamina.codegen.cpu.masks import first_lanes, rearranged
 from lamina.codegen.cpu.permutations import shuffle
 from lamina.codegen.memory import BYTE, advance, load, store
 from lamina.codegen.register import Reg
@@ -72,26 +72,37 @@ def load_runs(
     since: Reg | None,
 ) -> list[Reg]:
     """`count` vectors, from the `count` consecutive elements that each lane has."""
-
-    def piece(start: int, lanes: list[int]) -> Reg:
-        first = advance(pointer, start, dtype)
-        return load(
-            first,
-            dtype,
-            len(lanes),
-            None if mask is None else rearranged(mask, lanes, width),
-            since,
-        )
-
-    if dtype == BOOL:
-        return [run.ne(0) for run in load_runs(pointer, BYTE, width, stride, count, mask, since)]
     if count == 1:
         return [load_strided(pointer, dtype, width, stride, mask, since)]
-    if stride == count and count <= LONGEST_RUN:
-        return _deinterleave([piece(*each) for each in _dense_pieces(count, width)])
+    if stride != count or count > LONGEST_RUN:
+        pointers = [advance(pointer, lane * stride, dtype) for lane in range(width)]
+        return runs_at(pointers, dtype, count, mask, since)
+    if dtype == BOOL:
+        return [run.ne(0) for run in load_runs(pointer, BYTE, width, stride, count, mask, since)]
+    vectors = [
+        load(advance(pointer, start, dtype), dtype, width, _of_lanes(mask, lanes, width), since)
+        for start, lanes in _dense_pieces(count, width)
+    ]
+    return _deinterleave(vectors)
+
+
+def runs_at(
+    pointers: list[Reg], dtype: DType, count: int, mask: Reg | None, since: Reg | None
+) -> list[Reg]:
+    """`count` vectors, from the consecutive elements at a pointer for each lane."""
+    if dtype == BOOL:
+        return [run.ne(0) for run in runs_at(pointers, BYTE, count, mask, since)]
+    width, code = len(pointers), pointers[0].code
+    run = lanes_for(count, min(width, LONGEST_RUN))
+    if mask is None and count < run and code.target.has_cheap_masks:
+        wanted = first_lanes(code.index(count), run)
+        return transposed([load(at, dtype, run, wanted, since) for at in pointers])[:count]
     vectors: list[Reg] = []
     for start, run in _chunks(count, width):
-        rows = [piece(start + lane * stride, [lane] * run) for lane in range(width)]
+        rows = [
+            load(advance(at, start, dtype), dtype, run, _of_lanes(mask, [lane] * run, width), since)
+            for lane, at in enumerate(pointers)
+        ]
         vectors[start:] = transposed(rows)
     return vectors
 
@@ -110,11 +121,7 @@ def store_runs(vectors: list[Reg], pointer: Reg, stride: int, mask: Reg | None) 
     dtype, width, count = vectors[0].dtype, vectors[0].width, len(vectors)
 
     def put(piece: Reg, start: int, lanes: list[int]) -> None:
-        store(
-            piece,
-            advance(pointer, start, dtype),
-            None if mask is None else rearranged(mask, lanes, width),
-        )
+        store(piece, advance(pointer, start, dtype), _of_lanes(mask, lanes, width))
 
     if count == 1:
         store_strided(vectors[0], pointer, stride, mask)
@@ -135,6 +142,10 @@ def _dense_pieces(count: int, width: int) -> Iterator[tuple[int, list[int]]]:
     """Of runs that lie end to end: where each vector starts, and whose elements it holds."""
     for start in range(0, count * width, width):
         yield start, [(start + place) // count for place in range(width)]
+
+
+def _of_lanes(mask: Reg | None, lanes: list[int], width: int) -> Reg | None:
+    return None if mask is None else rearranged(mask, lanes, width)
 
 
 def _spread(mask: Reg, width: int, start: int, stride: int) -> Reg:

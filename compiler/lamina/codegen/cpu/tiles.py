@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Sequence
 
-from lamina.codegen.cpu.blocks import Places, all_opened, emitter, locate, with_temporaries
+from lamina.codegen.cpu.blocks import Places, all_opened, emitter, with_temporaries
 from lamina.codegen.cpu.control import run_lanes
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.lookahead import fetch_while_computing
@@ -14,12 +14,11 @@ from lamina.codegen.cpu.nest import Span
 from lamina.codegen.cpu.partials import Partials
 from lamina.codegen.cpu.run_kernel import run_kernel
 from lamina.codegen.cpu.storage import Memory, Storage
+from lamina.codegen.cpu.tiled_loops import run_loop_on_tile, tile_in_arena
 from lamina.codegen.cpu.top_k import TopK
 from lamina.codegen.kernels.elements import dense_strides
 from lamina.codegen.kernels.kernel import as_reduction, colliding_axes, describe
-from lamina.codegen.kernels.places import NOT_CUT, tile_shape
-from lamina.codegen.kernels.sizes import is_tiny
-from lamina.codegen.memory import advance
+from lamina.codegen.kernels.places import ARENA, place_of
 from lamina.codegen.register import Reg
 from lamina.codegen.rounding import blocks_in
 from lamina_dialects.ir import Op
@@ -97,6 +96,9 @@ class Tiles:
             if op.name == "lanes":
                 run_lanes(frame, op, memories, spans[0])
                 continue
+            if op.name == "for":
+                run_loop_on_tile(frame, op, memories, spans[0])
+                continue
             if op.name == "top_k":
                 cut_axes = dict(zip(op.annotations["tiled"], spans, strict=True))
                 self.top_ks[op].run(frame, memories, cut_axes)
@@ -112,20 +114,9 @@ class Tiles:
             run_kernel(kernel, frame, cut, partials.add if partials else None)
 
     def memory(self, frame: Frame, op: Op, result: int, spans: Sequence[Span]) -> Memory:
-        """A result's memory. If only a tile of it exists, it is still indexed like the whole."""
         value = op.results[result]
         if value in self.whole:
             return self.whole[value]
-        shape, axes = tile_shape(op, result, self.sizes), op.annotations["tiled_results"][result]
-        memory = locate(frame, op, result, (), shape=shape)
-        if memory is None:
+        if place_of(op, "buffers", result).kind != ARENA:
             return frame.temporary(value.type)
-        strides = memory.strides
-        if axes == (0,) and is_tiny(shape[1:]):
-            # Vectors will run along the tile's axis, so make that the dense one.
-            strides = (1, *dense_strides(shape[1:], shape[0]))
-        pointer = memory.pointer
-        for axis, span in zip(axes, spans, strict=True):
-            if axis != NOT_CUT:
-                pointer = advance(pointer, span.start * -strides[axis], value.dtype)
-        return Memory(pointer, value.dtype, strides)
+        return tile_in_arena(frame, op, result, spans)

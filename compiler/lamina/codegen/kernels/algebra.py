@@ -23,7 +23,7 @@ from lamina.codegen.kernels.terms import (
     undecided,
 )
 from lamina_dialects.ir import Value, constant_of
-from lamina_dialects.types import BF16, F16, F32, I32, I64, INTEGERS, U32, DType
+from lamina_dialects.types import BF16, F16, F32, I32, I64, INTEGERS, U32, U64, DType
 
 CLAMP_DEPTH = 8  # Ops to look back through: a `min`, a `max`, and the kernels and tiles round them.
 
@@ -82,7 +82,9 @@ class Algebra:
         def make() -> Term:
             term = Apply(result, axes_of(operands), name, attributes or {}, operands)
             if result == I64:
-                term.bounds, term.affine = _bounds(name, operands), _affine(name, operands)
+                term.affine = _affine(name, operands)
+            if result in INTEGERS and result != U64:
+                term.bounds = _bounds(name, operands, result)
             return term
 
         return self._shared((name, result, operands), make)
@@ -158,14 +160,16 @@ def _affine(name: str, operands: tuple[Term, ...]) -> Affine | None:
     return index if index.fits(I64) else None  # Or it might have wrapped.
 
 
-def _bounds(name: str, operands: tuple[Term, ...]) -> Interval:
+def _bounds(name: str, operands: tuple[Term, ...], dtype: DType) -> Interval:
     if name in ("max", "min"):
         pick = max if name == "max" else min
         lows, highs = zip(*(as_index(operand).bounds() for operand in operands), strict=True)
         return pick(lows), pick(highs)
-    if name == "convert" and operands[0].dtype in INTEGERS and operands[0].dtype.itemsize < 8:
-        limits = np.iinfo(operands[0].dtype)
-        return int(limits.min), int(limits.max)
+    if name == "convert" and dtype == I64:
+        (narrow,) = operands
+        if narrow.dtype in INTEGERS and narrow.dtype.itemsize < 8:
+            limits = np.iinfo(narrow.dtype)
+            return max(int(limits.min), narrow.bounds[0]), min(int(limits.max), narrow.bounds[1])
     return UNBOUNDED
 
 

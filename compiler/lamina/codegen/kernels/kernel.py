@@ -29,6 +29,8 @@ from lamina.codegen.kernels.terms import (
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.types import I64, Shape
 
+REORDERS = "reorders"  # Of a transpose that ends a kernel, and only places a result's elements.
+
 
 @dataclass(frozen=True, eq=False)
 class Store:
@@ -183,10 +185,14 @@ def updates_in_place(op: Op) -> bool:
     return op.name == "scatter" or bool(op.annotations.get("in_place"))
 
 
+def last_computed(region: Block) -> Op:
+    return next(op for op in reversed(region.ops) if REORDERS not in op.annotations)
+
+
 def describe(region: Block) -> Kernel:
     """The kernel that computes a region's results."""
     terms = Elements(region.ops)
-    last = region.ops[-1]
+    last = last_computed(region)
     if updates_in_place(last):
         return _describe_update(terms, last)
     loops = [op for op in region.ops if needs_reduction_loop(op)]
@@ -203,10 +209,13 @@ def describe(region: Block) -> Kernel:
             index = _index(op.operands[0].shape, kernel.axes)
             kernel.checks.append(Check(op, *(terms.at(value, index) for value in op.operands)))
     for value in [] if kernel.running else region.results:
-        in_body = squeezed(value.shape) == squeezed(shape)
-        index = _index(value.shape, kernel.axes if in_body else kernel.parallel)
+        source, order = value, range(value.type.rank)
+        if value.op is not None and REORDERS in value.op.annotations:
+            source, order = value.op.operands[0], value.op.attributes["permutation"]
+        in_body = squeezed(source.shape) == squeezed(shape)
+        index = _index(source.shape, kernel.axes if in_body else kernel.parallel)
         stores = kernel.stores if in_body else kernel.epilogue
-        stores.append(Store(value, index, terms.at(value, index)))
+        stores.append(Store(value, tuple(index[axis] for axis in order), terms.at(source, index)))
     kernel.segment = terms.segment
     return kernel
 

@@ -6,7 +6,7 @@ import math
 
 from lamina.codegen import elementwise
 from lamina.codegen.kernels.elements import is_walked
-from lamina.codegen.kernels.kernel import domain, updates_in_place
+from lamina.codegen.kernels.kernel import domain, last_computed, updates_in_place
 from lamina.codegen.kernels.sizes import gathers_rows, is_all_tiny, needs_reduction_loop
 from lamina_dialects.ir import Block, Op, Value, constant_of
 from lamina_dialects.ops import OPS
@@ -44,9 +44,9 @@ def visited_shape(op: Op) -> Shape:
 
 
 def kernel_shape(kernel: Op) -> Shape:
-    ops = kernel.regions[0].ops
-    loops = [inner for inner in ops if needs_reduction_loop(inner)]
-    return visited_shape(ops[-1]) if updates_in_place(ops[-1]) else domain((loops or ops)[-1])[0]
+    (region,) = kernel.regions
+    loops, last = [op for op in region.ops if needs_reduction_loop(op)], last_computed(region)
+    return visited_shape(last) if updates_in_place(last) else domain(loops[0] if loops else last)[0]
 
 
 def known_integer(value: Value) -> int | None:

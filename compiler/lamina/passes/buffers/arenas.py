@@ -80,6 +80,8 @@ class Allocator:
             arena = Arena(staggers=False)
         lanes = self.lanes * op.annotations.get("width", 1)
         tile = op.attributes["sizes"] if op.name == "tiles" else None
+        if op.name == "for" and "tiled_results" in op.annotations:
+            tile = self.tile
         for region in op.regions:
             replace(self, arena=arena, lanes=lanes, tile=tile).allocate(region)
         if is_team:

@@ -122,6 +122,9 @@ class _Binder:
         for result in range(len(op.results)) if self.on_host else ():
             if result not in results:
                 self.fresh(op, result)
+        if op.name == "tiles" and op.regions[0].ops[0].name == "for":
+            self.visit_tiled_loop(op, results)
+            return
         if op.name in ("for", "while"):
             self.visit_loop(op, results, on_host)
         elif op.name in ("switch", "launch"):
@@ -148,7 +151,8 @@ class _Binder:
 
     def overwrite_or_fresh(self, op: Op, result: int) -> None:
         made = op.results[result]
-        is_worthwhile = made.type.nbytes >= WORTH_OVERWRITING and "tiled" not in op.annotations
+        is_brief = "tiled" in op.annotations and not self.homes  # Only a loop's tiles last.
+        is_worthwhile = made.type.nbytes >= WORTH_OVERWRITING and not is_brief
         inputs = op.inputs() if is_worthwhile and not self.on_host else []
         spent = [value for value in inputs if value.type == made.type and self.is_spent(value)]
         # A carry's buffer is best for its own next value, and would cost any other value a copy.
@@ -183,14 +187,28 @@ class _Binder:
         self.take_over(op, 0, array)
 
     def visit_loop(self, op: Op, results: list[int], on_host: bool) -> None:
-        first, body = len(op.operands) - len(op.results), op.regions[-1]
+        self.take_starts(op, op, results)
+        self.visit_steps(op, results, on_host)
+
+    def visit_tiled_loop(self, tiles: Op, results: list[int]) -> None:
+        (loop,) = tiles.regions[0].ops
+        self.take_starts(tiles, loop, results)
+        self.all_buffers[tiles.regions[0]] = []
+        self.visit_steps(loop, results, on_host=False)
+
+    def take_starts(self, op: Op, loop: Op, results: list[int]) -> None:
+        """`op` is the loop, or holds it."""
+        first = len(loop.operands) - len(loop.results)
+        for result in results:
+            value = loop.operands[first + result]
+            if not self.is_spent(value) or len(self.sharers(value, loop.inputs())) > 1:
+                loop.operands[first + result] = self.copy(value, op)
+        for result in results:
+            self.take_over(op, result, loop.operands[first + result])
+
+    def visit_steps(self, op: Op, results: list[int], on_host: bool) -> None:
+        body = op.regions[-1]
         carries = body.arguments[len(body.arguments) - len(op.results) :]
-        for result in results:
-            value = op.operands[first + result]
-            if not self.is_spent(value) or len(self.sharers(value, op.inputs())) > 1:
-                value = op.operands[first + result] = self.copy(value, op)
-        for result in results:
-            self.take_over(op, result, op.operands[first + result])
         current = {carries[result]: Buffer() for result in results}
         for test in op.regions[:-1]:
             _Binder(self.all_buffers, test, {}, on_host).run(delivers=False)

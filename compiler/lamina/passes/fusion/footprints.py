@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lamina.codegen.kernels.kernel import Kernel, colliding_axes, describe
-from lamina.codegen.kernels.sizes import is_tiny
+from lamina.codegen.kernels.sizes import SHORT_AXIS, is_tiny
 from lamina.codegen.kernels.terms import Affine, Axis, Index
 from lamina.codegen.kernels.work import work
+from lamina.codegen.rounding import power_below
 from lamina_dialects.ir import Op, Value
 from lamina_dialects.types import BF16, F16, Shape
 
@@ -21,6 +22,7 @@ LARGEST_PARTIAL = 1 << 16  # Elements of a reduction's result, of which each tas
 SHORTEST_SPLIT_SUM = 256
 SHORTEST_SPLIT_ROW = 128  # Of a scatter. Tasks with narrower shares would fight over cache lines.
 UPDATES_PER_PARTIAL = 8  # For each element of a scatter's array that a task keeps a copy of.
+SCALARS_PER_PARTIAL = 2
 SHORTEST_SPLIT_TOP_K = 2048
 MOST_SHORTLISTED = 1 << 19  # Results of a top-k, for each of which each thread keeps a few more.
 
@@ -75,9 +77,13 @@ def footprint(op: Op) -> Footprint:
 
 
 def _most_partials(kernel: Kernel) -> int | None:
-    if kernel.updated is None:
+    if kernel.updated is None or kernel.scatter is None:
         return None
-    return max(kernel.size // (UPDATES_PER_PARTIAL * kernel.updated.type.size), 1)
+    # Updates that land one by one are dear, so fewer of them repay the clearing of a copy.
+    last = kernel.stores[0].index[-1].parts
+    in_rows = any(isinstance(term, Axis) and term.extent > SHORT_AXIS for term, _ in last)
+    fewest = UPDATES_PER_PARTIAL if in_rows else SCALARS_PER_PARTIAL
+    return power_below(max(kernel.size // (fewest * kernel.updated.type.size), 1))
 
 
 def _inner_rows(kernel: Kernel) -> Shape:
@@ -101,7 +107,7 @@ def _factor_reuse(kernel: Kernel) -> list[int]:
 def _is_cuttable(kernel: Kernel, axis: Axis) -> bool:
     if kernel.scatter is not None:
         target = kernel.stores[0].array
-        is_small = 2 * UPDATES_PER_PARTIAL * target.type.size <= kernel.size
+        is_small = _most_partials(kernel) != 1
         commutes = kernel.scatter != "set" and target.dtype not in (F16, BF16)
         if axis in colliding_axes(kernel):
             return is_small and commutes

@@ -15,6 +15,7 @@ from lamina.passes.fusion.footprints import Footprint
 from lamina_dialects.ir import Op, Value
 
 RUN = 64  # Contiguous elements, below which prefetching and wide register blocks suffer.
+FEW_STEPS = 16
 PARTIALS_PENALTY = 4  # An axis that is reduced must be this much longer to be cut first.
 LARGE_SHARE = 4  # An array is large if it has an element for every so many points of a kernel.
 
@@ -118,7 +119,7 @@ class Tileable:
             # A cut that the largest array does not follow would have it read again for each tile.
             rereads = not self.products and largest not in self.arrays_along(axis)
             # A few steps cannot be shared evenly, and neighbouring kernels may not have them.
-            is_short = not self.products and self.extent(axis) <= SHORT_AXIS
+            is_short = not self.products and self.extent(axis) < FEW_STEPS
             return is_reused or rereads, is_short, -(extent if is_reused else self.stride(axis))
 
         return sorted(self.axes, key=rank)
