@@ -48,7 +48,7 @@ def _segmented(name: str, combine: Combiner) -> Callable[..., Array]:
             rows = rows.astype(int)
         if rows.shape[: ids.ndim] != ids.shape:
             cause = f"segment ids of shape {ids.shape} do not number the rows of {rows.shape}."
-            raise ShapeError(explain(cause))
+            raise ShapeError(explain(cause, "pass the data first, then one id for each row."))
         shape = (_segment_count(name, ids, num_segments), *rows.shape[ids.ndim :])
         index: tuple[Array, ...] = (ids,)
         if bucket_size is not None and ids.ndim:

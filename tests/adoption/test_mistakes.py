@@ -67,6 +67,10 @@ MISTAKES = [
     (lambda: grad(lambda x: (x, x))(1.0), "scalar-output", "has_aux=True"),
     (lambda: jit(jnp.sum, static_argnums=1)(m, [0]), "Non-hashable", "a tuple"),
     (lambda: lax.scan(lambda c, v: c + v, 0.0, x), "a pair (carry, y)", "`carry, None`"),
+    (lambda: lax.dynamic_slice(m, (0,), (1,)), "1 start indices", "one for each axis"),
+    (lambda: jnp.squeeze(m, 0), "cannot squeeze", "index or reduce"),
+    (lambda: jnp.take_along_axis(m, np.arange(2), 1), "need the rank", "indices[:, None]"),
+    (lambda: lamina.ops.segment_sum(x, np.arange(2), 2), "segment ids", "one id for each row"),
     (lambda: lamina.jvp(jnp.sin, 1.0, 1.0), "must be tuples", "jvp(f, (x,), (t,))"),
 ]
 

@@ -16,7 +16,8 @@ from typing import Any
 from lamina.aot.rows import FIRST
 from lamina.core.trees import flatten
 from lamina.core.types import ShapeDtypeStruct
-from lamina.transforms.jit import Lowered, jit
+from lamina.transforms.jit import jit
+from lamina.transforms.lowered import Lowered
 from lamina.transforms.saving import program_of
 from lamina_dialects.ir import Function
 from lamina_tools.arguments import Argument, parse_tree

@@ -96,7 +96,7 @@ def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     axes = normalize_axes(dimensions, x.ndim)
     if any(x.shape[axis] != 1 for axis in axes):
         cause = f"cannot squeeze axes {axes} of shape {x.shape}: each must have length 1."
-        raise ShapeError(explain(cause))
+        raise ShapeError(explain(cause, "index or reduce an axis that is longer."))
     return shapes.reshape(x, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
 
 

@@ -78,7 +78,8 @@ def _starts(
     shape: Shape, indices: Sequence[ArrayLike] | Array, wrapping: bool | Sequence[bool]
 ) -> list[Array]:
     if len(indices) != len(shape):
-        raise ShapeError(explain(f"{len(indices)} start indices do not fit the shape {shape}."))
+        cause = f"{len(indices)} start indices do not fit the shape {shape}."
+        raise ShapeError(explain(cause, "give one for each axis, or use the `_in_dim` function."))
     wraps = [wrapping] * len(shape) if isinstance(wrapping, bool) else wrapping
     return [
         resolve(index, axis, shape[axis], "trust", wraps[axis])

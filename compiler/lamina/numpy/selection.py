@@ -136,7 +136,8 @@ def _paired_index(x: Array, indices: ArrayLike, axis: int) -> tuple[Any, ...]:
     """The index that takes `indices` along `axis`, and keeps to its own place along the others."""
     chosen = bounds.as_positions(indices)
     if chosen.ndim != x.ndim:
-        raise ShapeError(explain(f"indices of shape {chosen.shape} need the rank of {x.shape}."))
+        cause = f"indices of shape {chosen.shape} need the rank of {x.shape}."
+        raise ShapeError(explain(cause, "add the missing axes, as in `indices[:, None]`."))
     shape = lax.broadcast_shapes(with_extent(x.shape, axis, 1), chosen.shape)
     places = [0 if n == 1 else shapes.iota(shape, other) for other, n in enumerate(x.shape)]
     return (*places[:axis], shapes.broadcast_to(chosen, shape), *places[axis + 1 :])
