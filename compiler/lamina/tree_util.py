@@ -12,6 +12,7 @@ import optree
 
 from lamina.core.array import Array
 from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames_of
 from lamina.core.trees import NAMESPACE, IsLeaf, fixed_leaves, flatten, register_node
 from lamina.core.trees import Partial as Partial
 
@@ -80,7 +81,7 @@ def keystr(keys: KeyPath, *, simple: bool = False, separator: str = "") -> str:
 
 
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
-    return flatten(tree, is_leaf)
+    return flatten(tree, is_leaf, unpack=False)
 
 
 def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
@@ -88,17 +89,17 @@ def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
 
 
 def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
-    return flatten(tree, is_leaf)[0]
+    return flatten(tree, is_leaf, unpack=False)[0]
 
 
 def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
-    treedef: PyTreeDef = flatten(tree, is_leaf)[1]
+    treedef: PyTreeDef = flatten(tree, is_leaf, unpack=False)[1]
     return treedef
 
 
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """Apply `f` to each leaf of `tree`, with whatever is at the same place in the other trees."""
-    leaves, treedef = flatten(tree, is_leaf)
+    leaves, treedef = flatten(tree, is_leaf, unpack=False)
     try:
         columns = zip(leaves, *map(treedef.flatten_up_to, rest), strict=True)
     except ValueError as mismatch:
@@ -175,7 +176,7 @@ def tree_transpose(
 def tree_flatten_with_path(
     tree: Any, is_leaf: IsLeaf = None
 ) -> tuple[list[tuple[KeyPath, Any]], PyTreeDef]:
-    leaves, treedef = flatten(tree, is_leaf)
+    leaves, treedef = flatten(tree, is_leaf, unpack=False)
     paths = (tuple(map(_key, accessor)) for accessor in treedef.accessors())
     return list(zip(paths, leaves, strict=True)), treedef
 
@@ -280,3 +281,6 @@ def register_static(cls: Class) -> Class:
     """Make a hashable class a node with no leaves, so that `jit` treats it as static."""
     register_pytree_node(cls, lambda node: ((), node), lambda node, _: node)
     return cls
+
+
+hide_frames_of(__name__)
