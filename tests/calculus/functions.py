@@ -173,6 +173,15 @@ ANALYTIC = {
     "arctanh": Function(jnp.arctanh, mp.atanh, (signed_unit,)),
 }
 
+# Each part of an argument is drawn alone.
+COMPLEX = {name: function._replace(draws=(anywhere,)) for name, function in ANALYTIC.items()} | {
+    # Its angle is a rounded product, of which a huge one has no digit left.
+    "exp2": Function(jnp.exp2, lambda z: 2**z, (signed(between(1e-9, 1e4)),)),
+    # NumPy, and so an eager call, overflows on a subnormal divisor.
+    "divide": Function(jnp.divide, lambda z, w: z / w, (anywhere, signed(between(1e-37, 1e38)))),
+    "power": Function(jnp.power, mp.power, (anywhere, signed(between(0.1, 3)))),
+}
+
 ELEMENTARY = ANALYTIC | {
     "cbrt": Function(jnp.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x))),
     "deg2rad": Function(jnp.deg2rad, mp.radians),
@@ -315,6 +324,7 @@ class Group(NamedTuple):
     bounds: tuple  # In ULP: for the value, the first derivatives and the second.
     slack_from: int  # From this derivative on, a ULP includes what the arguments' own ULP move.
     points: int
+    stride: int = 1  # The quick slice tries one function in so many.
     dtypes: tuple = ("float32", "float64")
 
 
@@ -322,15 +332,15 @@ GROUPS = {
     # 4 ULP is the promise. A slope is about two such functions, and a curvature four.
     "elementary": Group(ELEMENTARY, (4, 8, 16), 2, 40),
     # A complex product or quotient rounds about twice as often as a real one.
-    "complex": Group(ANALYTIC, (8, 16, 32), 0, 16, ("complex64", "complex128")),
+    "complex": Group(COMPLEX, (8, 16, 32), 0, 16, 2, ("complex64", "complex128")),
     # Two elementary functions in a row. Their slopes have zeros, where only slack can serve.
     "short formulas": Group(SHORT_FORMULAS, (8, 16, 32), 1, 30),
     # These feed a rounded number to an exponential or a difference, which magnifies its error.
     "composed": Group(COMPOSED, (8, 16, 32), 0, 12),
     # Sums of ten to forty terms.
-    "special": Group(SPECIAL, (32, 64, 256), 0, 6),
+    "special": Group(SPECIAL, (32, 64, 256), 0, 6, 3),
     # Hundreds of terms, times the exponential of a sum of logarithms that reach hundreds.
-    "series": Group(SERIES, (256, 256), 0, 3),
+    "series": Group(SERIES, (256, 256), 0, 3, 4),
     # A log density is a sum of logarithms, which cancel: in `t`, to one part in `df`.
-    "distributions": Group(DISTRIBUTIONS, (32, 1024), 0, 10),
+    "distributions": Group(DISTRIBUTIONS, (32, 1024), 0, 10, 3),
 }

@@ -13,7 +13,7 @@ import numpy as np
 import lamina
 import lamina.numpy as jnp
 from calculus import exact
-from calculus.functions import GROUPS, anywhere
+from calculus.functions import GROUPS
 
 WAYS = "eager forward", "eager reverse", "compiled forward", "compiled reverse"
 
@@ -58,14 +58,12 @@ def our_derivatives(function, orders, columns):
 def arguments(function, dtype, count, seed):
     """A column for each argument. Zeros and infinities are in primitives/test_edge_gradients.py."""
     rng, real = np.random.default_rng(seed), np.finfo(dtype).dtype
-    if dtype == real:
-        columns = np.array([draw(rng, real, count) for draw in function.draws]).astype(dtype)
-    else:
-        columns = np.empty((1, count), dtype)
-        columns.real, columns.imag = anywhere(rng, real, count), anywhere(rng, real, count)
+    columns = np.array([draw(rng, real, count) for draw in function.draws]).astype(dtype)
+    if dtype != real:
+        columns.imag = [draw(rng, real, count) for draw in function.draws]
         # A quarter lie on an axis, where the branch cuts are.
-        columns.real[:, ::8] *= 0
-        columns.imag[:, 1::8] *= 0
+        columns.real[0, ::8] *= 0
+        columns.imag[0, 1::8] *= 0
     return columns[:, (np.isfinite(columns) & (columns != 0)).all(0)]
 
 
@@ -133,6 +131,6 @@ def worst_errors(group, name, dtype, count, seed=0):
 if __name__ == "__main__":
     for title, group in GROUPS.items():
         for dtype in group.dtypes:
-            rows = [worst_errors(group, name, dtype, 50 * group.points) for name in group.functions]
+            rows = [worst_errors(group, name, dtype, 10 * group.points) for name in group.functions]
             cells = [f"{max(column).ulps:.1f}" for column in zip(*rows, strict=True)]
             print(f"| {title} | {dtype} | {' | '.join(cells)} |", flush=True)

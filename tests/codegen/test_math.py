@@ -7,6 +7,7 @@ import pytest
 
 from codegen import accuracy
 from codegen.kernels import HOST, assert_identical, loop_ir, op, run, runnable
+from lamina.primitives import transcendental
 from lamina.targets.cpu import target_named
 from lamina.targets.machine_code import assembly
 from lamina_dialects.types import BF16, F16, F32, F64
@@ -34,6 +35,16 @@ def test_error_is_within_4_ulp(name, dtype):
     exact = accuracy.reference(name, inputs)
     for target in TARGETS:
         assert_within_4_ulp(*run([op(name)], inputs, target), exact, inputs)
+
+
+@both_types
+@every_function
+def test_eager_error_is_within_4_ulp(name, dtype):
+    inputs = accuracy.operands(name, dtype, 1000 if name in accuracy.SLOW_REFERENCES else 30_000)
+    # The C library's cosine, which NumPy calls, is 8 ULP off at the hardest of all angles.
+    inputs = [array[inputs[0] != accuracy.HARD_ANGLES[0]] for array in inputs]
+    primitive = getattr(transcendental, "power" if name == "pow" else name)
+    assert_within_4_ulp(np.asarray(primitive(*inputs)), accuracy.reference(name, inputs), inputs)
 
 
 @both_types

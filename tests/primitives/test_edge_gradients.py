@@ -7,8 +7,8 @@ import pytest
 from numpy import inf, nan
 
 import lamina.numpy as jnp
-from lamina import custom_jvp, grad, hessian, jacfwd, jit, lax, nn
-from lamina.scipy import special
+from lamina import custom_jvp, grad, hessian, jacfwd, jit, jvp, lax, nn
+from lamina.scipy import special, stats
 
 a = np.array
 
@@ -60,6 +60,12 @@ CASES = {
     "logit at ends": (lambda p: special.logit(p).sum(), a([0.0, 1]), [inf, inf]),
     "ndtri at ends": (lambda p: special.ndtri(p).sum(), a([0.0, 1]), [inf, inf]),
     "poch at a zero": (lambda z: special.poch(z, 3), -2.0, 2),
+    "poch of a negative step": (lambda z: jnp.log(special.poch(z, -1)), 1e15 + 1, -1e-15),
+    "betaln of a small argument": (lambda a: special.betaln(a, 1e-20), 1.0, -1e-20 * np.pi**2 / 6),
+    "gammaln twice below 0": (grad(special.gammaln), -1e-10, 1e20),
+    "log_ndtr twice": (grad(special.log_ndtr), -1e5, 1e-10 - 1),
+    "boxcox": (lambda x: special.boxcox(x, 1).sum(), a([0, 1e-320, inf]), [1, 1, 1]),
+    "cauchy": (stats.cauchy.logpdf, 1e200, -2e-200),
     "logaddexp2": (lambda x: jnp.logaddexp2(x, 1e15), 1e15 + 1, 2 / 3),
     "soft_sign": (lambda x: nn.soft_sign(x).sum(), a([0, 1e100, -inf]), [1, 1e-200, 0]),
     "squareplus": (lambda x: nn.squareplus(x).sum(), a([0, 1e200, -1e100]), [0.5, 1, 1e-200]),
@@ -94,3 +100,10 @@ CASES = {
 def test_gradient(function, point, expected, derivative):
     # A few roundings, each of a few ULP.
     np.testing.assert_allclose(derivative(function)(point), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("name", ["det", "slogdet", "pinv", "norm"])
+def test_a_custom_rule_keeps_a_zero_tangent(name):
+    missing = np.full((4, 4), nan, complex)
+    _, tangents = jvp(getattr(jnp.linalg, name), [missing], [np.zeros_like(missing)])
+    np.testing.assert_array_equal(tangents, 0)

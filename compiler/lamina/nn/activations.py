@@ -95,9 +95,9 @@ def mish(x: ArrayLike) -> Array:
 
 
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
-    x = _floats(x)
+    x, b = operands(x, b, to=inexact)
     # In (x + root) / 2 the value cancels for a negative x, and the curvature for a positive one.
-    excess = scale(*operands(b, 0.5 / (jnp.hypot(x, b**0.5) + abs(x))))
+    excess = scale(b, 0.5 / (jnp.hypot(x, jnp.sqrt(b)) + abs(x)))
     return _where(x < 0, 0, x) + excess
 
 

@@ -121,7 +121,6 @@ class Formula(Composite, Pointwise, PickledByName):
     name: str
     expression: Callable[..., Array]
     partials: Sequence[Partial | None]
-    pullbacks: Sequence[Pullback | None] = ()
 
     def formula(self, *operands: Array) -> Array:
         dtype = operands[0].dtype
@@ -172,6 +171,24 @@ def _dividend_cotangent(cotangent: Array, x: Operand, y: Operand) -> Array:
     return unscale(cotangent, y)
 
 
+@dataclass(frozen=True)
+class Unscale(Composite, Pointwise):
+    """As `scale` is to `mul`. Multiplying by 1 / y instead would overflow for a subnormal y."""
+
+    name = "unscale"
+    partials = (
+        lambda tangent, _, x, y: unscale(tangent, y),
+        slope(lambda quotient, x, y: neg(unscale(quotient, y))),
+    )
+    pullbacks = (_dividend_cotangent, None)
+
+    def formula(self, x: Array, y: Array) -> Array:
+        return select(eq(x, 0), x, div(x, y))
+
+    def evaluate(self, x: Buffer, y: Buffer) -> Any:
+        return pointwise.unscale(x, y)
+
+
 def share_of_extreme(result: Array, own: Array, other: Array) -> Array:
     """The slope of `max` or `min` in one operand. A tie is shared equally."""
     share = select(eq(other, result), constant_like(0.5, result), 1)
@@ -212,13 +229,7 @@ div: Elementwise = Elementwise(
     [slope(lambda _, x, y: div(1, y)), slope(lambda quotient, x, y: neg(div(quotient, y)))],
     [_dividend_cotangent, None],
 )
-# As `scale` is to `mul`. Multiplying by 1 / y instead would overflow for a subnormal y.
-unscale: Formula = Formula(
-    "unscale",
-    lambda x, y: select(eq(x, 0), x, div(x, y)),
-    [lambda t, _, x, y: unscale(t, y), slope(lambda quotient, x, y: neg(unscale(quotient, y)))],
-    [_dividend_cotangent, None],
-)
+unscale: Unscale = Unscale()
 rem = Elementwise("rem", np.fmod, [_same, slope(lambda left, x, y: round(div(sub(left, x), y)))])
 maximum = Elementwise("max", np.maximum, _EXTREME)
 minimum = Elementwise("min", np.minimum, _EXTREME)

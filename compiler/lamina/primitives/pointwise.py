@@ -101,6 +101,10 @@ def scale(x: Buffer, y: Buffer) -> Any:
     return np.where((x == 0) | (y == 0), np.zeros((), product.dtype), product)
 
 
+def unscale(x: Buffer, y: Buffer) -> Any:
+    return np.where(x == 0, x, div(x, y))
+
+
 def from_parts(real: Buffer, imag: Buffer) -> Buffer:
     # `real + 1j * imag` would turn an infinite part into NaN.
     result = np.empty(real.shape or imag.shape, f"c{2 * real.itemsize}")

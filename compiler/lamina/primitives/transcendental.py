@@ -124,10 +124,11 @@ def gaussian(x: Array) -> Array:
     """exp(-x²). That would magnify the rounding of x², so most of it is a short number's square."""
     size, unit = minimum(absolute(x), 30), 2.0 ** (21 if x.itemsize == 8 else 8)
     short = div(round(mul(size, unit)), unit)
-    rest, series = mul(sub(size, short), add(size, short)), 1 / 24
-    for coefficient in (-1 / 6, 1 / 2, -1, 1):
-        series = add(mul(rest, series), coefficient)
-    return mul(exp(neg(_square(short))), series)
+    rest = mul(sub(size, short), add(size, short))
+    series = mul(rest, 1 / 24)
+    for coefficient in (-1 / 6, 1 / 2, -1):
+        series = mul(rest, add(series, coefficient))
+    return mul(exp(neg(_square(short))), add(1, series))
 
 
 @with_partials(slope(lambda result, x: mul(mul(2, erf_inv(x)), _square(result))))
@@ -146,10 +147,9 @@ def _over_squared_length(x: Array, y: Array) -> Array:
 
 def _base_slope(result: Array, x: Array, y: Array) -> Array:
     """y x^(y - 1). The power would magnify a rounding of y - 1, so then x^y is divided by x."""
-    # `scale` makes x⁰ flat at 0 too, at every order.
-    if x.dtype in COMPLEXES:
-        return scale(y, power(x, sub(y, 1)))
-    lower = sub(y, 1)
+    known, lower = y.known_value(), sub(y, 1)
+    if x.dtype in COMPLEXES or (known is not None and ((known - 1) + 1 == known).all()):
+        return scale(y, power(x, lower))  # `scale` makes x⁰ flat at 0 too, at every order.
     divides = bitwise_and(ne(add(lower, 1), y), bitwise_and(gt(x, 0), lt(x, math.inf)))
     return div(scale(y, power(x, select(divides, y, lower))), select(divides, x, 1))
 

@@ -23,7 +23,8 @@ from lamina.nn import log_softmax as _log_softmax
 from lamina.nn import logsumexp
 from lamina.nn import softmax as _softmax
 from lamina.numpy.promotion import inexact, like, operands, promoted, widened
-from lamina.primitives.elementwise import scale, slope, unscale, with_partials
+from lamina.primitives.elementwise import Formula, scale, slope, unscale, with_partials
+from lamina.transforms.derivatives import jvp
 
 __all__ = [
     "beta", "betainc", "betaln", "boxcox", "boxcox1p", "comb", "digamma", "entr", "erf", "erfc",
@@ -108,12 +109,27 @@ def _poch(z: Array, m: Array) -> Array:
     return jnp.where(is_pole & ~is_finite, vanishing, sign * lax.exp(log_gamma_ratio(z, m)))
 
 
-def _box_cox(logarithm: Array, power: Array) -> Array:
-    # The quotient's derivative in the power cancels near 0, so its series takes over.
-    u = scale(power, logarithm)
-    series = logarithm * polynomial(u, [1 / math.factorial(n) for n in range(1, 22)])
-    return jnp.where(abs(u) < 1, series, lax.expm1(u) / power)
+def _box_cox(name: str, log: Callable[[Array], Array], offset: int) -> Formula:
+    def expression(x: Array, power: Array) -> Array:
+        # The quotient's derivative in the power cancels near 0, so its series takes over.
+        u = scale(power, log(x))
+        series = log(x) * polynomial(u, [1 / math.factorial(n) for n in range(1, 22)])
+        return jnp.where(abs(u) < 1, series, lax.expm1(u) / power)
 
+    def in_base(result: Array, x: Array, power: Array) -> Array:
+        # Subtracting 1 would round a small power. A large one may underflow before a division.
+        divides = (abs(power) < 0.5) & jnp.isfinite(log(x))
+        grown = lax.exp(scale(jnp.where(divides, power, power - 1), log(x)))
+        return grown / jnp.where(divides, x + offset, 1)
+
+    def in_power(tangent: Array, result: Array, x: Array, power: Array) -> Array:
+        change: Array = jvp(lambda power: expression(x, power), [power], [tangent])[1]
+        return change
+
+    return Formula(name, expression, [slope(in_base), in_power])
+
+
+_boxcox, _boxcox1p = _box_cox("boxcox", lax.log, 0), _box_cox("boxcox1p", lax.log1p, 1)
 
 gamma, gammaln = _promoting("gamma", _gamma), _promoting("gammaln", lax.lgamma)
 gammasgn, digamma = _promoting("gammasgn", gamma_sign), _promoting("digamma", lax.digamma)
@@ -136,8 +152,8 @@ xlog1py = _promoting("xlog1py", lambda x, y: _times(x, lax.log1p(y), y), "x y")
 entr = _promoting("entr", lambda x: jnp.where(x < 0, -math.inf, 0 - xlogy(x, x)))
 rel_entr = _promoting("rel_entr", _rel_entr, "p q")
 kl_div = _promoting("kl_div", _kl_div, "p q")
-boxcox = _promoting("boxcox", lambda x, power: _box_cox(lax.log(x), power), "x lmbda")
-boxcox1p = _promoting("boxcox1p", lambda x, power: _box_cox(lax.log1p(x), power), "x lmbda")
+boxcox = _promoting("boxcox", _boxcox, "x lmbda")
+boxcox1p = _promoting("boxcox1p", _boxcox1p, "x lmbda")
 _hurwitz = _promoting("zeta", lax.zeta, "x q")
 
 

@@ -52,7 +52,11 @@ def log_ndtr(x: Array) -> Array:
     return select(x < 0, lower, log1p(-ndtr(-x)))
 
 
-@with_partials(slope(lambda value, p: ndtri(p) * value * value))
+def _ndtri_curvature(value: Array, p: Array) -> Array:
+    return ndtri(p) * value * value
+
+
+@with_partials(slope(_ndtri_curvature))
 def _ndtri_slope(p: Array) -> Array:
     """One over the density, but not by exp(x² / 2), which would magnify the error of x."""
     tail = minimum(p, 1 - p)

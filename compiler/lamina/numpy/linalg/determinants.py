@@ -104,7 +104,7 @@ def _sign_and_logarithm_jvp(
     # d log det A = tr(A⁻¹ dA), of which the imaginary part turns the sign.
     sign, logarithm = _sign_and_logarithm(*primals)
     change = scale(tangents[0], inv(primals[0]).mT).sum((-2, -1))
-    turn = sign * (change - change.real) if jnp.iscomplexobj(sign) else jnp.zeros_like(sign)
+    turn = scale(sign, change - change.real) if jnp.iscomplexobj(sign) else jnp.zeros_like(sign)
     return (sign, logarithm), (turn, change.real)
 
 
