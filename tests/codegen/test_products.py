@@ -1,7 +1,10 @@
 """Products of every layout, in blocks of every size, against NumPy on small whole numbers."""
 
+import functools
+
 import numpy as np
 import pytest
+import scipy.linalg
 
 import lamina
 import lamina.numpy as jnp
@@ -10,6 +13,7 @@ from lamina import lax
 from lamina.codegen.cpu.products import contraction, plan
 from lamina.passes.fusion import footprints, tile_sizes, tiles
 from lamina.primitives.contraction import contract
+from lamina.scipy.linalg import solve_triangular
 from random_programs.machines import CPUS, quick_slice
 
 
@@ -119,3 +123,19 @@ def test_a_products_bits_do_not_depend_on_its_neighbours(shape):
     )
     _, beside = lamina.jit(lambda x, y, z: (z[:, :48] @ z[:48, :48], x @ y))(a, b, c)
     np.testing.assert_array_equal(beside, lamina.jit(jnp.matmul)(a, b))
+
+
+@quick_slice(36, CPUS)
+def test_a_triangular_solve_reads_one_triangle_and_equals_scipys(seed, machine, monkeypatch):
+    rng = prepared(seed, machine, monkeypatch)
+    size, count = rng.choice([17, 48, 49, 100, 290]), rng.choice([2, 7, 16, 33, 70])
+    dtype, (lower, transposed, unit) = rng.choice(["float32", "float64"]), rng.random(3) < 0.5
+    a = (rng.standard_normal((size, size)) / size + 2 * np.eye(size)).astype(dtype)
+    b = rng.standard_normal((size, count)).astype(dtype)
+    options = {"lower": bool(lower), "trans": int(transposed), "unit_diagonal": bool(unit)}
+    expected = scipy.linalg.solve_triangular(a.astype(float), b.astype(float), **options)
+    unread = np.tri(size, k=0 if unit else -1, dtype=bool)
+    a[unread.T if lower else unread] = np.nan
+    actual = lamina.jit(functools.partial(solve_triangular, **options))(a, b)
+    # The matrix is near a multiple of the identity, so errors are a few roundings of the largest.
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=40 * np.finfo(dtype).eps)

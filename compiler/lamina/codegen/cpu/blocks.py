@@ -36,6 +36,7 @@ _EMITTERS: dict[str, Emitter] = {}
 _FILES = {
     **{name: name for name in ("callback", "exchange", "lap", "lapack", "sort", "tiles", "top_k")},
     "fourier": "fourier",
+    "triangular_solve": "products.substitution",
     **dict.fromkeys(("for", "lanes", "switch", "while"), "control"),
     **dict.fromkeys(("blank_tape", "tape_length", "tape_read", "tape_write"), "tapes"),
     **dict.fromkeys(("open_tapes", "release_tapes"), "tapes"),

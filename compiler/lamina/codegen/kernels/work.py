@@ -75,6 +75,8 @@ def work(op: Op, unknown_steps: int = ASSUMED_STEPS) -> int:
     if op.name == "lapack":  # About one pass over its largest result for each row.
         matrix = max(op.results, key=lambda value: value.type.size).type
         return matrix.size * max(matrix.shape, default=1)
+    if op.name == "triangular_solve":
+        return op.result.type.size * op.result.shape[0]
     if op.name == "sort":
         return op.result.type.size * op.result.type.size.bit_length() ** 2
     if op.name == "fourier":
