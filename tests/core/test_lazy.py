@@ -10,6 +10,7 @@ import pytest
 
 import lamina
 from lamina.core.tracebacks import as_public
+from lamina_dialects.ops import OPS
 
 ROOT = Path(lamina.__file__).parent
 PACKAGES = [
@@ -39,14 +40,11 @@ def test_a_package_exports_what_type_checkers_see(name):
     assert declared.keys() <= set(dir(package)) and not hasattr(package, "no_such_name")
 
 
-def test_each_emitter_is_listed_with_its_file():
-    declared = {
-        name: file.parent.name if file.stem == "__init__" else file.stem
-        for file in (ROOT / "codegen/cpu").rglob("*.py")
-        for name in re.findall(r'@emitter\("(\w+)"\)', file.read_text())
-        if file.stem != "blocks"
-    }
-    assert declared == importlib.import_module("lamina.codegen.cpu.blocks")._FILES
+def test_each_emitter_is_where_it_will_be_sought():
+    for file in (folder := ROOT / "codegen/cpu").rglob("*.py"):
+        home = file.relative_to(folder).parts[0].removesuffix(".py")
+        for name in re.findall(r'@emitter\("(\w+)"\)', file.read_text()):
+            assert home in ("blocks", name, OPS[name].rule.__module__.rpartition(".")[2])
 
 
 def test_a_first_program_imports_only_what_it_needs():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import importlib.util
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -32,25 +33,19 @@ Places: TypeAlias = Sequence[Memory | None]
 Emitter: TypeAlias = Callable[[Frame, Op, Places], Sequence[Storage]]
 _EMITTERS: dict[str, Emitter] = {}
 
-# The file of each emitter that is not in this one. Only a program with that op imports it.
-_FILES = {
-    **{name: name for name in ("callback", "exchange", "lap", "lapack", "sort", "tiles", "top_k")},
-    "fourier": "fourier",
-    "triangular_solve": "products.substitution",
-    **dict.fromkeys(("for", "lanes", "switch", "while"), "control"),
-    **dict.fromkeys(("blank_tape", "tape_length", "tape_read", "tape_write"), "tapes"),
-    **dict.fromkeys(("open_tapes", "release_tapes"), "tapes"),
-}
-
 
 def emitter(name: str) -> Callable[[Emitter], Emitter]:
     return functools.partial(_EMITTERS.setdefault, name)
 
 
-def _emitter_for(op: Op) -> Emitter:
-    if op.name in _FILES and op.name not in _EMITTERS:
-        importlib.import_module(f"{__package__}.{_FILES[op.name]}")
-    return _EMITTERS.get(op.name, _tiny)
+@functools.cache
+def _emitter_for(name: str) -> Emitter:
+    """It is in this file, or in one named after its op or the op's family, imported only now."""
+    family = OPS[name].rule.__module__.rpartition(".")[2]
+    for module in (f"{__package__}.{file}" for file in (name, family)):
+        if name not in _EMITTERS and importlib.util.find_spec(module):
+            importlib.import_module(module)
+    return _EMITTERS.get(name, _tiny)
 
 
 def emit_block(
@@ -72,7 +67,7 @@ def emit_op(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     """The frames of a GPU program have their own versions of this, and of others like it."""
     if op in frame.needs.repeats and frame.width == 1:
         return _call_shared(frame, op, places)
-    return _emitter_for(op)(frame, op, places)
+    return _emitter_for(op.name)(frame, op, places)
 
 
 def _call_shared(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
@@ -82,7 +77,7 @@ def _call_shared(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
     results = with_temporaries(frame, op, places)
     memories = [*map(frame.memory, inputs), *results]
     if any(memory.unit != 1 for memory in memories):
-        return _emitter_for(op)(frame, op, places)
+        return _emitter_for(op.name)(frame, op, places)
 
     def body(context: Reg, workspace: Reg, arena_base: Reg, *pointers: Reg) -> None:
         # A number that is passed must not be taken for a constant.
@@ -97,7 +92,7 @@ def _call_shared(frame: Frame, op: Op, places: Places) -> Sequence[Storage]:
         homes = [Memory.dense(next(given), value.dtype, value.shape) for value in op.results]
         wanted = [place and home for place, home in zip(places, homes, strict=True)]
         for result, home in zip(
-            _emitter_for(op)(inner, op.clone(stand_ins), wanted), homes, strict=True
+            _emitter_for(op.name)(inner, op.clone(stand_ins), wanted), homes, strict=True
         ):
             if isinstance(result, Registers):
                 inner.store_elements(result.elements, home)
