@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from codegen.guarded import run_guarded
-from lamina.codegen.cpu import blocks, lookahead, point, schedule, staging
+from lamina.codegen.cpu import blocks, lookahead, point, schedule, staging, tiny_ops
 from lamina.passes.buffers import sharing
 from lamina.passes.fusion import (
     footprints,
@@ -338,6 +338,7 @@ def small_tiles(monkeypatch):
         footprints: {"SHORTEST_SPLIT_SUM": 16, "UPDATES_PER_PARTIAL": 1},
         lookahead: {"SMALLEST_FETCHED": 64},
         blocks: {"COPIED_BY_A_TASK": 4096},
+        tiny_ops: {"MOST_COPIES": 0, "MOST_COPIES_IN_LOOPS": 0},
         schedule: {"LARGE_KERNEL": 64},
         staging: {"SMALLEST_KERNEL": 64, "FEWEST_READS": 2},
         sharing: {"WORTH_OVERWRITING": 64},

@@ -46,7 +46,7 @@ define("arithmetic", "{x} / 3", "{y} / (1 + {x} * {x})", kinds="f", rounds=True)
 define("arithmetic", "-{x}", kinds="ifc")
 define("arithmetic", "jnp.conj({x})", "jnp.real({x})", "jnp.imag({x})", kinds="c")
 define("arithmetic", "{x} * (1 + 2j)", kinds="fc", rounds=True)
-define("arithmetic", "abs({x})", kinds="c", rounds=True, continuity=KINKED)
+define("arithmetic", "abs({x})", "abs({x}) ** 2", kinds="c", rounds=True, continuity=KINKED)
 define(
     "math",
     *(f"jnp.{name}({{x}})" for name in ["sin", "cos", "tanh", "exp", "expm1", "arctan", "arcsinh"]),
@@ -64,7 +64,7 @@ define(
     kinds="f",
     rounds=True,
 )
-define("math", "jnp.exp({x})", "jnp.sin({x})", "{x} / (3 + 1j)", kinds="c", rounds=True)
+define("math", "jnp.exp({x})", "jnp.sin({x})", "{x} / (3 + 1j)", "{x} / 3", kinds="c", rounds=True)
 define("select", "jnp.where({mask}, {x}, {y})", "jnp.where({mask}, {x}, 0)")
 define(
     "select",
