@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from lamina.codegen.kernels.sizes import SHORT_AXIS
 from lamina.codegen.rounding import blocks_in, even_block, power_below, round_up
 from lamina.passes.fusion.tileable import RUN, SharedAxis, Tileable
 from lamina_dialects.ir import Value
@@ -23,6 +24,7 @@ PRODUCT_ROWS = 96  # Enough to pay for packing the other factor again for each t
 LONE_PRODUCT_ROWS = 1024
 LONGEST_SUM = 1 << 14  # Of a product, between additions to a wider partial result.
 SHARE_OF_A_SUM = 64  # Steps that a task adds up, at least, for each partial result it writes.
+SHARE_OF_A_PRODUCT = 1024  # The same, for sums that are made many times faster than written.
 PRODUCT_TASK = 256  # Times the work of another task, since smaller tiles repeat more packing.
 FEWEST_PRODUCT_TASKS = 4
 UNEVENNESS = 1.125  # The largest tile of a product, over the mean.
@@ -61,7 +63,9 @@ def choose_cuts(group: Tileable, *, threads: bool) -> tuple[list[Cut], int]:
         size = _rounded(group, axis, size, step_bytes)
         if group.products and tasks > 1:
             size = _balanced(group, axis, size, blocks_in(tasks, tiles))
-        if size >= extent:
+        # A few more tasks are not worth partial results, or the terms that a short axis shares.
+        is_needless = 4 * tiles >= tasks and tiles > 1 and nbytes <= largest and not group.products
+        if size >= extent or (is_needless and (group.is_reduced(axis) or extent <= SHORT_AXIS)):
             continue
         cuts.append(Cut(axis, extent, size))
         tiles *= blocks_in(extent, size)
@@ -132,4 +136,8 @@ def _most_partials(group: Tileable, cuts: list[Cut]) -> int:
         if any(cut.axis[op] in member.reduced for cut in cuts):
             steps = math.prod(member.extents[loop] for loop in member.reduced)
             most = min(most, member.most_partials or max(steps // SHARE_OF_A_SUM, 1))
+            if member.is_product:
+                most = min(
+                    most, max(power_below(steps // SHARE_OF_A_PRODUCT), FEWEST_PRODUCT_TASKS)
+                )
     return most
