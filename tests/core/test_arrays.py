@@ -122,3 +122,11 @@ def test_eager_work_loads_no_compiler():
         "print([name for name in ('mlir', 'llvmlite', 'scipy', 'jax') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_an_array_on_one_device_is_its_own_only_shard():
+    x = jnp.ones((2, 3))
+    ((device, index, data),) = x.addressable_shards
+    assert (device, index) == (x.device, (slice(None), slice(None)))
+    assert data is x is x.addressable_data(0)
+    assert [x.is_fully_addressable, x.is_fully_replicated, x.is_ready()] == [True] * 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -163,6 +163,12 @@ class Array(HasArrayType):
 ArrayLike: TypeAlias = Array | Buffer | np.generic | bool | int | float | complex
 
 
+class Shard(NamedTuple):
+    device: Device
+    index: tuple[slice, ...]  # type: ignore[assignment]
+    data: Array
+
+
 class ConcreteArray(Array):
     """An array with elements. It takes `buffer` for its own: nothing else may write to it."""
 
@@ -180,6 +186,28 @@ class ConcreteArray(Array):
 
     def required_value(self, use: str) -> Buffer:
         return self.buffer
+
+    @property
+    def addressable_shards(self) -> list[Shard]:
+        return [Shard(self.device, (slice(None),) * self.ndim, self)]
+
+    def addressable_data(self, index: int) -> Array:
+        return self.addressable_shards[index].data
+
+    @property
+    def is_fully_addressable(self) -> bool:
+        return bool(self.sharding.is_fully_addressable)
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        return bool(self.sharding.is_fully_replicated)
+
+    def is_ready(self) -> bool:
+        """Reading an array waits for whatever makes it, so it may always be read."""
+        return True
+
+    def copy_to_host_async(self) -> None:
+        """Only a hint. The copy is made when it is read."""
 
     def delete(self) -> None:
         """Let go of the elements. Any later use of this array is an error."""

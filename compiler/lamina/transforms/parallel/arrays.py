@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from lamina.core.array import Array, Buffer, ConcreteArray, RemoteArray, refuse_deleted
+from lamina.core.array import Array, Buffer, ConcreteArray, RemoteArray, Shard, refuse_deleted
 from lamina.core.conversion import borrow, type_of
 from lamina.core.devices import Device
 from lamina.core.errors import explain
@@ -47,12 +47,6 @@ class Kind:
 @functools.cache
 def kind_of(type: ArrayType, sharding: NamedSharding) -> Kind:
     return Kind(type, sharding, is_marker=False)
-
-
-class Shard(NamedTuple):
-    device: Device
-    index: tuple[slice, ...]  # type: ignore[assignment]
-    data: Array
 
 
 class ShardedArray(RemoteArray):
