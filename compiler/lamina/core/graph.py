@@ -68,7 +68,7 @@ class Graph:
         return len(self.nodes) + sum(graph.size for graph in inner)
 
     @functools.cached_property
-    def _last_uses(self) -> list[list[Variable]]:
+    def last_uses(self) -> list[list[Variable]]:
         """For each node, the variables that nothing needs after it."""
         needed = set(variables(self.outputs))
         last_uses = []
@@ -86,7 +86,7 @@ class Graph:
 
         outer_location = replay.location
         try:
-            for node, finished in zip(self.nodes, self._last_uses, strict=True):
+            for node, finished in zip(self.nodes, self.last_uses, strict=True):
                 replay.location = node.location
                 results = node.operation.bind(list(map(read, node.operands)))
                 values.update(zip(node.results, results, strict=True))

@@ -181,8 +181,12 @@ def _results(evaluate: Evaluate, buffers: list[Buffer], types: Sequence[ArrayTyp
 
 def evaluator_of_large(operation: Operation, types: Sequence[ArrayType]) -> Evaluate:
     """`operation.evaluate_all`, by way of a layer above this one that may know a faster way."""
-    module = importlib.import_module("lamina.transforms.shortcuts.large")
-    return functools.partial(module.evaluate, operation, types)
+    return functools.partial(
+        _imported("lamina.transforms.shortcuts.large").evaluate, operation, types
+    )
+
+
+_imported = functools.cache(importlib.import_module)
 
 
 def _quiet_context() -> contextvars.Context:
@@ -200,6 +204,7 @@ EVALUATOR = Evaluator("NumPy is evaluating")
 class _Stack(threading.local):
     top: Interpreter = EVALUATOR
     batching: Axis | None = None  # The axis whose batching rule is running.
+    is_counting = False  # A library call may get a shortcut, so those inside it need none.
     jit_disabled: bool | None = None  # Set inside `disable_jit`, where it overrides the option.
 
 

@@ -60,7 +60,7 @@ class Operation:
 
     def is_weak(self, *operands: ArrayType) -> bool:
         deciding = operands[: self.data_operands]
-        return bool(deciding) and all(operand.weak for operand in deciding)
+        return bool(deciding) and all([operand.weak for operand in deciding])
 
     def lower(self, build: Lowering, *operands: Value) -> Sequence[Value]:
         """Append the dialect's ops for this operation, and give its results."""
@@ -159,9 +159,7 @@ class Primitive(Operation):
 @functools.lru_cache(maxsize=8192)
 def _types_by_row(operation: Operation, *operands: ArrayType) -> Sequence[ArrayType]:
     try:
-        results = infer_types(
-            operation.name, [operand.tensor for operand in operands], operation.attributes
-        )
+        results = infer_types(operation.name, [x.tensor for x in operands], operation.attributes)
     except TypeRuleError as error:
         about_dtypes = "dtype" in str(error).rpartition("): ")[2] or "defined for" in str(error)
         fix = (
@@ -171,4 +169,4 @@ def _types_by_row(operation: Operation, *operands: ArrayType) -> Sequence[ArrayT
         )
         raise TypeError(explain(f"{error}.", fix)) from None
     weak = operation.is_weak(*operands)
-    return tuple(ArrayType(shape, dtype, weak) for shape, dtype in results)
+    return tuple([ArrayType(shape, dtype, weak) for shape, dtype in results])

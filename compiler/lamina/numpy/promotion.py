@@ -11,11 +11,10 @@ from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
 from lamina.core.dtypes import default_dtype, promote
 from lamina.core.errors import explain
 from lamina.core.naming import published
-from lamina.core.types import ArrayType
 from lamina.lax.arguments import broadcast_shapes
 from lamina.primitives.elementwise import convert
 from lamina.primitives.shapes import broadcast_to
-from lamina_dialects.types import BF16, BOOL, F16, F32, F64, I32, INEXACT, DType, Shape
+from lamina_dialects.types import BF16, BOOL, F16, F32, F64, I32, INEXACT, DType
 
 # Moves a promoted dtype up to one that a function is defined for.
 Widening: TypeAlias = Callable[[DType], DType]
@@ -75,15 +74,14 @@ def promoted(*values: ArrayLike, to: Widening = unchanged) -> list[Array]:
 def aligned(arrays: Iterable[Array]) -> list[Array]:
     """Arrays of one shape, except for scalars, which elementwise primitives take as they are."""
     arrays = list(arrays)
-    shape = _common_shape(*[x.type for x in arrays])
-    return arrays if shape is None else [broadcast_to(x, shape) if x.shape else x for x in arrays]
+    distinct = {x.type.shape: None for x in arrays if x.type.shape}
+    if len(distinct) <= 1:
+        return arrays
+    shape = _common_shape(*distinct)
+    return [broadcast_to(x, shape) if x.type.shape else x for x in arrays]
 
 
-@functools.lru_cache(maxsize=4096)
-def _common_shape(*types: ArrayType) -> Shape | None:
-    """None if nothing has to be broadcast."""
-    distinct = dict.fromkeys(type.shape for type in types if type.shape)
-    return broadcast_shapes(*distinct) if len(distinct) > 1 else None
+_common_shape = functools.lru_cache(maxsize=4096)(broadcast_shapes)
 
 
 def operands(*values: ArrayLike, to: Widening = unchanged) -> list[Array]:

@@ -38,6 +38,7 @@ from lamina.transforms.lowered import Lowered, Statics
 from lamina.transforms.offload import Shortcuts, gpu_among, require_on
 from lamina.transforms.placement import chosen_device, placed
 from lamina.transforms.selection import Selection
+from lamina.transforms.shortcuts import calls
 from lamina.transforms.traces import forget_all_traces, traces_of
 
 if TYPE_CHECKING:
@@ -336,6 +337,7 @@ def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
 def clear_caches() -> None:
     """Have every function traced again at its next call."""
     forget_all_traces()
+    calls.forget()
     for reference in _wrappers.copy():
         if jitted := reference():
             jitted.clear_cache()

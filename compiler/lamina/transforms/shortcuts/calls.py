@@ -20,7 +20,6 @@ CALLS_BEFORE_RECORDING = 32  # Recording costs about as much as ten.
 MOST_KINDS = 2048  # Of calls that are counted, and of those that are known.
 LONGEST_SEQUENCE = 32
 
-
 _SELF_DESCRIBING = frozenset({int, str, type(None), type(...)})
 
 _counts: dict[Hashable, int] = {}
@@ -31,15 +30,20 @@ class _Opaque(Exception):
     """An argument has a value that might change, or that is not cheap to compare."""
 
 
+# After a failed check the function itself runs, and blames the right line.
+_DECLINED = _Opaque, IndexError, ValueError
+
+
 def with_shortcuts(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a function whose result depends on its arguments alone. It also hides our frames."""
 
     @functools.wraps(function)
     def boundary(*args: Any, **kwargs: Any) -> Any:
-        key = None
-        if stack.top is EVALUATOR:
+        try:
+            if stack.top is not EVALUATOR or stack.is_counting:
+                return function(*args, **kwargs)
             parts: list[Hashable] = [function]
-            arrays: list[Array] = []
+            arrays: list[ConcreteArray] = []
             try:
                 for value in args:
                     if value.__class__ is ConcreteArray:
@@ -49,18 +53,25 @@ def with_shortcuts(function: Callable[..., Any]) -> Callable[..., Any]:
                         parts.append(_describe(value, arrays))
                 if kwargs:
                     parts += [(..., name, _describe(x, arrays)) for name, x in kwargs.items()]
-                if shortcut := known.get(key := tuple(parts)):
-                    return shortcut.run(*arrays)
-            except Exception:
-                key = None  # If there is a mistake, the function itself explains it best.
-        try:
-            result = function(*args, **kwargs)
+                if routine := known.get(key := tuple(parts)):
+                    return routine.run(*arrays)
+                is_settled = key in known
+            except _DECLINED:
+                is_settled = True
+            if is_settled:
+                return function(*args, **kwargs)
+            try:
+                stack.is_counting = True
+                result = function(*args, **kwargs)
+            finally:
+                stack.is_counting = False
+            if is_due(key, CALLS_BEFORE_RECORDING):
+                routine = _recorded(function, args, kwargs, arrays)
+                learn(key, routine if routine and routine.gives(arrays, result) else None)
+            return result
         except Exception as error:
             hide_frames(error)
             raise
-        if key is not None and is_due(key, CALLS_BEFORE_RECORDING):
-            learn(key, _recorded(function, args, kwargs, arrays))
-        return result
 
     return boundary
 
@@ -73,16 +84,17 @@ def operator_with_shortcuts(method: Callable[[Array, Any], Any]) -> Callable[[Ar
         if stack.top is EVALUATOR and self.__class__ is ConcreteArray:
             try:
                 if (kind := other.__class__) is ConcreteArray:
-                    if shortcut := known.get((method, self.type, other.type)):
-                        return shortcut.run(self, other)
+                    if routine := known.get((method, self.type, other.type)):
+                        return routine.run(self, other)
                 elif kind is int or (kind is float and other):
                     key = method, self.type, other if kind is int else (float, other)
-                    if shortcut := known.get(key):
-                        return shortcut.run(self)
-            except Exception:
-                pass  # As above.
+                    if routine := known.get(key):
+                        return routine.run(self)
+            except _DECLINED:
+                pass
         try:
-            return general(self, other)
+            is_outermost = stack.top is EVALUATOR and not stack.is_counting
+            return (general if is_outermost else method)(self, other)
         except Exception as error:
             hide_frames(error)
             raise
@@ -92,20 +104,18 @@ def operator_with_shortcuts(method: Callable[[Array, Any], Any]) -> Callable[[Ar
 
 def is_due(key: Hashable, calls: int) -> bool:
     """Count a call, and say whether it is now worth learning."""
-    if key in known:
-        return False
     if len(_counts) >= MOST_KINDS:  # So a program with more kinds than fit never learns in vain.
         _counts.clear()
     count = _counts[key] = _counts.get(key, 0) + 1
     return count >= calls and not (settings.disable_jit or settings.debug_nans)
 
 
-def learn(key: Hashable, shortcut: Routine | None) -> None:
+def learn(key: Hashable, routine: Routine | None) -> None:
     _counts.pop(key, None)
     if len(known) >= MOST_KINDS:
         for oldest in list(known)[: MOST_KINDS // 8]:
             known.pop(oldest, None)
-    known[key] = shortcut
+    known[key] = routine
 
 
 def forget() -> None:
@@ -113,7 +123,7 @@ def forget() -> None:
     known.clear()
 
 
-def _describe(value: Any, arrays: list[Array]) -> Hashable:
+def _describe(value: Any, arrays: list[ConcreteArray]) -> Hashable:
     """Equal for two values only if no function can tell them apart, but by an array's elements."""
     kind = value.__class__
     if kind in _SELF_DESCRIBING:
@@ -151,7 +161,10 @@ def _substituted(value: Any, arrays: Iterator[Array]) -> Any:
 
 
 def _recorded(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], arrays: list[Array]
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    arrays: list[ConcreteArray],
 ) -> Routine | None:
     from lamina.transforms.shortcuts.recording import record
 

@@ -21,6 +21,8 @@ from lamina_dialects.table import Effect
 
 CALLS_BEFORE_RECORDING = 3
 
+_HOMES = "lamina.primitives", "lamina.transforms.shortcuts"
+
 
 def evaluate(
     operation: Operation, types: Sequence[ArrayType], *buffers: Buffer
@@ -36,7 +38,7 @@ def evaluate(
         with contextlib.suppress(ValueError):  # A rare case, which compiled code leaves to NumPy.
             return [result.buffer for result in routine.run(*map(_distinct, buffers))]
     results = operation.evaluate_all(*buffers)
-    if is_due(key, CALLS_BEFORE_RECORDING):
+    if not routine and is_due(key, CALLS_BEFORE_RECORDING):
         learn(key, _routine(operation, list(map(_distinct, buffers)), types))
     return results
 
@@ -44,9 +46,6 @@ def evaluate(
 def _is_self_contained(operation: Operation) -> bool:
     """Whether it can be a key: it holds no graph or function of the user's."""
     return type(operation).__module__.startswith(_HOMES) and not subgraphs(operation)
-
-
-_HOMES = "lamina.primitives", "lamina.transforms.shortcuts"
 
 
 def _distinct(buffer: Buffer) -> ConcreteArray:

@@ -68,7 +68,8 @@ def compile_faithfully(
 
     It raises `ValueError` on values for which NumPy would take another way.
     """
-    if not all(buffer.flags.c_contiguous for buffer in sample):
+    is_dense = all(buffer.flags.c_contiguous for buffer in sample)
+    if not (is_dense and _are_plain(graph.input_types + graph.output_types)):
         return None
     try:
         restated = trace_closed(
@@ -88,6 +89,10 @@ def compile_faithfully(
     return signature and native_callable(Table([(signature,)], (), fallback))
 
 
+def _are_plain(types: Sequence[ArrayType]) -> bool:
+    return all(type.dtype in _DTYPES and type.size for type in types)
+
+
 def _restated(graph: Graph, inputs: Sequence[Array], sample: Sequence[Buffer]) -> list[Array]:
     """NumPy runs alongside, since its loops round by the layout of what they are given."""
     values = dict(zip(graph.inputs, zip(inputs, sample, strict=True), strict=True))
@@ -95,9 +100,9 @@ def _restated(graph: Graph, inputs: Sequence[Array], sample: Sequence[Buffer]) -
     def read(atom: Any) -> tuple[Array, Buffer]:
         return (atom, atom.buffer) if isinstance(atom, ConcreteArray) else values[atom]
 
-    for node, finished in zip(graph.nodes, graph._last_uses, strict=True):
+    for node, finished in zip(graph.nodes, graph.last_uses, strict=True):
         types = [atom.type for atom in (*node.operands, *node.results)]
-        if not all(type.dtype in _DTYPES and type.size for type in types):
+        if not _are_plain(types):
             raise _NoSuchForm
         operands, buffers = [read(x)[0] for x in node.operands], [read(x)[1] for x in node.operands]
         operation = chosen_form(node.operation, types)

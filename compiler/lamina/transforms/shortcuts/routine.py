@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lamina.core.array import Buffer, ConcreteArray
+from lamina.core.conversion import without_repeats
 from lamina.core.graph import Graph, Variable
 from lamina.core.interpreter import evaluator_of_large, quietly
 from lamina.core.primitive import LARGE
-from lamina.core.trees import Structure
+from lamina.core.trees import Structure, flatten
+from lamina.execution import CompilerError
 from lamina_dialects.types import DType
 
 # About what a compile takes, in seconds.
@@ -53,7 +55,7 @@ class Routine:
             return len(self._constants) - 1
 
         self._steps = []
-        for node, finished in zip(graph.nodes, graph._last_uses, strict=True):
+        for node, finished in zip(graph.nodes, graph.last_uses, strict=True):
             evaluate, types = node.operation.evaluate_all, [x.type for x in node.operands]
             if not is_part and any(type.size >= node.operation.large_size for type in types):
                 evaluate = evaluator_of_large(node.operation, types)
@@ -81,6 +83,11 @@ class Routine:
             return ConcreteArray(values[place], type)
         return self.results.unflatten([ConcreteArray(values[i], type) for i, type in self._outputs])
 
+    def gives(self, arrays: Sequence[ConcreteArray], result: Any) -> bool:
+        """Whether a run gives this very result, down to its layout."""
+        found, (expected, structure) = flatten(self._run_on_numpy(*arrays))[0], flatten(result)
+        return structure == self.results and all(map(_are_same, found, expected))
+
     def _run_timed(self, *arrays: ConcreteArray) -> Any:
         start = perf_counter()
         result = self._run_on_numpy(*arrays)
@@ -90,7 +97,8 @@ class Routine:
         price = EACH_COMPILE if "lamina.execution.backend" in sys.modules else FIRST_COMPILE
         if self._calls * self._fastest >= price + EACH_OP * len(self._steps):
             self.run = self._run_on_numpy
-            with contextlib.suppress(MemoryError, ValueError):  # Such as a NaN, where none may be.
+            # The call has its result, which a failure to make later ones faster must not cost it.
+            with contextlib.suppress(CompilerError, MemoryError, ValueError):
                 self._compile(arrays, self.results.flatten_up_to(result))
         return result
 
@@ -104,11 +112,9 @@ class Routine:
         if native is None:
             return
         # NumPy chooses its loops by the machine, so this is the last word on whether they agree.
-        found = self.results.flatten_up_to(native(*arrays))
-        if all(map(_same_bits, found, expected)):
-            del found
-            if min(_seconds(native, arrays) for _ in range(3)) < SLOWDOWN_ALLOWED * self._fastest:
-                self.run = native
+        if all(map(_are_same, self.results.flatten_up_to(native(*arrays)), expected)):
+            seconds = min(_seconds(native, arrays) for _ in range(3))
+            self.run = native if seconds < SLOWDOWN_ALLOWED * self._fastest else self.run
 
 
 def _is_like_compiled(result: Buffer, operands: Sequence[Buffer]) -> bool:
@@ -117,8 +123,14 @@ def _is_like_compiled(result: Buffer, operands: Sequence[Buffer]) -> bool:
     return result.flags.c_contiguous and not is_view
 
 
-def _same_bits(first: Any, second: Any) -> bool:
-    x, y, words = first.buffer, second.buffer, f"u{first.itemsize}"
+def _are_same(first: Any, second: Any) -> bool:
+    """In type, layout and bits, but for which NaN they hold."""
+    x, y = first.buffer, second.buffer
+    is_laid_alike = x.strides == y.strides or (x.flags.c_contiguous and y.flags.c_contiguous)
+    if first.type is not second.type or not is_laid_alike:
+        return False
+    x, y = (without_repeats(x), without_repeats(y)) if x.ndim else (x, y)
+    words = f"u{x.itemsize}" if x.itemsize <= 8 else x.dtype
     return bool(((x.view(words) == y.view(words)) | ((x != x) & (y != y))).all())
 
 
