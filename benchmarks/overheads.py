@@ -3,11 +3,13 @@
 import functools
 import statistics
 import time
+import timeit
 
 from benchmarks.measure import awaited_call, batch_times, build, fastest_call, started
 
 CALLBACK_STEPS = 200
 LEAVES = 50
+WARM_UP_SECONDS = 3
 PROGRAM_SIZES = (200, 2000, 20_000)
 INTERFACE_PROGRAMS = ("softmax", "nbody", "layernorm_gelu_grad", "mlp_step")
 THREADED_PROGRAMS = (
@@ -33,6 +35,7 @@ def measure_trivial_calls(system):
         leaf = "['layer0']['w']" * isinstance(function(argument), dict)
         statement = f"function(x){leaf}.block_until_ready()"
         yield title, fastest_call(statement, function=api.jit(function), x=argument)
+    _warm_up(lambda: (x + x).block_until_ready())
     yield "an eager sum of small arrays", fastest_call("(x + x).block_until_ready()", x=x)
 
     steps = {
@@ -50,12 +53,26 @@ def measure_interfaces(system, name, *sizes):
     for size in sizes:
         function, given = build(api, name, size)
         jitted, arrays = api.jit(function), api.device_put(given)
-        calls = {
-            "jit": (jitted, arrays),
-            "jit, NumPy arrays": (jitted, given),
-            "no jit": (function, arrays),
+        times = {
+            "jit": min(_times(jitted, arrays)),
+            "jit, NumPy arrays": min(_times(jitted, given)),
         }
-        yield size, {title: min(_times(*call)) for title, call in calls.items()}
+        eager = functools.partial(_finished, api, function, arrays)
+        for title in ("no jit, first call", "second call"):
+            times[title] = timeit.timeit(eager, number=1)
+        _warm_up(eager)
+        yield size, times | {f"after {WARM_UP_SECONDS} s": min(_times(function, arrays))}
+
+
+def _finished(api, function, arguments):
+    return api.block_until_ready(function(*arguments))
+
+
+def _warm_up(call):
+    """Lamina compiles an eager call only once it has taken as long as a compile."""
+    end = time.perf_counter() + WARM_UP_SECONDS
+    while time.perf_counter() < end:
+        call()
 
 
 def _times(function, arguments):
