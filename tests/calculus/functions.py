@@ -31,6 +31,10 @@ def signed_unit(rng, dtype, count):
     return unit(rng, dtype, count) * rng.choice([-1, 1], count)
 
 
+def logistic_of_normal(rng, dtype, count):
+    return 1 / (1 + np.exp(rng.normal(0, 5, count)))
+
+
 def shifted(offset, draw=positive):
     return lambda rng, dtype, count: offset + draw(rng, dtype, count)
 
@@ -271,7 +275,7 @@ SERIES = {
     "betainc": Function(
         special.betainc,
         lambda a, b, x: mp.betainc(a, b, 0, x, regularized=True),
-        (SHAPE, SHAPE, unit),
+        (SHAPE, SHAPE, either(between(1e-30, 1), logistic_of_normal)),
     ),
 }
 
@@ -288,7 +292,7 @@ def log_of_smaller(lower):
 DISTRIBUTIONS = {
     "cauchy.logpdf": Function(stats.cauchy.logpdf, lambda x: -mp.log1p(x * x) - mp.log(mp.pi)),
     "cauchy.logcdf": Function(stats.cauchy.logcdf, log_of_smaller(lambda x: mp.acot(-x) / mp.pi)),
-    "t.logpdf": Function(stats.t.logpdf, t_log_density, (anywhere, between(0.1, 1e3))),
+    "t.logpdf": Function(stats.t.logpdf, t_log_density, (anywhere, SHAPE)),
     "t.logcdf": Function(
         lambda x: stats.t.logcdf(x, 2.0),
         log_of_smaller(lambda x: 1 / (mp.sqrt(2 + x * x) * (mp.sqrt(2 + x * x) - x))),
@@ -341,6 +345,6 @@ GROUPS = {
     "special": Group(SPECIAL, (32, 64, 256), 0, 6, 3),
     # Hundreds of terms, times the exponential of a sum of logarithms that reach hundreds.
     "series": Group(SERIES, (256, 256), 0, 3, 4),
-    # A log density is a sum of logarithms, which cancel: in `t`, to one part in `df`.
+    # A log density is a sum of logarithms, which cancel: in `t`, to one part in 10 `df`.
     "distributions": Group(DISTRIBUTIONS, (32, 1024), 0, 10, 3),
 }

@@ -88,13 +88,14 @@ class Reference:
 
     @functools.cached_property
     def neighbours(self):
+        """A quarter of a ULP away, which is short of any pole."""
         with mpmath.workprec(200):
-            nearer = [x * (1 - float(self.info.eps)) for x in self.point]
+            nearer = [x * (1 - mpmath.mpf(float(self.info.eps)) / 4) for x in self.point]
         return [self.at([*self.point[:k], x, *self.point[k + 1 :]]) for k, x in enumerate(nearer)]
 
     def slack(self, order):
         """How far one ULP of each argument moves the result. No formula can do much better."""
-        moved = sum(abs(near[order] - self.values[order]) for near in self.neighbours)
+        moved = 4 * sum(abs(near[order] - self.values[order]) for near in self.neighbours)
         if len(set(order)) < 2:
             return moved
         # A mixed derivative matters only beside the Hessian's diagonal.

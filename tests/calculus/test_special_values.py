@@ -33,6 +33,12 @@ def test_value(function, points, expected, run):
 
 
 @both_ways
+def test_polygamma_far_below_zero_takes_no_term_for_each_pole(run):
+    found = run(lambda x: special.polygamma(1, x))(jnp.array(0.5 - 1e15))
+    np.testing.assert_allclose(found, np.pi**2, rtol=1e-14)  # The roundings of thirty terms.
+
+
+@both_ways
 @pytest.mark.parametrize("length", [1, 2, 100])
 def test_a_sum_of_negative_zeros_is_positive(length, run):
     def sums(rows):

@@ -61,6 +61,8 @@ class Special(Composite, Pointwise, PickledByName):
         return convert(self.expansion(*wide), dtype)
 
     def evaluate(self, *operands: Buffer) -> Any:
+        if self.name == "zeta" and (operands[-1] < -100).any():
+            return super().evaluate(*operands)  # SciPy adds a term for each pole on the way.
         function = getattr(importlib.import_module("scipy.special"), self.name)
         result = function(*self.leading, *map(pointwise.widened, operands))
         # Some of SciPy's overflow on the way to a result that is in range.

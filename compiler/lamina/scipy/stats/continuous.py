@@ -95,11 +95,22 @@ def _cauchy_quantile(q: Array) -> Array:
     return jnp.where(q < 0.25, -tail, jnp.where(q > 0.75, tail, central))
 
 
+def _cauchy_lower(z: Array) -> Array:
+    return jnp.arctan2(1, -z) / math.pi
+
+
+def _cauchy_log_lower(z: Array) -> Array:
+    # Far out the tail is 1 / (pi |z|), and its slope underflows long before its logarithm's.
+    left = jnp.where(z < -(2**27), -jnp.log(-z) - math.log(math.pi), jnp.log(_cauchy_lower(z)))
+    return jnp.where(z < 0, left, jnp.log1p(-_cauchy_lower(-z)))
+
+
 cauchy = _symmetric(
     "cauchy",
     "",
     lambda z: -_log1p_square(z) - math.log(math.pi),
-    lower=lambda z: jnp.arctan2(1, -z) / math.pi,
+    lower=_cauchy_lower,
+    log_lower=_cauchy_log_lower,
     quantile=_cauchy_quantile,
 )
 
