@@ -117,6 +117,7 @@ class _Run:
         self.is_ahead = False  # Whether the mirror has changes that the module lacks.
 
     def through(self, names: Sequence[str]) -> None:
+        steps: list[tuple[str, Callable[[], None]]]
         steps = [(name, functools.partial(self._apply, name)) for name in names if name != EMIT]
         steps.append((EMIT, self._emit) if EMIT in names else ("write-back", self._catch_up))
         with self.module.context:
