@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from lamina.passes.definition import AS_WRITTEN
 from lamina.targets.target import Target
 from lamina_dialects.builder import Builder, rewrite
 from lamina_dialects.ir import Block, Function, Op, Value
@@ -14,7 +15,7 @@ from lamina_dialects.types import F32, F64
 
 
 def contract_fma(function: Function, target: Target) -> bool:
-    if not (target.has("fma") or target.has("neon")):
+    if AS_WRITTEN in function.annotations or not (target.has("fma") or target.has("neon")):
         return False
     contractions: dict[Op, int] = {}
     _choose(function.body, function.body.use_counts(), contractions)

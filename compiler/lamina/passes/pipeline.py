@@ -74,9 +74,6 @@ PASSES: dict[str, Pass] = {
 }
 """The passes that stay inside the dialect, in the order in which they run."""
 
-AS_WRITTEN = "as_written"  # An annotation that asks for the rounding of each op on its own.
-_MAY_ROUND = ("simplify", "contract-fma")
-
 EMIT = "emit"  # Leaves the dialect, so it comes last.
 STAGES = (*PASSES, EMIT)
 
@@ -129,8 +126,7 @@ class _Run:
 
     def _apply(self, name: str) -> None:
         for function in self.functions:
-            if name not in _MAY_ROUND or AS_WRITTEN not in function.annotations:
-                self.is_ahead |= PASSES[name](function, self.target)
+            self.is_ahead |= PASSES[name](function, self.target)
 
     def _catch_up(self) -> None:
         for function in self.functions:

@@ -5,6 +5,7 @@ Every rule is exact unless its docstring says otherwise.
 
 from __future__ import annotations
 
+from lamina.passes.definition import AS_WRITTEN
 from lamina.passes.simplify import (
     accumulation,
     algebra,
@@ -42,5 +43,7 @@ _RULES = Rules.joined(
 
 
 def simplify(function: Function, target: Target) -> bool:
+    if AS_WRITTEN in function.annotations:
+        return False
     rewritten = Rewriter(_RULES).run(function.body)
     return remove_dead_code(function.body) or rewritten
