@@ -6,7 +6,7 @@ from numpy import inf, nan
 from numpy.testing import assert_array_equal
 
 import lamina.numpy as jnp
-from lamina import grad, jvp, lax, nn
+from lamina import grad, jvp, lax, nn, random, sparse
 from lamina.scipy.sparse.linalg import cg
 
 STEEP = {
@@ -25,6 +25,11 @@ STEEP = {
     "solve": (lambda x: jnp.linalg.solve(x * jnp.eye(2), jnp.ones(2))[0], 0.0),
     "cholesky": (lambda x: jnp.linalg.cholesky(x * jnp.eye(2))[1, 1], -1.0),
     "cg": (lambda x: cg(x * jnp.eye(2), jnp.ones(2))[0][0], 0.0),
+    "gamma sampler": (lambda x: random.loggamma(random.key(0), x), 1e-200),
+    "sparse softmax": (
+        lambda x: sparse.softmax(sparse.CSR((x[None], [0], [0, 1]), (1, 1))).data[0],
+        nan,
+    ),
     "loop": (lambda x: lax.fori_loop(0, 3, lambda _, u: jnp.sqrt(u), x), 0.0),
 }
 

@@ -11,6 +11,7 @@ from lamina.core.conversion import to_array
 from lamina.core.errors import explain
 from lamina.lax.arguments import DTypeLike, ShapeError, ShapeLike, as_shape, static_int
 from lamina.lax.polynomial import polynomial
+from lamina.primitives.elementwise import scale
 from lamina.random.discrete import rademacher
 from lamina.random.gamma_slope import log_slope
 from lamina.random.keys import Key, single_key, split
@@ -76,7 +77,7 @@ def _gamma_jvp(
 ) -> tuple[Sequence[Array], Sequence[Array]]:
     x, log_x = _gamma_and_log(*primals)
     slope = log_slope(primals[1], x, log_x)
-    return [x, log_x], [jnp.where(x > 0, x * slope, 0) * tangents[1], slope * tangents[1]]
+    return [x, log_x], [scale(tangents[1], s) for s in (jnp.where(x > 0, x * slope, 0), slope)]
 
 
 def _draw(key: Array, a: Array, shape: SampleShape) -> Sequence[Array]:
@@ -84,10 +85,10 @@ def _draw(key: Array, a: Array, shape: SampleShape) -> Sequence[Array]:
     return pair
 
 
-def _log_ratio(key: Array, a: Array, shape: SampleShape, scale: Array) -> Array:
-    """The log of a sample over `scale`. A difference of large logs would round away the spread."""
+def _log_ratio(key: Array, a: Array, shape: SampleShape, unit: Array) -> Array:
+    """The log of a sample over `unit`. A difference of large logs would round away the spread."""
     x, log_x = _draw(key, a, shape)
-    return jnp.where(x > 1, jnp.log(x / scale), log_x - jnp.log(scale))
+    return jnp.where(x > 1, jnp.log(x / unit), log_x - jnp.log(unit))
 
 
 def _log_mean(key: Array, df: Array, shape: SampleShape) -> Array:
