@@ -139,3 +139,31 @@ def test_a_triangular_solve_reads_one_triangle_and_equals_scipys(seed, machine, 
     actual = lamina.jit(functools.partial(solve_triangular, **options))(a, b)
     # The matrix is near a multiple of the identity, so errors are a few roundings of the largest.
     np.testing.assert_allclose(actual, expected, rtol=0, atol=40 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("batch", "unroll"), [((), 1), ((3,), 2), ((33,), 1), ((64,), 1)])
+def test_a_recurrent_gradient_equals_that_of_the_loop_written_out(batch, unroll, monkeypatch):
+    Guards(monkeypatch, at_end=True)
+    rng = np.random.default_rng(0)
+    weights = [rng.standard_normal(shape) / 8 for shape in ((64, 64), (20, 64), (64,))]
+    inputs, start = rng.standard_normal((17, *batch, 20)), np.zeros((*batch, 64))
+
+    def step(weights, state, x):
+        state = jnp.tanh(state @ weights[0] + x @ weights[1] + weights[2])
+        return state, state
+
+    def scanned(weights):
+        states = lax.scan(functools.partial(step, weights), start, inputs, unroll=unroll)[1]
+        return (states**2).sum()
+
+    def written_out(weights):
+        state, total = start, 0
+        for x in inputs:
+            state, _ = step(weights, state, x)
+            total += (state**2).sum()
+        return total
+
+    actual, expected = lamina.jit(lamina.grad(scanned))(weights), lamina.grad(written_out)(weights)
+    for one, other in zip(actual, expected, strict=True):
+        # Only the order of float64 sums differs.
+        np.testing.assert_allclose(one, other, rtol=0, atol=1e-12 * np.abs(other).max())

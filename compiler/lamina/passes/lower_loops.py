@@ -35,7 +35,7 @@ def _lower_scan(build: Builder, op: Op) -> Sequence[Value] | None:
         slices = [_read(build, stack, index) for stack in xs]
         results = build.inline(op.regions[0], [index, *state[:carries], *slices])
         pairs = zip(state[carries:], results[carries:], strict=True)
-        return results[:carries] + [_write(build, stack, index, y) for stack, y in pairs]
+        return results[:carries] + [write_slice(build, stack, index, y) for stack, y in pairs]
 
     def unrolled(build: Builder, index: Value, *state: Value) -> Sequence[Value]:
         if unroll == 1:
@@ -70,6 +70,6 @@ def _read(build: Builder, stack: Value, index: Value) -> Value:
     return build("reshape", row, shape=stack.shape[1:])
 
 
-def _write(build: Builder, stack: Value, index: Value, value: Value) -> Value:
+def write_slice(build: Builder, stack: Value, index: Value, value: Value) -> Value:
     row = build("reshape", value, shape=(1, *value.shape))
     return build("dynamic_update_slice", stack, row, *_starts(build, stack, index))

@@ -46,6 +46,10 @@ def _has_devices(function: Function) -> bool:
     return "devices" in function.annotations
 
 
+def _has_loops(function: Function) -> bool:
+    return any(op.name == "for" for op in function.body.walk())
+
+
 def _has_complex(function: Function) -> bool:
     body = function.body
     values = [*body.arguments, *(value for op in body.walk() for value in op.results)]
@@ -63,6 +67,7 @@ PASSES: dict[str, Pass] = {
     "simplify": simplify,
     "partition": _only_if(_has_devices, "partition"),
     "lower-collectives": _only_if(_has_devices, "lower_collectives"),
+    "stack-products": _only_if(_has_loops, "stack_products"),
     "lower-linalg": _only_if(_has_op_of(linalg), "lower_linalg"),
     "lower-sorts": _only_if(_has_op_of(sorting), "lower_sorts"),
     "lower-complex": _only_if(_has_complex, "lower_complex"),

@@ -18,7 +18,14 @@ from lamina.codegen.kernels.sizes import is_all_tiny, is_tiny
 from lamina.codegen.kernels.work import block_work, kernel_shape, repetitions, work
 from lamina.codegen.rounding import blocks_in, even_block, power_below
 from lamina.passes.fusion.footprints import Following, Footprint, footprint
-from lamina.passes.fusion.tile_sizes import L2_BYTES, MOST_TASKS, PRODUCT_ROWS, TASK_WORK, VECTOR
+from lamina.passes.fusion.tile_sizes import (
+    FEWEST_PRODUCT_TASKS,
+    L2_BYTES,
+    MOST_TASKS,
+    PRODUCT_ROWS,
+    TASK_WORK,
+    VECTOR,
+)
 from lamina.passes.fusion.tileable import LARGE_SHARE, Tileable
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.ops import OPS
@@ -29,6 +36,7 @@ RESIDENT_BYTES = 24 << 10  # Half of the L1 cache.
 SHORTEST_RUN = 2048  # Bytes of a tile that lie together. Prefetching needs about as many.
 SCALAR_SHARE = 128  # A tile's work, over that on tiny arrays, which every tile does again.
 ENOUGH_TILES = 16
+FEWEST_ROWS = 8  # Of a product.
 
 Node: TypeAlias = tuple[Op | Value, int]
 """A loop of a kernel, or an axis of an array."""
@@ -48,7 +56,8 @@ def tile_loop(loop: Op, *, threads: bool) -> Op | None:
         extent, size = group.extent(axis), _tile_size(loop, group)
         count = blocks_in(extent, size)
         # The kernels may have more work for threads along their other axes.
-        if count >= max(2, min(group.work // TASK_WORK, ENOUGH_TILES)):
+        wanted = min(group.work // TASK_WORK, 2 if group.products else ENOUGH_TILES)
+        if count >= max(2, wanted):
             for op in members:
                 op.annotations["tiled"] = (axes[op],)
                 op.annotations["tiled_results"] = tuple((axes[x],) for x in op.results)
@@ -153,6 +162,12 @@ def _tile_size(loop: Op, group: Tileable) -> int:
         SCALAR_SHARE * repeated * extent // group.work,
         group.steps_for(PRODUCT_ROWS, axis) if group.is_reused_along(axis) else 1,
     )
+    shared = sum(nbytes for x, nbytes in group.touched_bytes.items() if x not in arrays)
+    if group.is_product_rows(axis) and extent < FEWEST_PRODUCT_TASKS * fewest:
+        # Factors that stay in cache need no packing, so even a few rows are multiplied quickly.
+        rows = FEWEST_ROWS * (1 if shared <= L2_BYTES else 2)
+        parts = min(extent * group.inner_rows(axis) // rows, FEWEST_PRODUCT_TASKS)
+        return blocks_in(extent, power_below(parts)) if shared <= 2 * L2_BYTES else extent
     if fewest * step_bytes > L2_BYTES:
         return extent
     size = max(fewest, min(int(RESIDENT_BYTES / step_bytes), extent // ENOUGH_TILES))
