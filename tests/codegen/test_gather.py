@@ -18,13 +18,14 @@ PATTERNS = {
 }
 
 
+@pytest.mark.parametrize("length", [9, 33, 100, 256, LENGTH])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint64", "int8", "bool"])
-def test_elements_are_those_of_numpy(dtype):
+def test_elements_are_those_of_numpy(dtype, length):
     rng = np.random.default_rng(0)
-    table = rng.integers(0, 2 if dtype == "bool" else 100, (2, LENGTH)).astype(dtype)
+    table = rng.integers(0, 2 if dtype == "bool" else 100, (2, length)).astype(dtype)
     read = lamina.jit(lambda table, places: (table[1, places], table[:, places]))
     for name, pattern in PATTERNS.items():
-        places = pattern(rng).astype(np.int32)
+        places = pattern(rng).astype(np.int32) % length
         row, rows = read(table, places)
         np.testing.assert_array_equal(row, table[1, places], name, strict=True)
         np.testing.assert_array_equal(rows, table[:, places], name, strict=True)

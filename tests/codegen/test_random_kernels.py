@@ -148,6 +148,15 @@ class KernelWriter(Writer):
         filled, combine = self.build.full(x.shape, 1, x.dtype), self.rng.choice(["set", "add"])
         return self.build("scatter", filled, taken, *indices, axes=axes, combine=combine)
 
+    def step_enlarge(self, x):
+        for axis in self.axes(x)[:3] if 0 < x.type.size < 1000 else ():
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            place, split = axis + self.rng.randint(0, 1), list(x.shape)
+            split.insert(place, 2)
+            copies = self.spread(x, tuple(split), (place,))
+            x = self.build("reshape", copies, shape=(*before, 2 * x.shape[axis], *after))
+        return x
+
     def step_masks(self, x):
         mask = self.build("gt", x, self.like(x.shape, x.dtype))
         if not x.type.size or not x.shape:
@@ -220,6 +229,10 @@ class KernelWriter(Writer):
             new, count = inner.bounded(new), inner.bounded(build("add", count, first))
             row = build("reshape", new, shape=(1, *x.shape))
             other = inner.bounded(build("add", other, state))
+            if self.rng.random() < 0.5:  # Read the stack too.
+                starts[0], now = build("sub", counter, build.constant(1, I64)), starts[0]
+                row = build("sub", row, build("dynamic_slice", stack, *starts, sizes=row.shape))
+                starts[0] = now
             return [new, other, count, build("dynamic_update_slice", stack, row, *starts)]
 
         starts = [x, self.like(x.shape, x.dtype), first, self.build.full(stacked, 0, x.dtype)]

@@ -12,6 +12,7 @@ Ops on tiny arrays stay as they are, to be written out in registers. No bit of a
 
 from __future__ import annotations
 
+from lamina.passes.fusion.enlarging import join_repeats
 from lamina.passes.fusion.indexing import expose_index_patterns
 from lamina.passes.fusion.kernels import form_kernels
 from lamina.passes.fusion.lane_merging import merge_lanes
@@ -25,7 +26,8 @@ from lamina.passes.fusion.products import (
     widen_halves,
 )
 from lamina.passes.fusion.recurrences import forward_recurrences
-from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles
+from lamina.passes.fusion.tiles import FEWEST_TILES, form_tiles, share_evenly
+from lamina.passes.simplify.dead_code import remove_dead_code
 from lamina.targets.target import GpuTarget, Target
 from lamina_dialects.builder import rewrite
 from lamina_dialects.ir import Block, Function, Value
@@ -41,8 +43,9 @@ def fuse(function: Function, target: Target) -> bool:
     else:
         widen_halves(function.body)
         mirror_symmetric(function.body)
-        expose_index_patterns(function.body)
         forward_recurrences(function.body)
+        if expose_index_patterns(function.body) | join_repeats(function.body):
+            remove_dead_code(function.body)
         _into_kernels(function.body, target, in_vector_lanes=False)
         _into_tiles(function.body, threads=True)
     return True
@@ -77,6 +80,7 @@ def _into_tiles(block: Block, *, threads: bool) -> None:
         if replacements:
             op.substitute(replacements)
         if op.name == "for" and (tiles := tile_loop(op, threads=threads)):
+            share_evenly(tiles)
             block.ops[number] = tiles
             replacements.update(zip(op.results, tiles.results, strict=True))
         elif op.name not in ("kernel", "tiles") and op.annotations.get("width", 1) == 1:

@@ -9,14 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from lamina.codegen.cpu.permutations import can_permute, permute
 from lamina.codegen.cpu.strided import runs_at
 from lamina.codegen.kernels.terms import Interval
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import Reg
+from lamina.codegen.rounding import power_below
 from lamina_dialects.types import BOOL, I32, I64, U32, DType
 
-LARGEST_TABLE = 8  # Vectors.
+LARGEST_TABLE = 16  # Vectors.
 
 
 def gather(
@@ -66,17 +69,13 @@ def gather_runs(
 
 
 def is_permuted(table: Interval | None, places: Reg, dtype: DType) -> bool:
-    """Whether a table is small enough to be held in registers."""
-    is_small = table is not None and table[1] - table[0] < LARGEST_TABLE * places.width
-    return is_small and _can_permute(places, dtype)
+    """Whether a table is small enough to be held in registers, and counted in one element."""
+    longest = min(LARGEST_TABLE * places.width, 1 << 8 * dtype.itemsize)
+    return table is not None and table[1] - table[0] < longest and _can_permute(places, dtype)
 
 
 def _can_permute(places: Reg, dtype: DType) -> bool:
-    return (
-        dtype.itemsize >= 4
-        and places.dtype == I32
-        and can_permute(places.code, dtype, places.width)
-    )
+    return places.dtype == I32 and can_permute(places.code, dtype, places.width)
 
 
 def _permuted(start: Reg, length: int, offsets: Reg, dtype: DType, since: Reg) -> Reg:
@@ -92,7 +91,13 @@ def _permuted(start: Reg, length: int, offsets: Reg, dtype: DType, since: Reg) -
         second = at + width if at + width < length else at
         return permute(vector(at), vector(second), offsets)
 
-    chosen = among_two(0)
-    for at in range(2 * width, length, 2 * width):
-        chosen = (offsets >= at).select(among_two(at), chosen)
-    return chosen
+    def among(at: int, count: int) -> Reg:
+        """A tree of selects, each level of which tests one bit."""
+        if count <= 2 * width:
+            return among_two(at)
+        half = power_below(count - 1)
+        is_high = (offsets & half).ne(0)
+        return is_high.select(among(at + half, count - half), among(at, half))
+
+    offsets = offsets.resize(np.dtype(f"u{dtype.itemsize}"))
+    return among(0, length)

@@ -12,7 +12,7 @@ from lamina.codegen.kernels.kernel import Store
 from lamina.codegen.kernels.terms import bounds_tests, flatten
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import Reg
-from lamina_dialects.types import BF16, BOOL, F16, I32, I64
+from lamina_dialects.types import BF16, F16, I32, I64
 
 DROPPED = -1
 UPDATES_A_STEP = 4
@@ -71,8 +71,9 @@ class _Scatter:
 
     def land_at(self, place: Reg, value: Reg) -> None:
         pointer = advance(self.memory.pointer, place, value.dtype)
-        is_kept = place.ne(DROPPED) if self.drops else self.code.constant(True, BOOL)
-        self.code.when(is_kept, lambda: self.land(value, pointer))
+        if self.drops:  # A branch would be mispredicted where data decides what is dropped.
+            pointer = place.eq(DROPPED).select(self.code.stack(value.dtype.itemsize), pointer)
+        self.land(value, pointer)
 
     def land_run(self, point: Point) -> None:
         base, offset, _ = point.address(self.memory, self.update.index)

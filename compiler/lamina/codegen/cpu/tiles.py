@@ -18,7 +18,7 @@ from lamina.codegen.cpu.tiled_loops import run_loop_on_tile, tile_in_arena
 from lamina.codegen.cpu.top_k import TopK
 from lamina.codegen.kernels.elements import dense_strides
 from lamina.codegen.kernels.kernel import as_reduction, colliding_axes, describe
-from lamina.codegen.kernels.places import ARENA, place_of
+from lamina.codegen.kernels.places import ARENA, SHARE_UNIT, place_of
 from lamina.codegen.register import Reg
 from lamina.codegen.rounding import blocks_in
 from lamina_dialects.ir import Op
@@ -41,6 +41,7 @@ class Tiles:
         self.frame, self.body, self.wanted = frame, op.regions[0], memories
         self.extents, self.sizes = op.attributes["extents"], op.attributes["sizes"]
         self.tasks: int = op.attributes["tasks"]
+        self.share_unit: int = op.annotations.get(SHARE_UNIT, 0)
         self.counts = list(map(blocks_in, self.extents, self.sizes))
         self.whole = dict(zip(self.body.results, memories, strict=True))
         self.kernels = {op: describe(op.regions[0]) for op in self.body.ops if op.name == "kernel"}
@@ -76,19 +77,38 @@ class Tiles:
         for partials in self.partials.values():
             partials.enter(frame, number)
             partials.clear(frame)
+        if self.share_unit:
+            self.even_share(frame, number)
+            return
         total = math.prod(self.counts)
         first, last = (bound * total / self.tasks for bound in (number, number + 1))
         if self.tasks == 1:
             first, last = frame.code.index(0), frame.code.index(total)
-        frame.code.each(first, last, 1, lambda tile: self.tile(frame, tile))
+        frame.code.each(first, last, 1, lambda tile: self.tile(frame, self.spans(tile)))
 
-    def tile(self, frame: Frame, tile: Reg) -> None:
+    def even_share(self, frame: Frame, number: Reg) -> None:
+        """The task's part of the one axis that is cut, in tiles of its own."""
+        (extent,), (size,), unit = self.extents, self.sizes, self.share_unit
+        units = blocks_in(extent, unit)
+        first, end = (bound * units / self.tasks * unit for bound in (number, number + 1))
+        end = end.min(extent)
+
+        def one_tile(start: Reg) -> None:
+            length = (end - start).min(size)
+            self.tile(frame, [Span(start, length, (0, extent - 1), size, math.gcd(extent, unit))])
+
+        frame.code.each(first, end, size, one_tile)
+
+    def spans(self, tile: Reg) -> list[Span]:
         spans = []
         for axis, stride in enumerate(dense_strides(tuple(self.counts))):
             place = tile if stride == 1 else tile / stride
             place = place % self.counts[axis] if axis else place
             size = self.sizes[axis]
-            spans.append(Span.whole(frame.code, self.extents[axis]).block(place * size, size))
+            spans.append(Span.whole(tile.code, self.extents[axis]).block(place * size, size))
+        return spans
+
+    def tile(self, frame: Frame, spans: list[Span]) -> None:
         frame.held.update(self.whole)
         for op in self.body.ops:
             memories = [self.memory(frame, op, result, spans) for result in range(len(op.results))]

@@ -20,6 +20,7 @@ INPUT = "input"  # In the buffer of this one of the op's inputs, which it takes 
 YIELD = "yield"  # Where the enclosing op wants this result of the block.
 
 NOT_CUT = -1
+SHARE_UNIT = "share_unit"  # Of `tiles` whose tasks share its axis in these steps, not by tiles.
 ROTATION = "rotation"  # Of a loop: for each result of its body, the carry whose buffer it takes.
 
 # On a GPU, an op whose regions run in teams of threads has their size as its `threads` annotation,

@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 from lamina.codegen.kernels.elements import is_walked
+from lamina.codegen.kernels.kernel import describe
 from lamina.codegen.kernels.places import NOT_CUT
 from lamina.passes.fusion.footprints import footprint
 from lamina_dialects.ir import Op, Value
+
+
+def can_update(kernel: Op) -> bool:
+    """Whether a kernel reads the array that it updates only where it is about to store."""
+    described = describe(kernel.regions[0])
+    same = [] if described.scatter else [described.stores[0].index]
+    return all(load.index in same for load in described.loads if load.array is described.updated)
 
 
 def can_overwrite(op: Op, result: int, value: Value) -> bool:

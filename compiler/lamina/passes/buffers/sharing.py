@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from lamina.codegen.kernels.kernel import describe
 from lamina.codegen.kernels.places import (
     ARENA,
     INPUT,
@@ -18,7 +17,7 @@ from lamina.codegen.kernels.places import (
     set_place,
 )
 from lamina.codegen.kernels.sizes import is_tiny
-from lamina.passes.buffers.overwriting import can_overwrite
+from lamina.passes.buffers.overwriting import can_overwrite, can_update
 from lamina.passes.fusion.groups import overwritten
 from lamina_dialects.ir import Block, Op, Value
 
@@ -177,12 +176,7 @@ class _Binder:
         update = kernel.regions[0].ops[-1]
         array = update.operands[0]
         is_safe = self.is_spent(array) and self.sharers(array, op.inputs()) == [array]
-        if is_safe:
-            described = describe(kernel.regions[0])
-            reads = [load.index for load in described.loads if load.array is array]
-            same = [] if described.scatter else [described.stores[0].index]
-            is_safe = all(index in same for index in reads)
-        if not is_safe:
+        if not is_safe or not can_update(kernel):
             array = update.operands[0] = self.copy(array, op)
         self.take_over(op, 0, array)
 

@@ -7,9 +7,10 @@ import sys
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from lamina.codegen.kernels.elements import dense_strides
 from lamina.codegen.kernels.kernel import Kernel, colliding_axes, describe
 from lamina.codegen.kernels.sizes import SHORT_AXIS, is_tiny
-from lamina.codegen.kernels.terms import Affine, Axis, Index
+from lamina.codegen.kernels.terms import Affine, Axis, Index, flatten
 from lamina.codegen.kernels.work import work
 from lamina.codegen.rounding import power_below
 from lamina_dialects.ir import Op, Value
@@ -41,6 +42,7 @@ class Footprint:
     most_partials: int | None = None  # Of a scatter's whole array.
     # For each loop of a product, the rows (or columns, or depth) that inner loops add to a step.
     inner_rows: Shape = ()
+    updated_strides: Shape = ()  # For each loop of an update, the elements that a step moves.
 
     @property
     def touched(self) -> list[tuple[Value, Following]]:
@@ -73,7 +75,15 @@ def footprint(op: Op) -> Footprint:
         inner_rows=_inner_rows(kernel) if kernel.is_dot else (),
         reach=kernel.size,
         most_partials=_most_partials(kernel),
+        updated_strides=_updated_strides(kernel),
     )
+
+
+def _updated_strides(kernel: Kernel) -> Shape:
+    if kernel.updated is None or kernel.scatter is not None:
+        return ()
+    offset = flatten(kernel.stores[0].index, dense_strides(kernel.updated.shape))
+    return tuple(abs(offset.factor(axis)) for axis in kernel.axes)
 
 
 def _most_partials(kernel: Kernel) -> int | None:

@@ -8,25 +8,29 @@ from typing import NamedTuple
 import numpy as np
 
 from lamina.codegen.kernels.sizes import is_tiny
+from lamina.codegen.kernels.work import known_integer
 from lamina_dialects.builder import Builder, rewrite
 from lamina_dialects.ir import Block, Op, Value, constant_of
 from lamina_dialects.types import I32, I64, Shape
 
 
-def expose_index_patterns(body: Block) -> None:
-    def expose(build: Builder, op: Op) -> list[Value] | None:
-        if op.name not in ("gather", "scatter"):
-            return None
-        first = len(op.operands) - len(op.attributes["axes"])
-        ramps = [_ramp(index) for index in op.operands[first:]]
-        if op.name == "scatter" and (chosen := _as_select(build, op, ramps)):
-            return [chosen]
-        for number, ramp in enumerate(ramps, first):
-            if ramp and not is_tiny(op.operands[number].shape):
-                op.operands[number] = _counted(build, ramp, op.operands[number].shape)
-        return None
+def expose_index_patterns(body: Block) -> bool:
+    return rewrite(body, _exposed)
 
-    rewrite(body, expose)
+
+def _exposed(build: Builder, op: Op) -> list[Value] | None:
+    if op.name not in ("gather", "scatter"):
+        return None
+    count = len(op.attributes["axes"])
+    arrays, indices = op.operands[:-count], op.operands[-count:]
+    ramps = list(map(_ramp, indices))
+    if op.name == "scatter" and (chosen := _as_select(build, op, ramps)):
+        return [chosen]
+    if not any(ramps) or is_tiny(indices[0].shape):
+        return None
+    pairs = zip(indices, ramps, strict=True)
+    indices = [_counted(build, ramp, index.shape) if ramp else index for index, ramp in pairs]
+    return [build(op.name, *arrays, *indices, **op.attributes)]
 
 
 class Ramp(NamedTuple):
@@ -37,14 +41,24 @@ class Ramp(NamedTuple):
     step: int
 
 
-def _ramp(index: Value) -> Ramp | None:
-    """Of a count, or of a constant, into which a short count has been folded."""
+def _ramp(index: Value, depth: int = 4) -> Ramp | None:
+    """Of a count, which may have been moved out of a loop, or folded into a constant."""
     op = index.op
     if op is not None and op.name == "iota":
         return Ramp(op.attributes["axis"], 0, 1)
-    if op is not None and op.name == "broadcast" and (ramp := _ramp(op.operands[0])):
+    if op is not None and op.name == "broadcast" and (ramp := _ramp(op.operands[0], depth)):
         is_stretched = op.operands[0].shape[ramp.axis] == 1
         return None if is_stretched else ramp._replace(axis=op.attributes["axes"][ramp.axis])
+    if op is not None and op.name in ("add", "mul") and depth:
+        for counted, other in (op.operands, op.operands[::-1]):
+            number = None if other.shape else known_integer(other)
+            if number and abs(number) < 1 << 31 and (ramp := _ramp(counted, depth - 1)):
+                if op.name == "add":
+                    return ramp._replace(start=ramp.start + number)
+                is_small = max(abs(ramp.start), abs(ramp.step)) < 1 << 31
+                return (
+                    Ramp(ramp.axis, ramp.start * number, ramp.step * number) if is_small else None
+                )
     known = constant_of(index)
     if known is None or known.size < 2 or abs(known).max() >= 1 << 31 or known.min() < 0:
         return None

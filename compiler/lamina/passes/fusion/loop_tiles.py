@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from lamina.codegen.kernels.elements import RULES
-from lamina.codegen.kernels.kernel import updates_in_place
 from lamina.codegen.kernels.places import NOT_CUT
 from lamina.codegen.kernels.sizes import is_all_tiny, is_tiny
 from lamina.codegen.kernels.work import block_work, kernel_shape, repetitions, work
 from lamina.codegen.rounding import blocks_in, even_block, power_below
 from lamina.passes.fusion.footprints import Following, Footprint, footprint
+<<<<<<< HEAD
 from lamina.passes.fusion.tile_sizes import (
     FEWEST_PRODUCT_TASKS,
     L2_BYTES,
@@ -26,6 +26,11 @@ from lamina.passes.fusion.tile_sizes import (
     TASK_WORK,
     VECTOR,
 )
+=======
+from lamina.passes.buffers.overwriting import can_update
+from lamina.passes.fusion.groups import overwritten
+from lamina.passes.fusion.tile_sizes import L2_BYTES, MOST_TASKS, PRODUCT_ROWS, TASK_WORK, VECTOR
+>>>>>>> 19acd99 (wip)
 from lamina.passes.fusion.tileable import LARGE_SHARE, Tileable
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.ops import OPS
@@ -77,18 +82,22 @@ def _is_plain(loop: Op) -> bool:
     (body,) = loop.regions
     if any(is_tape(value.dtype) for value in loop.results):
         return False
-    uses, results = body.use_counts(), [x for x in body.results if not is_tiny(x.shape)]
-    for op in body.ops:
+    results = [value for value in body.results if not is_tiny(value.shape)]
+    origins: dict[Value, Value] = {}  # Of the buffer that each update changes.
+    for number, op in enumerate(body.ops):
         if op.name != "kernel":
             is_scalar_work = OPS[op.name].elementwise or op.name in RULES or op.name == "check"
             if op.name not in ("constant", "captured") and not (is_scalar_work and is_all_tiny(op)):
                 return False
-        elif updates_in_place(last := op.regions[0].ops[-1]) and _is_large(op):
-            stack = last.operands[0]
-            if uses[stack] > 1 or (stack, op.result) not in _carries(body):
+        for array in overwritten(op) if op.name == "kernel" and _is_large(op) else ():
+            is_read_later = any(array in later.inputs() for later in body.ops[number + 1 :])
+            if is_read_later or array in results or not can_update(op):
                 return False
-    is_made = all(x.op in body.ops and x.op.name == "kernel" for x in results)
-    return is_made and bool(results) and len(set(results)) == len(results)
+            origins[op.result] = origins.get(array, array)
+    made = {value for op in body.ops if op.name == "kernel" for value in op.results}
+    own = {old for old, new in _carries(body) if origins.get(new) is old}
+    has_buffers = made.issuperset(results) and (made | own).issuperset(origins.values())
+    return has_buffers and 0 < len(results) == len(set(results))
 
 
 def _carries(body: Block) -> list[tuple[Value, Value]]:
@@ -105,7 +114,7 @@ def _independent_axes(body: Block, members: dict[Op, Footprint]) -> Iterator[Axe
         ties[one].append(other)
         ties[other].append(one)
 
-    for old, new in _carries(body):
+    for old, new in _carries(body) + [(x, op.result) for op in members for x in overwritten(op)]:
         for axis in range(old.type.rank):
             tie((old, axis), (new, axis))
     for op, member in members.items():

@@ -118,8 +118,11 @@ class _Finder:
             if updates_in_place(op):
                 self.updaters.setdefault(op.operands[0], op)
                 self.stored.add(op.operands[0])
+                if self.parts_read(op) > 1:  # Each would have to be set aside.
+                    self.stored.add(_untransposed(op.operands[1]))
             depth = 1 + max([depths.get(value, 0) for value in op.operands], default=0)
-            if depth > DEEPEST or _has_own_loops(op):
+            # A stored view would only be a copy, so a chain is cut a little later if it can be.
+            if depth > DEEPEST + DEEPEST // 4 * (op.name in VIEWS) or _has_own_loops(op):
                 self.stored.add(op.result)
                 continue
             cost = element_cost(op)
@@ -128,6 +131,19 @@ class _Finder:
                 cost += own if users[value] == 1 or own <= self.budget else 1
             self.costs[op.result] = cost * _written_out(op)
             depths[op.result] = depth
+
+    def parts_read(self, update: Op) -> int:
+        """How many other parts of an array, as large as its update, that is computed from."""
+        array, new = update.operands[:2]
+        count, seen, pending = 0, set[Op](), [new]
+        while pending and len(seen) < MOST_USES:
+            op = pending.pop().op
+            if op in self.fusible and op not in seen and op.result not in self.stored:
+                seen.add(op)
+                is_part = array in op.operands and not _is_window(op, update)
+                count += is_part and op.result.type.size >= new.type.size
+                pending += [operand for operand in op.operands if operand is not array]
+        return count
 
     def is_root(self, op: Op) -> bool:
         if not op.results or op.result in self.stored:
@@ -184,6 +200,10 @@ class _Finder:
                 path = self.paths.setdefault((use.path, op, number), len(self.paths) + 1)
                 wanted = min(use.repeats * repeats, ALWAYS)
                 onward[Use(use.root, path, wanted, use.copies * copies)] = None
+
+
+def _untransposed(value: Value) -> Value:
+    return value.op.operands[0] if value.op and value.op.name == "transpose" else value
 
 
 def _has_own_loops(op: Op) -> bool:

@@ -16,6 +16,9 @@ from lamina_dialects.ir import Op, Value
 
 RUN = 64  # Contiguous elements, below which prefetching and wide register blocks suffer.
 FEW_STEPS = 16
+LONG_COLUMN = 128
+SHARED_ARRAY = 1 << 16  # Elements, from which the kernels that write an array use threads.
+WORTH_THREADS = 1 << 20  # Bytes.
 PARTIALS_PENALTY = 4  # An axis that is reduced must be this much longer to be cut first.
 LARGE_SHARE = 4  # An array is large if it has an element for every so many points of a kernel.
 
@@ -46,11 +49,17 @@ class Tileable:
 
     @cached_property
     def touched_bytes(self) -> dict[Value, int]:
-        """Of each array. A kernel that takes one row of it touches no more than that."""
+        """Of each array. A kernel that takes one row of it touches no more than that.
+
+        A long column counts as all of it, so that the threads that hold its rows take it.
+        """
         touched: dict[Value, int] = {}
         for member in self.members.values():
-            for value, _ in member.touched:
+            for value, following in member.touched:
                 nbytes = min(value.type.size, member.reach) * value.dtype.itemsize
+                is_column = value.type.size > member.reach and following[0] is not None
+                if is_column and value.shape[0] >= LONG_COLUMN and value.type.size >= SHARED_ARRAY:
+                    nbytes = max(value.type.nbytes, WORTH_THREADS)
                 touched[value] = max(touched.get(value, 0), nbytes)
         return touched
 
@@ -91,6 +100,9 @@ class Tileable:
 
     def stride(self, axis: SharedAxis) -> int:
         """Elements between steps along an axis: in a product, else in the largest array."""
+        for op, member in self.members.items():
+            if member.updated_strides:
+                return member.updated_strides[axis[op]]
         arrays = self.arrays_along(axis)
         products = {value for op in self.products for value in op.results}
         largest = max(arrays, key=lambda value: (value in products, value.type.size), default=None)
@@ -111,13 +123,21 @@ class Tileable:
     def preferred_axes(self) -> list[SharedAxis]:
         """Outermost first, so that tiles are contiguous. Of a product's own, the longest."""
         largest = max(self.touched_bytes, key=self.touched_bytes.__getitem__, default=None)
+        # Of an array that is taken in slices or strides, it is not known what it follows.
+        is_followed = all(
+            loop is not None or extent == 1
+            for member in self.members.values()
+            for array, following in member.touched
+            if array is largest
+            for loop, extent in zip(following, array.shape, strict=True)
+        )
 
         def rank(axis: SharedAxis) -> tuple[bool, bool, int]:
             is_reused = self.is_reused_along(axis)
             extent = self.extent(axis) * self.inner_rows(axis)
             extent //= PARTIALS_PENALTY if self.is_reduced(axis) else 1
             # A cut that the largest array does not follow would have it read again for each tile.
-            rereads = not self.products and largest not in self.arrays_along(axis)
+            rereads = is_followed and not self.products and largest not in self.arrays_along(axis)
             # A few steps cannot be shared evenly, and neighbouring kernels may not have them.
             is_short = not self.products and self.extent(axis) < FEW_STEPS
             return is_reused or rereads, is_short, -(extent if is_reused else self.stride(axis))

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from lamina.codegen.kernels.places import NOT_CUT
+from lamina.codegen.kernels.places import NOT_CUT, SHARE_UNIT
 from lamina.codegen.kernels.work import work
+from lamina.codegen.rounding import blocks_in, power_below
 from lamina.passes.fusion.footprints import Following, footprint
 from lamina.passes.fusion.groups import Group, Grouping, overwritten
-from lamina.passes.fusion.tile_sizes import L2_BYTES, TASK_WORK, Cut, choose_cuts
+from lamina.passes.fusion.tile_sizes import L2_BYTES, TASK_WORK, VECTOR, Cut, choose_cuts
 from lamina.passes.fusion.tileable import SharedAxis, Tileable
 from lamina_dialects.ir import Block, Op, Value
 
@@ -33,7 +35,20 @@ def form_tiles(block: Block, *, threads: bool) -> None:
     if all(work(op) < TASK_WORK // 8 for op in candidates):  # Spares small programs the search.
         return
     choose = functools.partial(choose_cuts, threads=threads)
-    group_into_tiles(block, candidates, _is_worthwhile, choose)
+    for tiles, group, cuts in group_into_tiles(block, candidates, _is_worthwhile, choose):
+        if len(cuts) > 1 or any(op.name == "top_k" for op in group.members):
+            continue
+        count = blocks_in(cuts[0].extent, cuts[0].size)
+        if not group.products or count % tiles.attributes["tasks"]:  # Each tile packs again.
+            share_evenly(tiles)
+
+
+def share_evenly(tiles: Op) -> None:
+    """Then no thread waits for another, and each has the same part of an array in every kernel."""
+    (extent,), (size,) = tiles.attributes["extents"], tiles.attributes["sizes"]
+    tasks = tiles.attributes["tasks"] = power_below(tiles.attributes["tasks"])
+    if tasks > 1 and extent % (size * tasks):
+        tiles.annotations[SHARE_UNIT] = math.gcd(size, VECTOR)
 
 
 def group_into_tiles(
