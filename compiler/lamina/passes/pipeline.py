@@ -46,8 +46,10 @@ def _has_devices(function: Function) -> bool:
     return "devices" in function.annotations
 
 
-def _has_loops(function: Function) -> bool:
-    return any(op.name == "for" for op in function.body.walk())
+def _sums_matrices(function: Function) -> bool:
+    loops = (op for op in function.body.walk() if op.name == "for")
+    carries = (value for loop in loops for value in loop.regions[0].results)
+    return any(x.type.rank > 1 and x.op and x.op.name == "add" for x in carries)
 
 
 def _has_complex(function: Function) -> bool:
@@ -67,7 +69,7 @@ PASSES: dict[str, Pass] = {
     "simplify": simplify,
     "partition": _only_if(_has_devices, "partition"),
     "lower-collectives": _only_if(_has_devices, "lower_collectives"),
-    "stack-products": _only_if(_has_loops, "stack_products"),
+    "stack-products": _only_if(_sums_matrices, "stack_products"),
     "lower-linalg": _only_if(_has_op_of(linalg), "lower_linalg"),
     "lower-sorts": _only_if(_has_op_of(sorting), "lower_sorts"),
     "lower-complex": _only_if(_has_complex, "lower_complex"),

@@ -9,7 +9,7 @@ from lamina_dialects.builder import Builder, rewrite
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.types import BF16, F16, F32, I32
 
-SMALLEST_MIRRORED = 128  # Rows, and depth. With fewer, mirroring costs what it saves.
+SMALLEST_MIRRORED = 128  # Rows and depth, one of them four times over. Else it costs what it saves.
 WORTH_WIDENING = 64  # Uses of each element of a factor.
 WORTH_SCATTERING = 1024  # Depth. The results are then too few for their order to matter.
 
@@ -121,7 +121,8 @@ def mirror_symmetric(body: Block) -> None:
         shape, given = op.result.shape, op.attributes
         if len(shape) != 2 or given["lhs_batch"] or given["lhs_contract"] != given["rhs_contract"]:
             return None
-        if min(shape[0], reduced_size(op)) < SMALLEST_MIRRORED:
+        sides = shape[0], reduced_size(op)
+        if min(sides) < SMALLEST_MIRRORED or max(sides) < 4 * SMALLEST_MIRRORED:
             return None
         upper = build(op.name, *op.operands, **given)
         build.ops[-1].annotations["upper_triangle"] = True
