@@ -16,8 +16,9 @@ from lamina.codegen.kernels.places import NOT_CUT
 from lamina.codegen.kernels.sizes import is_all_tiny, is_tiny
 from lamina.codegen.kernels.work import block_work, kernel_shape, repetitions, work
 from lamina.codegen.rounding import blocks_in, even_block, power_below
+from lamina.passes.buffers.overwriting import can_update
 from lamina.passes.fusion.footprints import Following, Footprint, footprint
-<<<<<<< HEAD
+from lamina.passes.fusion.groups import overwritten
 from lamina.passes.fusion.tile_sizes import (
     FEWEST_PRODUCT_TASKS,
     L2_BYTES,
@@ -26,11 +27,6 @@ from lamina.passes.fusion.tile_sizes import (
     TASK_WORK,
     VECTOR,
 )
-=======
-from lamina.passes.buffers.overwriting import can_update
-from lamina.passes.fusion.groups import overwritten
-from lamina.passes.fusion.tile_sizes import L2_BYTES, MOST_TASKS, PRODUCT_ROWS, TASK_WORK, VECTOR
->>>>>>> 19acd99 (wip)
 from lamina.passes.fusion.tileable import LARGE_SHARE, Tileable
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.ops import OPS
