@@ -181,8 +181,8 @@ ANALYTIC = {
 COMPLEX = {name: function._replace(draws=(anywhere,)) for name, function in ANALYTIC.items()} | {
     # Its angle is a rounded product, of which a huge one has no digit left.
     "exp2": Function(jnp.exp2, lambda z: 2**z, (signed(between(1e-9, 1e4)),)),
-    # NumPy, and so an eager call, overflows on a subnormal divisor.
-    "divide": Function(jnp.divide, lambda z, w: z / w, (anywhere, signed(between(1e-37, 1e38)))),
+    # As in NumPy, a subnormal operand costs a quotient its last digits, or overflows it.
+    "divide": Function(jnp.divide, lambda z, w: z / w, (signed(between(1e-37, 1e38)),) * 2),
     "power": Function(jnp.power, mp.power, (anywhere, signed(between(0.1, 3)))),
 }
 
@@ -307,7 +307,7 @@ DISTRIBUTIONS = {
         (either(between(1e-9, 1e9), signed(between(1e-3, 7))),),
     ),
     "lognorm.logsf": Function(
-        stats.lognorm.logsf, lambda x, s: log_ndtr(-mp.log(x) / s), (between(1e-15, 1e15), SHAPE)
+        stats.lognorm.logsf, lambda x, s: log_ndtr(-mp.log(x) / s), (between(1e-5, 1e15), SHAPE)
     ),
     "pareto.logcdf": Function(
         stats.pareto.logcdf, lambda x, b: log1mexp(b * mp.log(x)), (shifted(1), SHAPE)

@@ -15,6 +15,7 @@ import lamina.numpy as jnp
 from calculus import exact
 from calculus.functions import GROUPS
 
+LONG = 10  # How many times the quick slice's points a full measurement has.
 WAYS = "eager forward", "eager reverse", "compiled forward", "compiled reverse"
 
 
@@ -132,6 +133,8 @@ def worst_errors(group, name, dtype, count, seed=0):
 if __name__ == "__main__":
     for title, group in GROUPS.items():
         for dtype in group.dtypes:
-            rows = [worst_errors(group, name, dtype, 10 * group.points) for name in group.functions]
+            rows = [
+                worst_errors(group, name, dtype, LONG * group.points) for name in group.functions
+            ]
             cells = [f"{max(column).ulps:.1f}" for column in zip(*rows, strict=True)]
             print(f"| {title} | {dtype} | {' | '.join(cells)} |", flush=True)

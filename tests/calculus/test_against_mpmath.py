@@ -1,30 +1,25 @@
 """Values and derivatives over each function's whole range: eager and compiled, in both modes."""
 
 import itertools
-import os
 
 import pytest
 
 from calculus.functions import GROUPS
-from calculus.measure import worst_errors
-
-SEED = int(os.environ.get("LAMINA_TEST_SEED", 0))
-LENGTH = int(os.environ.get("LAMINA_TEST_LENGTH", 1))  # How many times the quick slice's points.
+from calculus.measure import LONG, worst_errors
 
 
 def cases():
-    """The quick slice has a share of the functions, each in one precision."""
+    """A quick slice, of a share of the functions in one precision each, and then all at length."""
     for title, group in GROUPS.items():
-        if LENGTH > 1:
-            yield from itertools.product([title], group.functions, group.dtypes)
-            continue
-        for number, name in enumerate(list(group.functions)[SEED % group.stride :: group.stride]):
-            yield title, name, group.dtypes[(number + SEED) % 2]
+        share = list(group.functions)[:: group.stride]
+        for name, dtype in zip(share, itertools.cycle(group.dtypes), strict=False):
+            yield title, name, dtype, group.points
+        for name, dtype in itertools.product(group.functions, group.dtypes):
+            yield pytest.param(title, name, dtype, LONG * group.points, marks=pytest.mark.long)
 
 
-@pytest.mark.parametrize(("title", "name", "dtype"), list(cases()))
-def test_errors_are_within_bounds(title, name, dtype):
+@pytest.mark.parametrize(("title", "name", "dtype", "count"), list(cases()))
+def test_errors_are_within_bounds(title, name, dtype, count):
     group = GROUPS[title]
-    errors = worst_errors(group, name, dtype, LENGTH * group.points, SEED)
-    for error, bound in zip(errors, group.bounds, strict=True):
+    for error, bound in zip(worst_errors(group, name, dtype, count), group.bounds, strict=True):
         assert 0 <= error.ulps <= bound, error.story

@@ -53,8 +53,9 @@ def rsqrt(x: Buffer) -> Any:
 
 def logistic(x: Buffer) -> Any:
     x = widened(x)
-    if x.dtype.kind == "f":  # A second `exp` costs less than a `where` on mixed signs.
-        return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+    if x.dtype.kind == "f":  # A maximum costs less than a `where` on mixed signs.
+        small = np.exp(-np.abs(x))
+        return np.maximum(small, (x >= 0).astype(x.dtype)) / (1 + small)
     negative = x.real < 0
     small = np.exp(np.where(negative, x, -x))
     return np.where(negative, small, 1) / (1 + small)
