@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import lamina
-from lamina import lax, nn
+from lamina import lax, nn, ops
 from lamina import numpy as jnp
+from lamina.scipy import special
 from lamina.transforms.shortcuts import calls, large, routine
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 1e-42, 1e30, -1e30, np.inf, -np.inf, np.nan]
@@ -127,15 +128,20 @@ def test_a_large_sum_is_accurate_along_any_axis(axis):
     np.testing.assert_allclose(jnp.sum(x, axis), x.sum(axis, np.float64), rtol=4e-7)
 
 
-def test_what_numpy_is_slow_at_is_compiled_by_its_size_alone(caplog):
+def test_what_numpy_is_slow_at_is_compiled_by_its_size_alone(hasty, caplog):
     x, rows = sample((1024, 1024), np.float32, 0), jnp.arange(1024) % 5
     with caplog.at_level(logging.DEBUG, "lamina"):
-        found = [(lax.erf(x), x.at[rows].add(x)) for _ in range(2)]
-    assert bits(found[0]) == bits(found[1])
-    assert len(caplog.records) == 2
+        found = [(special.erf(x), ops.segment_sum(x, rows, 5)) for _ in range(3)]
+    assert bits(found[0]) == bits(found[2])
+    assert (
+        sum(r.message.startswith(("compiled erf(", "compiled scatter(")) for r in caplog.records)
+        == 2
+    )
     with lamina.disable_jit():
         np.testing.assert_allclose(found[0][0], lax.erf(x), rtol=3e-7)  # Two ULP.
-        np.testing.assert_allclose(found[0][1], x.at[rows].add(x), atol=1e-4)  # 205 terms near 3.
+        np.testing.assert_allclose(
+            found[0][1], ops.segment_sum(x, rows, 5), atol=1e-4
+        )  # 205 terms near 3.
 
 
 def test_arguments_that_compare_equal_are_told_apart(hasty):

@@ -16,6 +16,7 @@ from lamina.execution.cache import compile
 from lamina.execution.executable import Executable, NumPyArray
 from lamina.execution.locking import made_once
 from lamina.execution.native.numpy_loops import Nest, run_nest
+from lamina.passes.definition import AS_WRITTEN
 from lamina_dialects.ir import Function
 from lamina_dialects.types import I64, DType, Shape
 from lamina_runtime.convention import Context
@@ -98,7 +99,7 @@ def _handle(ufunc: np.ufunc, dtype: DType, **fields: Any) -> NumPyArray:
 def compile_as_written(
     function: Function, constants: Sequence[NumPyArray], reason: str
 ) -> Executable:
-    function.annotations["as_written"] = True
+    function.annotations[AS_WRITTEN] = True
     calls = [op for op in function.body.ops if op.name == "callback"]
     executable = compile(function, constants, reason)
     if calls:

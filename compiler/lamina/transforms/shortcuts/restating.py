@@ -101,8 +101,8 @@ def _restated(graph: Graph, inputs: Sequence[Array], sample: Sequence[Buffer]) -
         return (atom, atom.buffer) if isinstance(atom, ConcreteArray) else values[atom]
 
     for node, finished in zip(graph.nodes, graph.last_uses, strict=True):
-        types = [atom.type for atom in (*node.operands, *node.results)]
-        if not _are_plain(types):
+        types = [atom.type for atom in node.operands]
+        if not _are_plain(types + [variable.type for variable in node.results]):
             raise _NoSuchForm
         operands, buffers = [read(x)[0] for x in node.operands], [read(x)[1] for x in node.operands]
         operation = chosen_form(node.operation, types)
