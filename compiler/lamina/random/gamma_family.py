@@ -85,10 +85,10 @@ def _draw(key: Array, a: Array, shape: SampleShape) -> Sequence[Array]:
     return pair
 
 
-def _log_ratio(key: Array, a: Array, shape: SampleShape, unit: Array) -> Array:
-    """The log of a sample over `unit`. A difference of large logs would round away the spread."""
+def _log_ratio(key: Array, a: Array, shape: SampleShape, divisor: Array) -> Array:
+    """The log of a sample over `divisor`. A difference of large logs would round away the spread."""
     x, log_x = _draw(key, a, shape)
-    return jnp.where(x > 1, jnp.log(x / unit), log_x - jnp.log(unit))
+    return jnp.where(x > 1, jnp.log(x / divisor), log_x - jnp.log(divisor))
 
 
 def _log_mean(key: Array, df: Array, shape: SampleShape) -> Array:
