@@ -45,6 +45,10 @@ class Footprint:
     updated_strides: Shape = ()  # For each loop of an update, the elements that a step moves.
 
     @property
+    def is_dot(self) -> bool:
+        return bool(self.inner_rows)
+
+    @property
     def touched(self) -> list[tuple[Value, Following]]:
         return [*self.reads, *self.writes.items()]
 

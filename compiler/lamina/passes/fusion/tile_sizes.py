@@ -23,6 +23,7 @@ VECTOR = 16  # Elements, at most.
 PRODUCT_ROWS = 96  # Enough to pay for packing the other factor again for each tile.
 LONE_PRODUCT_ROWS = 1024
 LONGEST_SUM = 1 << 14  # Of a product, between additions to a wider partial result.
+SHALLOWEST_TILE = 128  # Of a lone dot. Each tile ends by adding to all its partial results.
 SHARE_OF_A_SUM = 64  # Steps that a task adds up, at least, for each partial result it writes.
 SHARE_OF_A_PRODUCT = 1024  # The same, for sums that are made many times faster than written.
 PRODUCT_TASK = 256  # Times the work of another task, since smaller tiles repeat more packing.
@@ -60,6 +61,10 @@ def choose_cuts(group: Tileable, *, threads: bool) -> tuple[list[Cut], int]:
             # Cutting the columns repeats no packing, so let them supply the tasks.
             most = group.steps_for(LONE_PRODUCT_ROWS, axis)
             size = max(size, min(most, extent * _column_tiles(group) // tasks))
+        if first.is_dot and not others and group.is_reduced(axis):
+            size = max(size, group.steps_for(SHALLOWEST_TILE, axis))
+            # Cutting its rows as well would keep them from being read in order.
+            tasks = min(tasks, max(power_below(extent // size), FEWEST_PRODUCT_TASKS))
         size = _rounded(group, axis, size, step_bytes)
         if group.products and tasks > 1:
             size = _balanced(group, axis, size, blocks_in(tasks, tiles))

@@ -32,7 +32,7 @@ FAR_BYTES = 1024  # Steps of this much are not prefetched, and its multiples evi
 SMALL_BLOCKS = [(2, 4), (1, 8)]
 BLOCKS_BY_REGISTERS = {
     16: [(2, 6), (3, 4), (1, 8)],
-    32: [(4, 6), (3, 8), (5, 5), (6, 4), (2, 8), (1, 8)],
+    32: [(4, 6), (3, 8), (5, 5), (6, 4), (8, 2), (2, 8), (1, 8)],
 }
 WORTH_A_ROUTINE = 1.1  # The speed-up for which a module gets one more.
 

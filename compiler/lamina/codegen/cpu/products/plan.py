@@ -40,17 +40,20 @@ class Plan:
         if product.block.is_dots:
             *outer, dense = product.depth
             return replace(Blocks.of([dense], DOTS_DEPTH * width, width), outer=outer)
-        if product.is_streamed:
+        if product.is_streamed:  # With fewer rows to multiply, fewer streams are read faster.
             step = product.right.steps[product.depth[-1].axis] * self.itemsize
-            return Blocks.of(product.depth, STREAMED_DEPTH // (1 if step % FAR_BYTES else 2))
+            streams = STREAMED_DEPTH // (1 if step % FAR_BYTES else 2)
+            return Blocks.of(product.depth, min(streams, 8 * extent_of(product.rows)))
         columns = min(round_up(product.columns.span.longest, width), 4 * width)
         return Blocks.of(product.depth, PANEL_BYTES // (columns * self.itemsize), width)
 
     @cached_property
     def columns(self) -> Blocks:
-        """A shallow product takes many at once, and so writes its result in order."""
+        """Many at once let a shallow product write in order, and a streamed one read in order."""
         across = self.product.block.columns
         most = L1_BYTES // (self.depth.longest * self.itemsize)
+        if self.product.is_streamed:
+            most = SUM_BYTES // (extent_of(self.product.rows) * self.itemsize)
         return Blocks.of([self.product.columns], max(most, across), across)
 
     @cached_property
@@ -60,6 +63,8 @@ class Plan:
     @cached_property
     def rows(self) -> Blocks:
         height = self.product.block.height
+        if self.product.is_streamed:  # A second block would stream the factor again.
+            return Blocks.of(self.product.rows, 2 * FEW_ROWS)
         is_passing = self.depth.is_single and not self.is_direct
         most = (L1_BYTES if is_passing else SUM_BYTES) // (self.padded_columns * self.itemsize)
         return Blocks.of(self.product.rows, min(max(most, 2 * height), MOST_ROWS), height)
