@@ -4,6 +4,8 @@ Each worker is dealt a contiguous share of the indices, the same on every call, 
 it meets the data that is already in its cache. It works through its share from the front, and then
 steals from the back of the others. The caller is worker 0 and steals too, so it waits only for
 tasks that have begun: a worker that is asleep, or has no core, costs nothing but its help.
+One that keeps missing calls is dealt nothing until it has stolen a task, so that with more threads
+than cores those that do run keep their own data.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ import ctypes
 from collections.abc import Callable
 from typing import Annotated, TypeAlias, cast
 
-from lamina.execution.native.language import machine, struct
+from lamina.execution.native.language import Words, machine, struct
 from lamina.execution.native.posix import Opaque, aligned_block, libc
 from lamina_runtime.convention import Context
 
@@ -21,7 +23,8 @@ Task: TypeAlias = Callable[[object, int, int], None]
 LINE = 128  # Bytes that cores fight over as one: Apple's cache line, and a pair of Intel's.
 MOST_TASKS = 2**31 - 1  # A share packs two indices into one word.
 PAUSES_PER_ROUND = 64  # About 1 µs.
-ROUNDS_BEFORE_YIELDING = 20
+ROUNDS_BEFORE_YIELDING = 4
+MOST_MISSES = 8
 ROUNDS_BEFORE_SLEEPING = 200  # Waking costs some 30 µs, so spin a few times as long.
 
 
@@ -48,7 +51,8 @@ class Worker(ctypes.Structure):
     number: int
     threads: int
     thread: int
-    line: Annotated[int, ctypes.c_char * (LINE - 64)]
+    misses: int  # Calls that it was told of, since it last ran a task.
+    line: Annotated[int, ctypes.c_char * (LINE - 72)]
     mutex: Opaque
     wakeup: Opaque
 
@@ -59,19 +63,12 @@ def parallel(context: Context, task: Task, closure: object, count: int) -> None:
         for index in range(count):
             task(closure, index, 0)
         return
-    dealt = min(count, pool.threads)
-    for number in range(dealt):
-        worker = worker_of(pool, number)
-        worker.task = task
-        worker.closure = closure
-        start = number * count // dealt
-        end = (number + 1) * count // dealt
-        machine.release_store(worker.share, end << 32 | start)
+    told = deal(pool, task, closure, count)
     machine.fence()  # A worker that is falling asleep either sees its share or is seen below.
-    for number in range(1, dealt):
+    for number in range(1, told):
         wake(worker_of(pool, number))
     pool.awaited += count
-    for number in range(dealt):
+    for number in range(told):
         pool.awaited -= drain(worker_of(pool, number), 0)
     rounds = 0
     while not spin_until_finished(pool):
@@ -79,6 +76,34 @@ def parallel(context: Context, task: Task, closure: object, count: int) -> None:
         if rounds > ROUNDS_BEFORE_YIELDING:
             libc.sched_yield()  # The last task may be waiting for this core.
     machine.release_store(pool.busy, 0)
+
+
+def deal(pool: Pool, task: Task, closure: object, count: int) -> int:
+    """Tell the first few workers of a call, and say how many those are."""
+    told = 1
+    dealt = 1
+    takers: Words[int] = machine.stack_words(pool.threads)
+    takers[0] = 1
+    while told < pool.threads and dealt < count:
+        worker = worker_of(pool, told)
+        misses = machine.atomic_load(worker.misses)
+        machine.release_store(worker.misses, misses + 1)  # At worst this hides a reset.
+        takers[told] = misses < MOST_MISSES
+        dealt += takers[told]
+        told += 1
+    taken = 0
+    for number in range(told):
+        worker = worker_of(pool, number)
+        worker.task = task
+        worker.closure = closure
+        start = taken * count // dealt
+        taken += takers[number]
+        end = taken * count // dealt
+        if start == end:  # Any change makes it look for something to steal.
+            start = machine.atomic_load(worker.share) + 1 & MOST_TASKS
+            end = start
+        machine.release_store(worker.share, end << 32 | start)
+    return told
 
 
 def start_pool(threads: int) -> Pool | None:
@@ -113,6 +138,7 @@ def work(worker: Worker) -> None:
             owner = worker_of(worker.pool, (worker.number + distance) % worker.threads)
             done = drain(owner, worker.number)
             if done:
+                machine.release_store(worker.misses, 0)
                 machine.atomic_add(worker.pool.finished, done)
 
 
