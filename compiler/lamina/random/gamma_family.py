@@ -86,7 +86,7 @@ def _draw(key: Array, a: Array, shape: SampleShape) -> Sequence[Array]:
 
 
 def _log_ratio(key: Array, a: Array, shape: SampleShape, divisor: Array) -> Array:
-    """The log of a sample over `divisor`. A difference of large logs would round away the spread."""
+    """The log of a sample over `divisor`. A difference of large logs would lose the spread."""
     x, log_x = _draw(key, a, shape)
     return jnp.where(x > 1, jnp.log(x / divisor), log_x - jnp.log(divisor))
 
