@@ -116,7 +116,7 @@ def launch_tiles(host: Host, op: Op, memories: Sequence[Memory]) -> None:
                     for own in partials.own:
                         ending.enter_context(_in_shared_memory(team, own))
                     partials.clear(team)
-                take_turns(task, tiles.tasks, count, lambda tile: tiles.tile(team, tile))
+                take_turns(task, tiles.tasks, count, lambda n: tiles.tile(team, tiles.spans(n)))
 
         sums = [array for partials in tiles.partials.values() for array in partials.all]
         _launch_teams(host, op, tiles.tasks, run, sums)
