@@ -278,6 +278,8 @@ def factored(builder, x):
     block = f"{x}[..., :{size}, :{size}].astype(jnp.promote_types({x}.dtype, 'float32'))"
     bounded = f"jnp.where(abs({block}) < 7.7, {block}, 0)"  # How NaN spreads is not fixed.
     matrix = f"{bounded} / {4 * size} + jnp.diag(4 * jnp.arange(1, {size + 1}))"
+    # A factorisation's errors go by the whole matrix, so its small entries get as much noise.
+    matrix += f" + (rounded(jnp.ones_like({block})) - 1)"
     functions = ["cholesky({})", "inv({})", "slogdet({})[1]", "qr({})[1]", "eigh({})[0]"]
     functions += ["svd({})[1]", f"solve({{}}, {bounded})"]
     return "jnp.linalg." + builder.choose(functions).format(matrix)
