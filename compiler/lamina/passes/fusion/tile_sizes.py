@@ -59,7 +59,9 @@ def choose_cuts(group: Tileable, *, threads: bool) -> tuple[list[Cut], int]:
         size = min(fitting, blocks_in(extent * tiles, tasks))
         if group.is_lone_product and group.is_product_rows(axis):
             # Cutting the columns repeats no packing, so let them supply the tasks.
-            most = group.steps_for(LONE_PRODUCT_ROWS, axis)
+            # But a shallow product's time is that of writing it, which whole rows do in order.
+            depth = math.prod(first.extents[loop] for loop in first.reduced)
+            most = group.steps_for(min(LONE_PRODUCT_ROWS, 4 * depth), axis)
             size = max(size, min(most, extent * _column_tiles(group) // tasks))
         if first.is_dot and not others and group.is_reduced(axis):
             size = max(size, group.steps_for(SHALLOWEST_TILE, axis))
