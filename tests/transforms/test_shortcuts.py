@@ -1,5 +1,6 @@
 """Eager calls that come again and again get faster, and nothing else about them changes."""
 
+import ctypes
 import logging
 import pickle
 
@@ -9,6 +10,7 @@ import pytest
 import lamina
 from lamina import lax, nn, ops
 from lamina import numpy as jnp
+from lamina.execution import numpy_loops
 from lamina.scipy import special
 from lamina.transforms.shortcuts import calls, large, routine
 
@@ -209,6 +211,40 @@ def test_disable_jit_stays_on_numpy_and_a_compile_is_logged_once(hasty, caplog):
         for _ in range(4):
             x[:7, :13].ravel() - 0.8125
     assert sum("subtract" in record.message for record in caplog.records) == 1
+
+
+def test_a_write_through_one_result_does_not_reach_the_next(hasty):
+    for _ in range(4):
+        steps = jnp.arange(3.0)
+        assert steps.tolist() == [0, 1, 2]
+        # As PyTorch does, which ignores DLPack's read-only mark.
+        ctypes.memset(np.from_dlpack(steps).ctypes.data, 0, steps.nbytes)
+
+
+def test_nested_lists_of_data_are_not_kept_as_keys(hasty):
+    image = np.ones((28, 28)).tolist()
+    jnp.array(image)
+    assert len(repr([*calls._counts, *calls.known])) < len(repr(image)) / 4
+
+
+def test_a_failed_compile_does_not_cost_the_result(hasty, monkeypatch):
+    def fail(*arguments):
+        raise OSError("no executable memory")
+
+    monkeypatch.setattr(numpy_loops, "compile_as_written", fail)
+    assert [(jnp.arange(2.0) + 1).tolist() for _ in range(4)] == [[1, 2]] * 4
+    assert not compiled_names()
+
+
+def test_a_record_made_while_an_option_changes_is_dropped(hasty, monkeypatch):
+    def gives(*arguments):
+        monkeypatch.undo()
+        lamina.config.update("enable_x64", False)  # As another thread might.
+        return True
+
+    monkeypatch.setattr(routine.Routine, "gives", gives)
+    with lamina.enable_x64(True):
+        assert [jnp.arange(3).dtype for _ in range(2)] == [np.int64, np.int32]
 
 
 def test_functions_with_shortcuts_pickle_by_name():

@@ -25,20 +25,27 @@ TASK_ELEMENTS = 1 << 15  # A multiple of any vector's length, so each element ke
 
 
 class _Ufunc(ctypes.Structure):
-    """The start of `PyUFuncObject`."""
+    """The start of `PyUFuncObject`, as NumPy's C API documents it."""
 
     _fields_ = (
         ("header", ctypes.c_char * object.__basicsize__),
-        ("counts", ctypes.c_int * 4),
+        *((name, ctypes.c_int) for name in ("nin", "nout", "nargs", "identity")),
         ("loops", ctypes.POINTER(ctypes.c_int64)),
         ("data", ctypes.POINTER(ctypes.c_int64)),
+        ("ntypes", ctypes.c_int),
     )
 
 
 def has_loop(ufunc: np.ufunc, dtype: DType) -> bool:
     """Whether it is NumPy's own, and has a loop whose arrays are all floats of this dtype."""
     is_plain = getattr(np, ufunc.__name__, None) is ufunc and ufunc.signature is None
-    return is_plain and dtype.kind == "f" and _signature(ufunc, dtype) in ufunc.types
+    if not (is_plain and dtype.kind == "f" and _signature(ufunc, dtype) in ufunc.types):
+        return False
+    # A later NumPy may lay the object out otherwise, or keep a loop only as an `ArrayMethod`.
+    table, place = _Ufunc.from_address(id(ufunc)), ufunc.types.index(_signature(ufunc, dtype))
+    found = table.nin, table.nout, table.nargs, table.ntypes
+    is_laid_out = found == (ufunc.nin, ufunc.nout, ufunc.nargs, ufunc.ntypes)
+    return is_laid_out and bool(table.loops and table.loops[place])
 
 
 def mapping(ufunc: np.ufunc, dtype: DType, shapes: Sequence[Shape]) -> NumPyArray:

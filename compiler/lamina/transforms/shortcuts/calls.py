@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 CALLS_BEFORE_RECORDING = 32  # Recording costs about as much as ten.
 MOST_KINDS = 2048  # Of calls that are counted, and of those that are known.
-LONGEST_SEQUENCE = 32
+MOST_ITEMS = 128  # In one argument's nested sequences. A key keeps them all alive.
 
 _SELF_DESCRIBING = frozenset({int, str, type(None), type(...)})
 
@@ -66,8 +66,10 @@ def with_shortcuts(function: Callable[..., Any]) -> Callable[..., Any]:
             finally:
                 stack.is_counting = False
             if is_due(key, CALLS_BEFORE_RECORDING):
-                routine = _recorded(function, args, kwargs, arrays)
-                learn(key, routine if routine and routine.gives(arrays, result) else None)
+                options, routine = settings.key, _recorded(function, args, kwargs, arrays)
+                routine = routine if routine and routine.gives(arrays, result) else None
+                if settings.key == options:  # Another thread may have changed one meanwhile.
+                    learn(key, routine)
             return result
         except Exception as error:
             hide_frames(error)
@@ -80,6 +82,7 @@ def operator_with_shortcuts(method: Callable[[Array, Any], Any]) -> Callable[[Ar
     """`with_shortcuts` for two operands, with the commonest keys written out."""
     general = with_shortcuts(method)
 
+    @functools.wraps(method)
     def operator(self: Array, other: Any) -> Any:
         if stack.top is EVALUATOR and self.__class__ is ConcreteArray:
             try:
@@ -123,7 +126,7 @@ def forget() -> None:
     known.clear()
 
 
-def _describe(value: Any, arrays: list[ConcreteArray]) -> Hashable:
+def _describe(value: Any, arrays: list[ConcreteArray], room: int = MOST_ITEMS) -> Hashable:
     """Equal for two values only if no function can tell them apart, but by an array's elements."""
     kind = value.__class__
     if kind in _SELF_DESCRIBING:
@@ -139,9 +142,9 @@ def _describe(value: Any, arrays: list[ConcreteArray]) -> Hashable:
         if kind is bool or kind is type or isinstance(value, np.dtype) or _names_dtype(value):
             return kind, value
         raise _Opaque
-    if len(value) > LONGEST_SEQUENCE:
+    if len(value) > room:
         raise _Opaque
-    return kind, *[_describe(item, arrays) for item in value]
+    return kind, *[_describe(item, arrays, room // len(value)) for item in value]
 
 
 def _names_dtype(value: object) -> bool:

@@ -164,9 +164,7 @@ class _StandIn(NDArrayOperatorsMixin):
     """As much of an ndarray as can be compiled. Anything more is an error."""
 
     def __init__(self, array: Array, is_dense: bool) -> None:
-        self.is_dense = (
-            is_dense  # Whether the ndarray is sure to be, as compiled code's arrays are.
-        )
+        self.is_dense = is_dense  # Whether the ndarray is, as compiled code's arrays always are.
         self.array, self.dtype, self.itemsize = array, array.dtype, array.itemsize
         self.shape, self.ndim, self.size = array.shape, array.ndim, array.size
 

@@ -17,7 +17,6 @@ from lamina.core.graph import Graph, Variable
 from lamina.core.interpreter import evaluator_of_large, quietly
 from lamina.core.primitive import LARGE
 from lamina.core.trees import Structure, flatten
-from lamina.execution import CompilerError
 from lamina_dialects.types import DType
 
 # About what a compile takes, in seconds.
@@ -63,6 +62,10 @@ class Routine:
             operands, dead = [*map(place_of, node.operands)], [*map(place_of, finished)]
             self._steps.append(_Step(evaluate, operands, outputs, dead))
         self._outputs = [(place_of(x), x.type) for x in graph.outputs]
+        for place, type in self._outputs:
+            # PyTorch writes to a dense array that it was lent, and later calls must not see that.
+            if (constant := self._constants[place]) is not None and constant.flags.c_contiguous:
+                self._steps.append(_Step(_copied, [place], [(place, type.dtype)], []))
         self._is_leaf = results.is_leaf()
 
     def _evaluate(self, arrays: Sequence[ConcreteArray], values: list[Any]) -> None:
@@ -98,7 +101,7 @@ class Routine:
         if self._calls * self._fastest >= price + EACH_OP * len(self._steps):
             self.run = self._run_on_numpy
             # The call has its result, which a failure to make later ones faster must not cost it.
-            with contextlib.suppress(CompilerError, MemoryError, ValueError):
+            with contextlib.suppress(Exception):
                 self._compile(arrays, self.results.flatten_up_to(result))
         return result
 
@@ -115,6 +118,10 @@ class Routine:
         if all(map(_are_same, self.results.flatten_up_to(native(*arrays)), expected)):
             seconds = min(_seconds(native, arrays) for _ in range(3))
             self.run = native if seconds < SLOWDOWN_ALLOWED * self._fastest else self.run
+
+
+def _copied(buffer: Buffer) -> Sequence[Buffer]:
+    return (buffer.copy(),)
 
 
 def _is_like_compiled(result: Buffer, operands: Sequence[Buffer]) -> bool:
