@@ -316,8 +316,7 @@ class Code:
     ) -> None:
         """Define `name` as `body(*parameters)`."""
         scope, signature = self._build_function(parameters, body)
-        lines, _ = self._render(scope)
-        self.definitions.append("\n".join([f"llvm.func {name}{signature} {{", *lines, "}"]))
+        self._add_function(name + signature, self._render(scope)[0])
 
     def routine(
         self,
@@ -358,9 +357,14 @@ class Code:
         if name not in self._routines:
             self._routines.add(name)
             scope, signature = self._build_function(parameters, body)
-            attributes = ' attributes {passthrough = ["cold"]}' if cold else ""
-            header = f"llvm.func internal {name}{signature}{attributes} {{"
-            self.definitions.append("\n".join([header, *self._render(scope)[0], "}"]))
+            self._add_function(f"internal {name}{signature}", self._render(scope)[0], cold)
+
+    def _add_function(self, header: str, lines: list[str], cold: bool = False) -> None:
+        traits = ['"cold"'] * cold
+        if self.target.has("avx2"):  # Or a spilled vector could straddle two cache lines.
+            traits.append(f'["alignstack", "{self.target.vector_bytes}"]')
+        attributes = f" attributes {{passthrough = [{', '.join(traits)}]}}" if traits else ""
+        self.definitions.append("\n".join([f"llvm.func {header}{attributes} {{", *lines, "}"]))
 
     def closure(self, parameters: Sequence[DType], body: Callable[..., None]) -> tuple[Reg, Reg]:
         """A function that may use the current one's scalars, and the first argument it needs."""
@@ -380,8 +384,7 @@ class Code:
             self.do(f"llvm.store {value}, {address} : {value.type}, !llvm.ptr", value, address)
             unpack.append(f"  %slot{slot} = {field.format(received[0])}")
             unpack.append(f"  {value} = llvm.load %slot{slot} : !llvm.ptr -> {value.type}")
-        header = f"llvm.func internal {name}{signature} {{"
-        self.definitions.append("\n".join([header, *unpack, *lines, "}"]))
+        self._add_function(f"internal {name}{signature}", unpack + lines)
         return self.address_of(name), environment
 
     def _build_function(
