@@ -135,3 +135,39 @@ def test_odeint_and_its_derivatives_match_the_exact_solution():
 def test_odeint_gives_nan_beyond_a_pole():
     found = odeint(lambda y, _: y * y, 1.0, np.array([0, 0.5, 2]))
     np.testing.assert_allclose(found, [1, 2, np.nan], rtol=1e-6)
+
+
+def test_odeint_has_accurate_derivatives_where_the_solution_is_at_rest():
+    def forced(start, force):
+        return odeint(lambda y, t: force * jnp.sin(10 * t) - y, start, np.array([0, 3, 30]))[1:]
+
+    times = np.array([3, 30])
+    by_force = (np.sin(10 * times) - 10 * np.cos(10 * times) + 10 * np.exp(-times)) / 101
+    # A step may err by 1.4e-8, and there are some hundreds.
+    found = lamina.jacrev(forced, (0, 1))(0.0, 0.0)
+    np.testing.assert_allclose(found, [np.exp(-times), by_force], atol=1e-6)
+
+
+def test_odeint_has_a_derivative_by_each_of_two_equal_times():
+    found = grad(lambda times: odeint(lambda y, _: -y, 1.0, times).sum())(np.array([0.0, 1, 1]))
+    np.testing.assert_allclose(found, np.array([2, -1, -1]) / np.e, rtol=1e-6)
+
+
+def test_odeint_in_float32_starts_late_and_crosses_a_jump():
+    times = np.array([1e4, 1e4 + 0.25], np.float32)
+    late = odeint(lambda y, _: -y, np.float32(1), times)
+    ramp = odeint(lambda _, t: jnp.where(t > 50, 1.0, 0), np.float32(0), np.float32([0, 60]))
+    # Near 50, a float32 time is rounded by 4e-6, and the jump is placed within some tens of that.
+    np.testing.assert_allclose([late[1], ramp[1]], [np.exp(-0.25), 10], rtol=1e-4)
+
+
+def test_odeint_refuses_a_slope_of_another_size():
+    with pytest.raises(TypeError, match="1 slopes for a state of 3"):
+        odeint(lambda y, _: y.sum(), jnp.ones(3), np.arange(2.0))
+
+
+def test_resize_takes_a_method_by_its_enum_and_refuses_an_empty_image():
+    found = lamina.image.resize(np.arange(2.0), (4,), lamina.image.ResizeMethod.LINEAR)
+    assert found.tolist() == [0, 0.25, 0.75, 1]
+    with pytest.raises(TypeError, match="no pixels"):
+        lamina.image.resize(np.ones(0), (4,), "linear")
