@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Sequence
 
 import lamina.numpy as jnp
@@ -13,9 +14,19 @@ from lamina.core.tracebacks import hide_frames_of
 from lamina.lax.arguments import ShapeError, as_shape, require_choice
 from lamina.numpy.promotion import inexact, promoted
 
-__all__ = ["resize"]
+__all__ = ["ResizeMethod", "resize"]
 
 Filter = Callable[[Array], Array]  # A pixel's weight, from its distance.
+
+
+class ResizeMethod(enum.StrEnum):
+    """Each is the same as its name in lower case."""
+
+    NEAREST = "nearest"
+    LINEAR = "linear"
+    CUBIC = "cubic"
+    LANCZOS3 = "lanczos3"
+    LANCZOS5 = "lanczos5"
 
 
 def _triangle(distance: Array) -> Array:
@@ -53,6 +64,9 @@ def resize(
     if len(lengths := as_shape(shape)) != x.ndim:
         cause = f"an image of shape {x.shape} cannot be resized to {lengths}."
         raise ShapeError(explain(cause, "give every length, those of the batch and channels too."))
+    if 0 in x.shape and 0 not in lengths:
+        cause = f"an image of shape {x.shape} has no pixels to fill the shape {lengths} with."
+        raise ShapeError(explain(cause, "keep the empty axis empty."))
     for axis, (old, new) in enumerate(zip(x.shape, lengths, strict=True)):
         if old == new:
             continue

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec
 
 import lamina.numpy as jnp
-from lamina import tree
+from lamina import tree_util
 from lamina.core.array import Array, ArrayLike
 
 __all__ = [
@@ -40,11 +40,11 @@ def optimizer(opt_maker: Callable[Options, Rule]) -> Callable[Options, Optimizer
     def for_trees(*args: Options.args, **kwargs: Options.kwargs) -> Optimizer:
         init, update, read = opt_maker(*args, **kwargs)
         return Optimizer(
-            lambda params: tree.map(lambda x: _OfLeaf(init(x)), params),
-            lambda step, grads, state: tree.map(
+            lambda params: tree_util.tree_map(lambda x: _OfLeaf(init(x)), params),
+            lambda step, grads, state: tree_util.tree_map(
                 lambda grad, leaf: _OfLeaf(update(step, grad, leaf.state)), grads, state
             ),
-            lambda state: tree.map(
+            lambda state: tree_util.tree_map(
                 lambda leaf: read(leaf.state), state, is_leaf=lambda x: isinstance(x, _OfLeaf)
             ),
         )
@@ -145,11 +145,11 @@ def piecewise_constant(boundaries: Sequence[int], values: Sequence[float]) -> Sc
     return lambda step: jnp.asarray(values)[jnp.sum(step > jnp.asarray(boundaries))]
 
 
-def l2_norm(tree_of_arrays: Any) -> Array:
-    return jnp.sqrt(sum(jnp.vdot(x, x) for x in tree.leaves(tree_of_arrays)))
+def l2_norm(tree: Any) -> Array:
+    return jnp.sqrt(sum(jnp.vdot(x, x) for x in tree_util.tree_leaves(tree)))
 
 
 def clip_grads(grad_tree: Any, max_norm: ArrayLike) -> Any:
     """The tree, scaled down if its norm exceeds `max_norm`."""
     factor = jnp.minimum(max_norm / l2_norm(grad_tree), 1)
-    return tree.map(lambda grad: grad * factor, grad_tree)
+    return tree_util.tree_map(lambda grad: grad * factor, grad_tree)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import lamina.numpy as jnp
 from lamina import lax
@@ -17,19 +15,7 @@ from lamina_dialects.types import INEXACT
 
 __all__ = ["map_coordinates"]
 
-
-def _folded(index: Array, period: int, turn: int) -> Array:
-    return jnp.minimum(index % period, turn - index % period)
-
-
-# From any index to one within an axis of some length.
-_MODES: dict[str, Callable[[Array, int], Array]] = {
-    "constant": lambda index, length: jnp.clip(index, 0, length - 1),
-    "nearest": lambda index, length: jnp.clip(index, 0, length - 1),
-    "wrap": lambda index, length: index % length,
-    "mirror": lambda index, length: _folded(index, max(2 * length - 2, 1), 2 * length - 2),
-    "reflect": lambda index, length: _folded(index, 2 * length, 2 * length - 1),
-}
+_MODES = "constant", "nearest", "wrap", "mirror", "reflect"
 
 
 def map_coordinates(
@@ -50,29 +36,41 @@ def map_coordinates(
     if len(coordinates) != x.ndim:
         cause = f"{len(coordinates)} arrays of coordinates do not fit the shape {x.shape}."
         raise ShapeError(explain(cause, "give one for each axis."))
-    terms = []
-    for corner in itertools.product(*(_neighbours(to_array(c), order) for c in coordinates)):
-        axes = [(index, length) for (index, _), length in zip(corner, x.shape, strict=True)]
-        value = x[tuple(_MODES[mode](*axis) for axis in axes)]
-        if mode == "constant":
-            for index, length in axes:
-                value = jnp.where((index >= 0) & (index < length), value, cval)
-        terms.append(math.prod(weight for _, weight in corner) * value)
-    total = sum(terms[1:], terms[0])
-    return (total if x.dtype in INEXACT else _rounded(total)).astype(x.dtype)
+
+    def read(indices: Sequence[Array], positions: Sequence[Array]) -> Array:
+        """The leading axes have whole `indices`. Along each other, two reads are mixed."""
+        if not positions:
+            return _extended(x, indices, mode, cval)
+        first, *rest = positions
+        if first.dtype not in INEXACT:
+            return read([*indices, first.astype(int)], rest)
+        if order == 0:
+            return read([*indices, lax.round(first).astype(int)], rest)
+        before, after = (read([*indices, jnp.floor(first).astype(int) + i], rest) for i in (0, 1))
+        share = first - jnp.floor(first)
+        return (1 - share) * before + share * after
+
+    values = read([], [to_array(each) for each in coordinates])
+    is_mix_of_integers = values.dtype in INEXACT and x.dtype not in INEXACT
+    return (lax.round(values) if is_mix_of_integers else values).astype(x.dtype)
 
 
-def _neighbours(position: Array, order: int) -> list[tuple[Array, Array | int]]:
-    """The indices to read along one axis, with their weights."""
-    if order == 0:
-        return [(_rounded(position).astype(int), 1)]
-    below = jnp.floor(position)
-    index, fraction = below.astype(int), position - below
-    return [(index, 1 - fraction), (index + 1, fraction)]
+def _extended(x: Array, indices: Sequence[Array], mode: str, cval: ArrayLike) -> Array:
+    """The elements of an array that goes on for ever, in the way that `mode` names."""
+    if mode in ("mirror", "reflect"):  # Only the second repeats the element at an edge.
+        indices = [_folded(*axis, mode == "reflect") for axis in zip(indices, x.shape, strict=True)]
+    elif mode == "wrap":
+        indices = [index % length for index, length in zip(indices, x.shape, strict=True)]
+    values: Array = x.at[tuple(indices)].get(mode="clip", wrap_negative_indices=False)
+    if mode == "constant":
+        for index, length in zip(indices, x.shape, strict=True):
+            values = jnp.where((index >= 0) & (index < length), values, cval)
+    return values
 
 
-def _rounded(x: Array) -> Array:
-    return lax.round(x) if x.dtype in INEXACT else x
+def _folded(index: Array, length: int, repeats_edge: bool) -> Array:
+    period = max(2 * (length - 1 + repeats_edge), 1)
+    return jnp.minimum(index % period, period - repeats_edge - index % period)
 
 
 hide_frames_of(__name__)
