@@ -11,6 +11,7 @@ import pytest
 
 from codegen.guarded import run_guarded
 from lamina.codegen.cpu import blocks, lookahead, point, schedule, staging, tiny_ops
+from lamina.passes import guess_finite, stack_products
 from lamina.passes.buffers import sharing
 from lamina.passes.fusion import (
     footprints,
@@ -352,6 +353,8 @@ def small_tiles(monkeypatch):
         lookahead: {"SMALLEST_FETCHED": 64},
         blocks: {"COPIED_BY_A_TASK": 4096},
         tiny_ops: {"MOST_COPIES": 0, "MOST_COPIES_IN_LOOPS": 0},
+        guess_finite: {"FEWEST_STEPS": 2},
+        stack_products: {"FEWEST_STEPS": 2, "SMALLEST_TOTAL": 16},
         schedule: {"LARGE_KERNEL": 64},
         staging: {"SMALLEST_KERNEL": 64, "FEWEST_READS": 2},
         sharing: {"WORTH_OVERWRITING": 64},

@@ -349,6 +349,15 @@ define(
 )
 
 
+def recurrence(builder, x):
+    weights = f"{builder.value(x.shape[-1:] * 2, x.dtype)} / {x.shape[-1]}"
+    step = f"lambda c, r: (rounded(jnp.tanh(c @ ({weights}) + r @ ({weights}).T)),) * 2"
+    return f"lax.scan({step}, {x}[0], {x}[:9])[1]"
+
+
+define("control", recurrence, kinds="f", rank=2, rounds=True, nonempty=True)
+
+
 # Transformations inside the program
 
 define(
