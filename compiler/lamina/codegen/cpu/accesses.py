@@ -30,6 +30,7 @@ class Access(NamedTuple):
     indirect: int  # The axes that reach it through an index array.
     axes: int
     in_body: bool
+    is_store: bool = False
 
     def stride(self, axis: Axis) -> int:
         return self.strides.get(axis, 0)
@@ -48,7 +49,7 @@ def access(frame: Frame, array: Value, index: Index, in_body: bool = True) -> Ac
 def accesses(kernel: Kernel, frame: Frame) -> list[Access]:
     body = set(kernel.body_terms)
     found = [access(frame, t.array, t.index, t in body) for t in kernel.loads if t.axes]
-    found += [access(frame, store.array, store.index) for store in kernel.stores]
+    found += [access(frame, s.array, s.index)._replace(is_store=True) for s in kernel.stores]
     return found + [access(frame, s.array, s.index, kernel.running) for s in kernel.epilogue]
 
 

@@ -17,7 +17,7 @@ from lamina.codegen.cpu.nest import Loop, nest, visit
 from lamina.codegen.cpu.point import Point, store_points
 from lamina.codegen.cpu.schedule import Schedule
 from lamina.codegen.kernels.kernel import Check, Kernel, Store
-from lamina.codegen.kernels.terms import UNBOUNDED
+from lamina.codegen.kernels.terms import UNBOUNDED, Load, reachable
 from lamina.codegen.memory import advance, prefetch
 from lamina.codegen.register import Reg
 from lamina_dialects.types import F32, I32
@@ -32,10 +32,16 @@ Finish: TypeAlias = Callable[[list[Point], list[State]], None]
 
 
 def store_all(stores: Sequence[Store], points: list[Point]) -> None:
-    # Every load comes before any store, since a kernel may update what it reads.
-    values = [[(point, point.value(store.term)) for point in points] for store in stores]
-    for store, placed in zip(stores, values, strict=True):
-        store_points(points[0].reader.memory(store.array), store.index, placed)
+    if len(stores) > 1:
+        # A result may replace an input of its type, so those are loaded first. Other values are
+        # computed only when their store is due, which keeps fewer of them in registers.
+        types = {store.array.type for store in stores}
+        for term in reachable(store.term for store in stores):
+            for point in points if isinstance(term, Load) and term.array.type in types else ():
+                point.value(term)
+    for store in stores:
+        values = [(point, point.value(store.term)) for point in points]
+        store_points(points[0].reader.memory(store.array), store.index, values)
 
 
 def run_body(kernel: Kernel, points: list[Point]) -> None:

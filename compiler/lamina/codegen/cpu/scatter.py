@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from dataclasses import replace
 
+from lamina.codegen.code import Carries
 from lamina.codegen.conversions import convert
 from lamina.codegen.cpu.accumulators import combine, combine_lanes, neutral
 from lamina.codegen.cpu.point import Point
@@ -86,18 +87,22 @@ class _Scatter:
 
     def in_totals_if_sorted(self, point: Point) -> None:
         """Sorted indices repeat, and each repeat would wait for the store before it."""
-        places = self.places(point)
+        places, values = self.places(point), self.value(point)
         first, last = places.lane(0), places.lane(self.width - 1)
         is_first = places.eq(first)
 
-        def as_two() -> tuple[()]:
-            values = self.value(replace(point, values={}))  # The other branch's are out of reach.
+        def in_totals(*groups: tuple[Reg, Reg | None]) -> tuple[()]:
             nothing = neutral(self.how, self.memory.dtype)
-            for place, lanes in ((first, is_first), (last, ~is_first)):
-                self.land_at(place, combine_lanes(self.how, lanes.select(values, nothing)))
+            for place, lanes in groups:
+                chosen = values if lanes is None else lanes.select(values, nothing)
+                self.land_at(place, combine_lanes(self.how, chosen))
             return ()
 
-        self.code.branch((~is_first & places.ne(last)).any(), self.lane_by_lane, as_two)
+        def as_several() -> Carries:
+            as_two = functools.partial(in_totals, (first, is_first), (last, ~is_first))
+            return self.code.branch((~is_first & places.ne(last)).any(), self.lane_by_lane, as_two)
+
+        self.code.branch((~is_first).any(), as_several, lambda: in_totals((first, None)))
 
     def lane_by_lane(self) -> tuple[()]:
         code, width = self.code, self.width

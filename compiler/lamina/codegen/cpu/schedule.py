@@ -30,11 +30,12 @@ LOOP_OVERHEAD = 3
 SHUFFLED_ACCESS = 4  # A vector's share of loading whole runs and transposing them.
 GATHERED_LANE = 1.5
 TRANSPOSE_BLOCK = 8
+MOST_TRANSPOSED = 16  # Lanes.
 SHORT_RUN = 8  # Vectors. The processor's own prefetching does not start within so few.
 FAR = 256  # Rows a multiple of this apart evict each other, so each cache line is taken whole.
 LARGE_KERNEL = 1 << 13  # Points. From here on, speed is worth more code.
 SHORT_ROW = 16  # Vectors. Merging the lanes at its end costs as much as the row itself.
-MASKED_RUNS = 32  # From here on, a body hides the cost of masking its strided accesses.
+MASKED_RUN = 24  # Of a body, for each mask whose cost it hides.
 SHORT_SEGMENT = 64  # Up to here, one plain accumulator is both fast and accurate.
 
 
@@ -86,7 +87,8 @@ class _Scheduler:
         self.widest = vector_width(kernel, self.target) if frame.width == 1 else 1
         is_long_chain = kernel.body_cost >= LONG_CHAIN * max(len(self.accesses), 4)
         has_room = frame.width == 1 and self.target.vector_registers >= 32
-        if is_long_chain and has_room and kernel.size >= LARGE_KERNEL:
+        self.is_doubled = is_long_chain and has_room and kernel.size >= LARGE_KERNEL
+        if self.is_doubled:
             self.widest *= 2  # Two registers to a value hide each other's latency.
         self.reduced_axes = axes_of(kernel.reduced)
         self.reduced_size = math.prod(spans[axis].longest for axis in kernel.reduced)
@@ -133,7 +135,12 @@ class _Scheduler:
     def width(self, loop: Loop) -> int:
         if loop.segment and self.is_mostly_indirect(loop):
             return 1
-        return lanes_for(loop.span.longest, self.widest)
+        # Each lane of a transposed access is a load of its own, so 64 bytes are only more code.
+        transposes = any(abs(read.stride(loop.axis)) > SHORT_AXIS for read in self.accesses)
+        is_capped = transposes and not self.is_doubled
+        return lanes_for(
+            loop.span.longest, min(self.widest, MOST_TRANSPOSED) if is_capped else self.widest
+        )
 
     def is_mostly_indirect(self, loop: Loop) -> bool:
         """A gather is as slow for the empty lanes of a short segment, and a scatter is serial."""
@@ -160,7 +167,7 @@ class _Scheduler:
                 extra /= math.prod(other.span.longest for other in rereading)
             elif not read.axes & self.reduced_axes:
                 extra /= self.reduced_size
-            cost += extra
+            cost += extra + read.is_store  # Scattered loads overlap better than stores.
         per_point = (cost * vectors + LOOP_OVERHEAD) / length
         if axis not in self.kernel.reduced:
             return per_point
@@ -176,11 +183,9 @@ class _Scheduler:
 
     def minds_masks(self, vector: Loop, others: list[Loop]) -> bool:
         """Whether masking every step would slow it: short runs take one more mask each."""
-        strided = [read for read in self.accesses if read.is_strided(vector.axis)]
-        strides = [read.stride(vector.axis) for read in strided]
-        if any(not 0 <= stride <= SHORT_AXIS for stride in strides):
-            return True
-        return bool(strided) and self.code_size(others) < MASKED_RUNS
+        strides = {abs(read.stride(vector.axis)) for read in self.accesses} - {0, 1}
+        is_long = max(strides, default=0) > SHORT_AXIS
+        return is_long or self.code_size(others) < MASKED_RUN * sum(strides)
 
     def reach(self, loop: Loop) -> int:
         """Loops that move far through memory go outside."""

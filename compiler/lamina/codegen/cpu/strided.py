@@ -98,7 +98,8 @@ def runs_at(
         wanted = first_lanes(code.index(count), run)
         return transposed([load(at, dtype, run, wanted, since) for at in pointers])[:count]
     vectors: list[Reg] = []
-    for start, run in _chunks(count, width):
+    # A square is taken at once, since its rows may evict each other from the cache.
+    for start, run in [(0, count)] if count == width else _chunks(count, width):
         rows = [
             load(advance(at, start, dtype), dtype, run, _of_lanes(mask, [lane] * run, width), since)
             for lane, at in enumerate(pointers)

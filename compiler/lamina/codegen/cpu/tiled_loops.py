@@ -35,11 +35,12 @@ def tile_in_arena(
     if axes == (0,) and is_tiny(shape[1:]):
         # Vectors will run along the tile's axis, so make that the dense one.
         strides = (1, *dense_strides(shape[1:], shape[0]))
-    pointer = advance(frame.arena_base, place_of(op, key, result).number)
+    pointer = frame.arena_base
     for axis, span in zip(axes, spans, strict=True):
         if axis != NOT_CUT:
             pointer = advance(pointer, span.start * -strides[axis], dtype)
-    return Memory(pointer, dtype, strides)
+    # With the offset added last, tiles of one shape share a register for their addresses.
+    return Memory(advance(pointer, place_of(op, key, result).number), dtype, strides)
 
 
 def run_loop_on_tile(frame: Frame, loop: Op, results: Sequence[Memory], span: Span) -> None:

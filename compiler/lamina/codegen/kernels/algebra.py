@@ -11,6 +11,7 @@ from lamina.codegen.kernels.terms import (
     UNBOUNDED,
     Affine,
     Apply,
+    Axis,
     Choose,
     Constant,
     Index,
@@ -25,6 +26,7 @@ from lamina.codegen.kernels.terms import (
 from lamina_dialects.ir import Value, constant_of
 from lamina_dialects.types import BF16, F16, F32, I32, I64, INTEGERS, U32, U64, DType
 
+COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 CLAMP_DEPTH = 8  # Ops to look back through: a `min`, a `max`, and the kernels and tiles round them.
 
 
@@ -78,6 +80,8 @@ class Algebra:
     ) -> Term:
         """An elementwise op. Its type is its last operand's, unless `dtype` is given."""
         result = operands[-1].dtype if dtype is None else dtype
+        if name in COMPARISONS and operands[0].dtype == I64:
+            operands = self._narrowed(*operands) or operands
 
         def make() -> Term:
             term = Apply(result, axes_of(operands), name, attributes or {}, operands)
@@ -88,6 +92,21 @@ class Algebra:
             return term
 
         return self._shared((name, result, operands), make)
+
+    def _narrowed(self, *compared: Term) -> tuple[Term, ...] | None:
+        """`arange(n) > k` in half the width, where that gives the same answer."""
+        indices = [as_index(term) for term in compared if term.axes]
+        is_counted = all(isinstance(part, Axis) for index in indices for part, _ in index.parts)
+        if not indices or not is_counted or not all(index.fits(I32) for index in indices):
+            return None
+
+        def narrow(term: Term) -> Term:
+            if term.axes:
+                return self.position(as_index(term), I32)
+            term = self.apply("max", term, self.constant(-1 << 31, I64))
+            return self.convert(self.apply("min", term, self.constant((1 << 31) - 1, I64)), I32)
+
+        return tuple(map(narrow, compared))
 
     def convert(self, term: Term, dtype: DType) -> Term:
         if term.dtype == dtype:

@@ -148,7 +148,8 @@ class Tileable:
         if self.is_reused_along(axis) or self.stride(axis) <= SHORT_AXIS or self.transposes(axis):
             return self.steps_for(RUN, axis)
         lanes = (member.lanes for member in self.members.values())
-        return max(blocks_in(RUN, self.stride(axis)), *lanes)
+        # A long axis is left to be cut into whole vectors, which gives long runs too.
+        return max(blocks_in(RUN, self.stride(axis)) if self.extent(axis) < RUN else 1, *lanes)
 
     def has_tiles(self, count: int) -> bool:
         """Whether it could be cut into this many."""
