@@ -20,7 +20,7 @@ from lamina.core.dtypes import promote
 from lamina.core.errors import explain
 from lamina.core.guarded import Guarded
 from lamina.core.interpreter import stack
-from lamina.core.trees import flatten_arrays
+from lamina.core.trees import Structure, flatten_arrays, hidden_axes
 from lamina.lax.arguments import static_int
 from lamina.lax.bounds import as_positions, between
 from lamina.primitives import elementwise, shapes
@@ -175,8 +175,10 @@ def fori_loop(
     return counter.run(body, unroll)
 
 
-def _common_length(xs: Sequence[Array], length: int | None, caller: str) -> int:
-    if not all(x.shape for x in xs):
+def _common_length(
+    xs: Sequence[Array], structure: Structure, length: int | None, caller: str
+) -> int:
+    if any(x.ndim == hidden for x, hidden in zip(xs, hidden_axes(structure), strict=True)):
         cause = f"{caller} runs along the first axis of `xs`, but it holds a scalar."
         raise ValueError(explain(cause, "close over that value, or give it a leading axis."))
     lengths = [len(x) for x in xs]
@@ -208,7 +210,7 @@ def scan(
     """Run `carry, y = f(carry, x)` along the first axis of `xs`; give the carry and stacked ys."""
     _require_functions("scan", f)
     leaves, structure = flatten_arrays(xs, "xs")
-    length = _common_length(leaves, length, "scan")
+    length = _common_length(leaves, structure, length, "scan")
     loop = Scan(NO_BODY, 0, 0, length, bool(reverse), _unrolling(unroll, length))
     carry = Carry(init, "scan")
     if runs_in_python() and length:
@@ -235,7 +237,7 @@ def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
     """Stack `f(x)` for each `x` along the first axis: in a loop, `batch_size` at a time."""
     _require_functions("map", f)
     leaves, structure = flatten_arrays(xs, "xs")
-    length = _common_length(leaves, None, "map")
+    length = _common_length(leaves, structure, None, "map")
     if batch_size is None:
         return scan(lambda _, x: (None, f(x)), None, xs)[1]
     size = static_int(batch_size, "`batch_size`")

@@ -15,7 +15,7 @@ from lamina.core.dtypes import canonical_dtype, default_dtype
 from lamina.core.errors import explain
 from lamina.core.naming import published
 from lamina.lax.arguments import DTypeLike, ShapeError, broadcast_shapes, static_int
-from lamina.lax.key_array import moves_keys
+from lamina.lax.key_array import moves_keys_among
 from lamina.primitives import elementwise, reductions, shapes, transcendental
 from lamina_dialects.types import BOOL, F32, FLOATS, INEXACT, INTEGERS
 
@@ -147,7 +147,7 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     return select_n(pred, on_false, on_true)
 
 
-@moves_keys
+@moves_keys_among("cases")
 def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     """For each element, that of the case that `which`, a bool or an integer, numbers."""
     which, (result, *others) = to_array(which), map(to_array, cases)

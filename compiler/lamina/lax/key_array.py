@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
-from lamina.core.array import Array, Buffer
+from lamina.core.array import Array, Buffer, DeletedArray
 from lamina.core.conversion import to_array
 from lamina.core.devices import Device
 from lamina.core.dtypes import float0, prng_key
@@ -67,13 +68,31 @@ def _on_word(function: Callable[..., Any], which: int, args: Any, kwargs: dict[s
     return function(*(_word(x, which) for x in args), **keywords)
 
 
-def moves_keys(function: Function) -> Function:
+def _refuse_a_mixture(operands: Iterable[Any]) -> None:
+    """A number would become both words of a key."""
+    given = [operand for operand in operands if operand is not None]
+    if len(set(map(_holds_keys, given))) > 1:
+        _refuse()
+    for operand in given:
+        if isinstance(operand, list | tuple):
+            _refuse_a_mixture(operand)
+
+
+def moves_keys_among(*names: str) -> Callable[[Function], Function]:
+    """`moves_keys` for a function with several parameters that give elements, or their dtype."""
+    return functools.partial(moves_keys, among=names)
+
+
+def moves_keys(function: Function, among: Sequence[str] = ()) -> Function:
     """Lets a function that only moves elements move keys too, one word at a time."""
 
     @functools.wraps(function)
     def moving(*args: Any, **kwargs: Any) -> Any:
         for argument in (*args, *kwargs.values()) if kwargs else args:
             if type(argument) in _MAY_HOLD_KEYS and _holds_keys(argument):
+                if among:
+                    given = inspect.signature(function).bind(*args, **kwargs).arguments
+                    _refuse_a_mixture(map(given.get, among))
                 return _paired(*(_on_word(function, which, args, kwargs) for which in (0, 1)))
         return function(*args, **kwargs)
 
@@ -169,6 +188,9 @@ class KeyArray(Array, Packed):
 
     def __ne__(self, other: object) -> Any:
         return (self.words != other.words).any(-1) if isinstance(other, KeyArray) else True
+
+    def is_deleted(self) -> bool:
+        return isinstance(self.words, DeletedArray)
 
     def block_until_ready(self) -> KeyArray:
         return KeyArray(self.words.block_until_ready())

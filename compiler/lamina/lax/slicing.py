@@ -16,7 +16,7 @@ from lamina.lax.arguments import (
     with_extent,
 )
 from lamina.lax.bounds import resolve
-from lamina.lax.key_array import moves_keys
+from lamina.lax.key_array import moves_keys, moves_keys_among
 from lamina.lax.shapes import expand_dims, squeeze
 from lamina.primitives import shapes
 from lamina.primitives.indexing import DynamicSlice, DynamicUpdateSlice
@@ -105,7 +105,7 @@ def dynamic_slice(
     return DynamicSlice(as_shape(slice_sizes))(x, *starts)
 
 
-@moves_keys
+@moves_keys_among("operand", "update")
 def dynamic_update_slice(
     operand: ArrayLike,
     update: ArrayLike,
@@ -158,7 +158,7 @@ def dynamic_update_slice_in_dim(
     return dynamic_update_slice(x, update, starts, allow_negative_indices=allow_negative_indices)
 
 
-@moves_keys
+@moves_keys_among("operand", "update")
 def dynamic_update_index_in_dim(
     operand: ArrayLike,
     update: ArrayLike,

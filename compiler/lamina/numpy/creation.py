@@ -25,7 +25,7 @@ from lamina.lax.arguments import (
     require_choice,
 )
 from lamina.lax.bounds import as_positions
-from lamina.lax.key_array import moves_keys
+from lamina.lax.key_array import moves_keys, moves_keys_among
 from lamina.numpy.promotion import inexact, kind_of, promoted
 from lamina.primitives import shapes
 from lamina.primitives.elementwise import convert, select
@@ -76,7 +76,7 @@ def _from_sequence(nested: Any, dtype: DTypeLike) -> Array:
     return _stacked(nested, wanted)
 
 
-@moves_keys
+@moves_keys_among("a", "dtype")
 def asarray(
     a: Any,
     dtype: DTypeLike = None,
@@ -99,7 +99,7 @@ def asarray(
     return copying.copy(x) if copy else x
 
 
-@moves_keys
+@moves_keys_among("object", "dtype")
 def array(
     object: Any,
     dtype: DTypeLike = None,

@@ -20,7 +20,7 @@ from lamina.lax.arguments import (
     static_int,
     static_ints,
 )
-from lamina.lax.key_array import moves_keys
+from lamina.lax.key_array import moves_keys, moves_keys_among
 from lamina.numpy.creation import asarray
 from lamina.numpy.promotion import promoted
 from lamina.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, ndim, ravel
@@ -39,7 +39,7 @@ def _pieces(arrays: _Arrays, dtype: DTypeLike) -> list[Array]:
     return promoted(*arrays) if dtype is None else [asarray(x, dtype) for x in arrays]
 
 
-@moves_keys
+@moves_keys_among("arrays", "dtype")
 def concatenate(arrays: _Arrays, axis: int | None = 0, dtype: DTypeLike = None) -> Array:
     pieces = _pieces(arrays, dtype)
     if axis is None:
@@ -54,7 +54,7 @@ def concat(arrays: _Arrays, /, *, axis: int | None = 0) -> Array:
     return concatenate(arrays, axis)
 
 
-@moves_keys
+@moves_keys_among("arrays", "dtype")
 def stack(arrays: _Arrays, axis: int = 0, out: None = None, dtype: DTypeLike = None) -> Array:
     refuse(out=out)
     pieces = _pieces(arrays, dtype)
@@ -71,12 +71,12 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(lax.index_in_dim(x, index, axis, keepdims=False) for index in range(count))
 
 
-@moves_keys
+@moves_keys_among("tup", "dtype")
 def vstack(tup: _Arrays, dtype: DTypeLike = None) -> Array:
     return concatenate([atleast_2d(x) for x in tup], 0, dtype)
 
 
-@moves_keys
+@moves_keys_among("tup", "dtype")
 def hstack(tup: _Arrays, dtype: DTypeLike = None) -> Array:
     pieces = [atleast_1d(x) for x in _pieces(tup, dtype)]
     return concatenate(pieces, int(pieces[0].ndim > 1))

@@ -23,7 +23,7 @@ from lamina.lax.arguments import (
     require_copying,
     with_extent,
 )
-from lamina.lax.key_array import moves_keys
+from lamina.lax.key_array import moves_keys, moves_keys_among
 from lamina.numpy.creation import arange, asarray, full_like, zeros_like
 from lamina.numpy.joining import concatenate
 from lamina.numpy.promotion import aligned, like, promoted
@@ -46,7 +46,7 @@ def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array: ...
 def where(
     condition: ArrayLike, /, *, size: int | None = None, fill_value: Any = None
 ) -> tuple[Array, ...]: ...
-@moves_keys
+@moves_keys_among("x", "y")
 def where(
     condition: ArrayLike,
     x: ArrayLike | None = None,
@@ -65,7 +65,7 @@ def where(
     return elementwise.select(*aligned([convert(to_array(condition), BOOL), *promoted(x, y)]))
 
 
-@moves_keys
+@moves_keys_among("choicelist")
 def select(
     condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
 ) -> Array:

@@ -23,7 +23,7 @@ from lamina.lax.arguments import (
     with_extent,
 )
 from lamina.lax.bounds import wrapped
-from lamina.lax.key_array import moves_keys
+from lamina.lax.key_array import moves_keys, moves_keys_among
 from lamina.numpy.creation import asarray, full
 from lamina.primitives import shapes
 from lamina_dialects.types import Shape
@@ -97,17 +97,17 @@ def _each(arrays: Sequence[ArrayLike], new_axes: Sequence[Sequence[int]]) -> Any
     return results[0] if len(results) == 1 else results
 
 
-@moves_keys
+@moves_keys_among("arys")
 def atleast_1d(*arys: ArrayLike) -> Any:
     return _each(arys, [(0,)])
 
 
-@moves_keys
+@moves_keys_among("arys")
 def atleast_2d(*arys: ArrayLike) -> Any:
     return _each(arys, [(0, 1), (0,)])
 
 
-@moves_keys
+@moves_keys_among("arys")
 def atleast_3d(*arys: ArrayLike) -> Any:
     return _each(arys, [(0, 1, 2), (0, 2), (2,)])
 
@@ -121,7 +121,7 @@ def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Array:
     return full(shape, to_array(array))
 
 
-@moves_keys
+@moves_keys_among("args")
 def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     arrays = list(map(to_array, args))
     common = lax.broadcast_shapes(*(x.shape for x in arrays))
