@@ -15,10 +15,11 @@ from lamina.codegen.kernels.kernel import Kernel, cost_of
 from lamina.codegen.kernels.sizes import MOST_IN_REGISTERS, SHORT_AXIS
 from lamina.codegen.kernels.terms import (
     Axis,
+    Choose,
     Load,
     axes_of,
 )
-from lamina.codegen.rounding import blocks_in, lanes_for
+from lamina.codegen.rounding import blocks_in, lanes_for, power_above
 from lamina.targets.target import Target
 from lamina_dialects.types import FLOATS
 
@@ -29,6 +30,8 @@ LONG_CHAIN = 16  # For each access, in a body that mostly waits for its own resu
 LOOP_OVERHEAD = 3
 SHUFFLED_ACCESS = 4  # A vector's share of loading whole runs and transposing them.
 GATHERED_LANE = 1.5
+WIDEST_ROW = 4  # Registers.
+MOST_LANES = 64  # The bits of a mask.
 TRANSPOSE_BLOCK = 8
 MOST_TRANSPOSED = 16  # Lanes.
 SHORT_RUN = 8  # Vectors. The processor's own prefetching does not start within so few.
@@ -135,11 +138,27 @@ class _Scheduler:
     def width(self, loop: Loop) -> int:
         if loop.segment and self.is_mostly_indirect(loop):
             return 1
+        if self.is_one_step(loop):
+            return power_above(loop.span.longest)
         # Each lane of a transposed access is a load of its own, so 64 bytes are only more code.
         transposes = any(abs(read.stride(loop.axis)) > SHORT_AXIS for read in self.accesses)
         is_capped = transposes and not self.is_doubled
         return lanes_for(
             loop.span.longest, min(self.widest, MOST_TRANSPOSED) if is_capped else self.widest
+        )
+
+    def is_one_step(self, loop: Loop) -> bool:
+        """A row of a few registers is one value. It needs no loop, and its masks are constants."""
+        kernel, registers = self.kernel, blocks_in(loop.span.longest, self.widest)
+        if not self.target.has_cheap_masks or self.widest == 1 or kernel.running or loop.segment:
+            return False
+        if kernel.size >= LARGE_KERNEL and (kernel.reductions or registers.bit_count() > 1):
+            return False  # Several accumulators serve better, and an empty register is not free.
+        return (
+            1 < registers <= WIDEST_ROW
+            and loop.span.longest <= MOST_LANES
+            and registers * kernel.body_cost <= UNROLL_BUDGET // 2
+            and not any(read.is_strided(loop.axis) for read in self.accesses)
         )
 
     def is_mostly_indirect(self, loop: Loop) -> bool:
@@ -208,7 +227,8 @@ class _Scheduler:
         strided = [read for read in self.accesses if vector and read.is_strided(vector.axis)]
         for number, loop in reversed(list(enumerate(loops))):
             if loop.span.length.constant is not None and loop.span.longest <= SHORT_AXIS:
-                choices = [loop.span.longest]
+                is_useful = vector is None or bool(strided) or self.gains_by_copies(loop, vector)
+                choices = [loop.span.longest] * is_useful
             elif any(read.stride(loop.axis) == 1 and not read.indirect for read in strided):
                 whole = [loop.span.longest] * (loop.span.longest <= 2 * TRANSPOSE_BLOCK)
                 is_far = vector and any(read.stride(vector.axis) % FAR == 0 for read in strided)
@@ -227,6 +247,15 @@ class _Scheduler:
                     loops = trial
                     break
         return loops
+
+    def gains_by_copies(self, short: Loop, vector: Loop) -> bool:
+        """Whether copies along an axis would share vectors, or decide a test for a boundary."""
+        own, along = short.axis.axes, vector.axis.axes
+        return any(
+            term.axes & own if isinstance(term, Choose) else term.axes & (own | along) == along
+            for term in self.kernel.body_terms
+            if cost_of(term)
+        )
 
     def interleaved(self, loops: list[Loop]) -> list[Loop]:
         """Give a cheap reduction several accumulators, to hide the latency of each."""
