@@ -32,7 +32,7 @@ from lamina.numpy.shapes import broadcast_arrays, broadcast_to, moveaxis, ravel,
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.elementwise import convert
 from lamina.primitives.indexing import Check
-from lamina_dialects.types import BOOL
+from lamina_dialects.types import BOOL, I32
 
 __all__ = [
     "choose", "compress", "delete", "extract", "insert", "piecewise", "place", "put",
@@ -108,7 +108,13 @@ def _filling(mode: str | None) -> str | None:
 
 
 def _integers(indices: ArrayLike) -> Array | int:
-    return indices if isinstance(indices, int) else bounds.as_positions(indices)
+    return indices if isinstance(indices, int) else _index_array(indices)
+
+
+def _index_array(indices: ArrayLike) -> Array:
+    """An int32 index stays so, since a vector holds twice as many of them."""
+    is_narrow = getattr(indices, "dtype", None) == I32
+    return to_array(indices) if is_narrow else bounds.as_positions(indices)
 
 
 @moves_keys
@@ -134,7 +140,7 @@ def take(
 
 def _paired_index(x: Array, indices: ArrayLike, axis: int) -> tuple[Any, ...]:
     """The index that takes `indices` along `axis`, and keeps to its own place along the others."""
-    chosen = bounds.as_positions(indices)
+    chosen = _index_array(indices)
     if chosen.ndim != x.ndim:
         cause = f"indices of shape {chosen.shape} need the rank of {x.shape}."
         raise ShapeError(explain(cause, "add the missing axes, as in `indices[:, None]`."))
