@@ -94,6 +94,8 @@ def test_any_number_of_rows_gives_what_the_function_gives(name, tmp_path, monkey
         (lambda x: x * (lamina.eval_shape(jnp.sin, x).shape[0] > 1), "Python uses"),
         (lambda x: x / len(x[:6]), "adds or drops rows"),
         (lambda x: x if x[1:].size else -x, "adds or drops rows"),
+        (lambda x: x + (jnp.ones(x.shape[0]).sum() > 5), "`reduce` combines rows"),
+        (lambda x: x * (jnp.arange(x.shape[0]) < 50_000)[:, None], "position of a row"),
         (lambda x: x.T, "result 0, whose first axis is not the rows"),
         (lambda x: x + np.ones((5, 6)), "the function fails when it is"),
     ],

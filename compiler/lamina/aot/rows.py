@@ -7,6 +7,7 @@ An axis may hold several elements of each row, so long as those of one row lie t
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ import numpy as np
 from lamina.core.source import quote
 from lamina.execution.executable import NumPyArray
 from lamina.passes.pipeline import PASSES
+from lamina.passes.simplify.dead_code import remove_dead_code
 from lamina.targets.target import Target
 from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Block, Function, Location, Op, Value
@@ -25,6 +27,7 @@ from lamina_runtime.manifest import ArtefactError
 
 # Primes, so that no reshape fits by chance, and large, so that no rule takes them for small.
 FIRST, SECOND = 10007, 20011
+LONGEST = 2**31 - 1  # Also a prime.
 
 _BLOCK_RATIO = 16
 _MOST_BLOCK_ROWS = 1 << 16
@@ -38,6 +41,7 @@ _SHAPES_TELL = frozenset({
 _KEEP_AXES = frozenset(
     {"concatenate", "dynamic_slice", "dynamic_update_slice", "pad", "slice", "windows"}
 )
+_SUMS = frozenset({"dot_general", "reduce"})
 _ON_MATRICES = frozenset({"cholesky", "eigh", "lu", "qr", "svd", "swap_rows", "triangular_solve"})
 
 Trace = Callable[[int], tuple[Function, list[NumPyArray]]]
@@ -49,9 +53,8 @@ class RowProgram:
     def __init__(self, trace: Trace, dimension: str, target: Target) -> None:
         self.dimension = dimension
         (self.function, self.constants), (other, constants) = trace(FIRST), trace(SECOND)
-        for function in (self.function, other):
-            for name in ("lower-implicit", "lower-loops", "simplify"):
-                PASSES[name](function, target)
+        unfolded = _simplify(self.function, target)
+        _simplify(other, target)
         self._other_constants = constants
         self._twins: dict[Value, Value] = {}
         self._twin_ops: dict[Op, Op] = {}
@@ -61,6 +64,18 @@ class RowProgram:
         for number, result in enumerate(self.function.body.results):
             if self._axis(result) != 0 or result.shape[0] != FIRST:
                 self._refuse(result.op, f"gives result {number}, whose first axis is not the rows")
+        self._refuse_what_was_folded(unfolded, trace, target)
+
+    def _refuse_what_was_folded(self, ops: Sequence[Op], trace: Trace, target: Target) -> None:
+        """`ones(n).sum() > 5` and `arange(n) < 50_000` become the same constant in both traces."""
+        for op in ops:
+            if op.name in _SUMS and _has_rows(op.operands) and not _has_rows(op.results):
+                self._refuse(op, "combines rows, or picks among them")
+        if any(op.name == "iota" and _has_rows(op.results) for op in ops):
+            _simplify(longest := trace(LONGEST)[0], target)
+            for op, twin in itertools.zip_longest(longest.body.walk(), self.function.body.walk()):
+                if op is None or twin is None or op.name != twin.name:
+                    self._refuse(op or twin, "uses the position of a row")
 
     def block_sizes(self) -> list[int]:
         """Enough rows to share among threads, then ever fewer for the rest, down to one."""
@@ -221,6 +236,21 @@ def refusal(dimension: str, reason: str, location: Location | None, fix: str = "
     return ArtefactError(
         f"{dimension} cannot be left until run time, because {reason}.{place}\nFix: {fix or usual}"
     )
+
+
+def _simplify(function: Function, target: Target) -> list[Op]:
+    """Gives the live ops that it had before any was folded."""
+    for name in ("lower-implicit", "lower-loops"):
+        PASSES[name](function, target)
+    remove_dead_code(function.body)
+    unfolded = list(function.body.walk())
+    PASSES["simplify"](function, target)
+    return unfolded
+
+
+def _has_rows(values: Sequence[Value]) -> bool:
+    """In the first trace."""
+    return any(length and length % FIRST == 0 for value in values for length in value.shape)
 
 
 def _is_stored(value: Value) -> bool:
