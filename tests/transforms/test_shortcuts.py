@@ -99,6 +99,7 @@ def test_a_compiled_call_keeps_numpys_bits(hasty, number, name):
         lambda x, y: (x.T + 1).sum(1),
         lambda x, y: jnp.cumsum(x, 1),
         lambda x, y: jnp.roll(x, jnp.array(3), 1),
+        lambda x, y: jnp.roll(x.T, (y[0, 0] > 0) * 1, 0),
         lambda x, y: jnp.zeros((2, 0)),
         lambda x, y: jnp.tanh(x.astype("bfloat16")),
         lambda x, y: jnp.linalg.qr(x),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from lamina.lax.arguments import (
     normalize_axes,
     normalize_axis,
     require_choice,
+    static_int,
     static_ints,
     with_extent,
 )
@@ -206,11 +206,10 @@ def roll(a: ArrayLike, shift: Any, axis: Axis = None) -> Array:
 
 def _rolled(x: Array, shift: ArrayLike, axis: int) -> Array:
     extent = x.shape[axis]
-    steps = to_array(shift % extent if isinstance(shift, int) else shift)
-    if (known := steps.known_value()) is not None:
-        cut = -operator.index(known) % extent
+    if not isinstance(shift, Array):
+        cut = -static_int(shift, "a shift") % extent
         return lax.concatenate(lax.split(x, (cut, extent - cut), axis)[::-1], axis) if cut else x
-    start = lax.sub(extent, wrapped(steps, extent))
+    start = lax.sub(extent, wrapped(shift, extent))
     return lax.dynamic_slice_in_dim(lax.concatenate([x, x], axis), start, extent, axis)
 
 
