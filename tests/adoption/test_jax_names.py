@@ -161,9 +161,11 @@ def test_odeint_in_float32_starts_late_and_crosses_a_jump():
     np.testing.assert_allclose([late[1], ramp[1]], [np.exp(-0.25), 10], rtol=1e-4)
 
 
-def test_odeint_refuses_a_slope_of_another_size():
+def test_odeint_refuses_a_slope_that_does_not_fit_the_state():
     with pytest.raises(TypeError, match="1 slopes for a state of 3"):
         odeint(lambda y, _: y.sum(), jnp.ones(3), np.arange(2.0))
+    with pytest.raises(TypeError, match="complex slopes"):
+        odeint(lambda y, _: 1j * y, 1.0, np.arange(2.0))
 
 
 def test_resize_takes_a_method_by_its_enum_and_refuses_an_empty_image():

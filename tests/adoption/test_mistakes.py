@@ -35,6 +35,7 @@ MISTAKES = [
     (lambda: bool(array(x) > 0), "truth value", ".any()"),
     (lambda: float(array(x)), "float64[3]", "reduce"),
     (lambda: jnp.sum([1, 2]), "list is not an array", "jnp.array"),
+    (lambda: jnp.from_dlpack([1]), "does not speak DLPack", "jnp.array"),
     (lambda: jnp.zeros(2, 3), "3 is not a dtype", "one tuple"),
     (lambda: jnp.zeros(5 / 2), "2.5", "//"),
     (lambda: jnp.array([[1, 2], [3]]), "one shape", "pad"),

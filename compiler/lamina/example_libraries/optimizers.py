@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, ParamSpec
 import lamina.numpy as jnp
 from lamina import tree_util
 from lamina.core.array import Array, ArrayLike
+from lamina.core.errors import explain
+from lamina.core.tracebacks import hide_frames_of, hiding_frames
 
 __all__ = [
     "Optimizer", "adagrad", "adam", "clip_grads", "constant", "exponential_decay",
@@ -39,7 +41,7 @@ def optimizer(opt_maker: Callable[Options, Rule]) -> Callable[Options, Optimizer
     @functools.wraps(opt_maker)
     def for_trees(*args: Options.args, **kwargs: Options.kwargs) -> Optimizer:
         init, update, read = opt_maker(*args, **kwargs)
-        return Optimizer(
+        functions: Rule = (
             lambda params: tree_util.tree_map(lambda x: _OfLeaf(init(x)), params),
             lambda step, grads, state: tree_util.tree_map(
                 lambda grad, leaf: _OfLeaf(update(step, grad, leaf.state)), grads, state
@@ -48,6 +50,7 @@ def optimizer(opt_maker: Callable[Options, Rule]) -> Callable[Options, Optimizer
                 lambda leaf: read(leaf.state), state, is_leaf=lambda x: isinstance(x, _OfLeaf)
             ),
         )
+        return Optimizer(*map(hiding_frames, functions))
 
     return for_trees
 
@@ -141,7 +144,8 @@ def polynomial_decay(
 def piecewise_constant(boundaries: Sequence[int], values: Sequence[float]) -> Schedule:
     """Each value holds up to and including its boundary, and the last one after them all."""
     if len(values) != len(boundaries) + 1:
-        raise ValueError(f"{len(boundaries)} boundaries need {len(boundaries) + 1} values")
+        cause = f"{len(boundaries)} boundaries do not fit {len(values)} values."
+        raise ValueError(explain(cause, "give one value more than there are boundaries."))
     return lambda step: jnp.asarray(values)[jnp.sum(step > jnp.asarray(boundaries))]
 
 
@@ -153,3 +157,6 @@ def clip_grads(grad_tree: Any, max_norm: ArrayLike) -> Any:
     """The tree, scaled down if its norm exceeds `max_norm`."""
     factor = jnp.minimum(max_norm / l2_norm(grad_tree), 1)
     return tree_util.tree_map(lambda grad: grad * factor, grad_tree)
+
+
+hide_frames_of(__name__)

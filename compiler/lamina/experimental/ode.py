@@ -1,9 +1,4 @@
-"""Ordinary differential equations, by Dormand and Prince's pair of orders 5 and 4.
-
-Derivatives follow the steps that were taken. But steps that suit a solution need not suit its
-derivatives: at rest it shows no error, however long they are. So under differentiation a probe
-goes along, which stands for the derivatives, and a step must suit that too.
-"""
+"""Ordinary differential equations, by Dormand and Prince's pair of orders 5 and 4."""
 
 from __future__ import annotations
 
@@ -17,14 +12,17 @@ import lamina.numpy as jnp
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
 from lamina.core.errors import explain
-from lamina.core.graph import chosen, merged
+from lamina.core.graph import Graph, chosen, merged
 from lamina.core.primitive import Mask
+from lamina.core.staging import trace
 from lamina.core.tracebacks import hide_frames_of
-from lamina.custom_derivatives import SymbolicZero, closure_convert, custom_jvp
+from lamina.core.types import ArrayType
+from lamina.custom_derivatives import SymbolicZero, custom_jvp
 from lamina.flatten_util import ravel_pytree
 from lamina.lax.arguments import ShapeError
 from lamina.numpy.promotion import inexact, promoted
 from lamina.transforms.derivatives import jvp, vjp
+from lamina.transforms.functions import name_of
 from lamina.transforms.vmap import vmap
 
 __all__ = ["odeint"]
@@ -82,15 +80,19 @@ def odeint(
         cause = f"`odeint` needs a state of floats, not of {flat.dtype}."
         raise TypeError(explain(cause, "write `1.0` for `1`, or use `.astype(float)`."))
 
-    def field(y: Array, time: Array) -> Array:
+    def field(y: Array, time: Array) -> list[Array]:
         slope = ravel_pytree(func(unravel(y), time, *args))[0]
         if slope.size != y.size:
             cause = f"`func` gives {slope.size} slopes for a state of {y.size} elements."
             raise ShapeError(explain(cause, "return a tree with the shapes of `y0`."))
-        return slope.astype(y.dtype)
+        if jnp.iscomplexobj(slope) and not jnp.iscomplexobj(y):
+            cause = "`func` gives complex slopes for a real state."
+            raise TypeError(explain(cause, "make `y0` complex, as with `y0 + 0j`."))
+        return [slope.astype(y.dtype)]
 
-    converted, parameters = closure_convert(field, flat, times[0])
-    solver = _Solver(converted, rtol, atol, mxstep, hmax)
+    types = ArrayType(flat.shape, flat.dtype), ArrayType((), times.dtype)
+    graph, parameters = trace(field, types, f"odeint is tracing `{name_of(func)}`", lambda: "yt")
+    solver = _Solver(graph, rtol, atol, mxstep, hmax)
     solve = custom_jvp(lambda *operands: solver.solve(None, *operands))
     solve.defjvp(solver.solve_jvp, symbolic_zeros=True)
     return vmap(unravel)(solve(flat, times, *parameters))
@@ -98,7 +100,12 @@ def odeint(
 
 @dataclass(frozen=True)
 class _Solver:
-    field: Callable[..., Array]  # Of a vector, a time and the parameters.
+    """Steps that suit a solution need not suit its derivatives: at rest, it shows no error.
+
+    So under differentiation a probe goes along, which stands for them, and steps must suit it too.
+    """
+
+    graph: Graph  # The slope, from the traced values that `func` reads, a vector and a time.
     rtol: float
     atol: float
     most_tries: float
@@ -117,7 +124,7 @@ class _Solver:
         eps = jnp.finfo(times.dtype).eps
 
         def field(y: Array, time: Array) -> Array:
-            return self.field(y, time, *parameters)
+            return self.graph(*parameters, y, time)[0]
 
         def attempt(progress: _Progress, start: Array, span: Array) -> _Progress:
             state, time, left = progress.state, start + progress.elapsed, span - progress.elapsed
@@ -173,7 +180,7 @@ class _Solver:
 
         def field(joint: Array, time: Array) -> Array:
             slope, pull_back = vjp(
-                lambda y, *varied: self.field(y, time, *merged(varies, varied, fixed)),
+                lambda y, *varied: self.graph(*merged(varies, varied, fixed), y, time)[0],
                 joint[:size],
                 *chosen(parameters, varies),
             )

@@ -133,6 +133,11 @@ def _marker(device: Device) -> Array:
 
 def from_dlpack(source: Any, copy: bool | None) -> Any:
     """Another library's array: an `Array` if it is on a GPU, or else a view of it in NumPy."""
+    if not hasattr(source, "__dlpack_device__"):
+        cause = f"a value of type {type(source).__name__} does not speak DLPack."
+        raise TypeError(
+            explain(cause, "pass the tensor itself, not a capsule, or use `jnp.array`.")
+        )
     if (device := gpu_with_dlpack_name(tuple(source.__dlpack_device__()))) is None:
         return capsules.host_view(source)
     memory, shape, name = dlpack.adopt(device.gpu, source, copy)
