@@ -346,7 +346,13 @@ def small_tiles(monkeypatch):
     for module, sizes in {
         tiles: {"TASK_WORK": 512, "WORTH_TILING": 1024, "L2_BYTES": 512},
         tile_sizes: {"TASK_WORK": 512, "SHARED_TILE_BYTES": 1024, "RUN": 16, "SHARE_OF_A_SUM": 4},
-        loop_tiles: {"TASK_WORK": 64, "SHORTEST_RUN": 32, "SCALAR_SHARE": 1, "ENOUGH_TILES": 3},
+        loop_tiles: {
+            "TASK_WORK": 64,
+            "SHORTEST_RUN": 32,
+            "SHORTEST_REREAD_RUN": 32,
+            "SCALAR_SHARE": 1,
+            "ENOUGH_TILES": 3,
+        },
         planes: {"FEWEST_ROWS": 9},
         tileable: {"RUN": 16},
         footprints: {"SHORTEST_SPLIT_SUM": 16, "UPDATES_PER_PARTIAL": 1},

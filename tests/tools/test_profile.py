@@ -22,10 +22,12 @@ import lamina.numpy as jnp
 from lamina import lax
 def model(x, w):
     def step(_, h):
-        return jnp.tanh(h @ w)
+        return jnp.tanh(h @ h + w)
     return lax.fori_loop(0, 7, step, jnp.sort(x))
 def pick(table, index):
     return table[index - 200]
+def decay(x):
+    return lax.fori_loop(0, 7, lambda _, x: jnp.tanh(x), x)
 def invert(a):
     return jnp.linalg.inv(a + 50 * jnp.eye(len(a), dtype=a.dtype))
 """
@@ -51,8 +53,13 @@ def command(tmp_path, monkeypatch):
 def test_a_kernel_is_listed_with_its_runs_limit_and_source(command):
     output = command("model.py:model --arg f32[256,256] --arg f32[256,256]").output
     assert re.search(r" 7 +\d+% (arithmetic|memory) .*dot_general.*for at model.py:6", output)
-    assert "model.py:5: return jnp.tanh(h @ w)" in output
+    assert "model.py:5: return jnp.tanh(h @ h + w)" in output
     assert "sort" in output
+
+
+def test_a_loop_that_runs_in_tiles_is_one_part(command):
+    output = command("model.py:decay --arg f32[100000]").output
+    assert re.search(r" 1 +\d+% (arithmetic|memory) +tiles: .*tanh", output)
 
 
 def test_the_rest_are_summed_up(command):

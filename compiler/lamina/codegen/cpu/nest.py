@@ -69,6 +69,7 @@ class Loop:
     merged: tuple[Axis, ...] = ()  # Outer axes that it runs through too, being contiguous.
     rolls_rest: bool = False  # Whether what the copies leave over is a loop, or written out.
     always_masked: bool = False  # One masked body, instead of a plain one and a tail.
+    scalar_tail: bool = False  # Whether what the vectors leave over is taken singly.
     segment: Segment | None = None  # If it stops at the end of each, so that no vector spans two.
 
     @property
@@ -171,6 +172,9 @@ def _cover(loop: Loop, points: list[Point], body: Body, carries: Carries) -> Car
         carries = code.loop(0, done, step, partial(run, loop.copies, False), carries)
     if done is length:
         return carries
+    if loop.scalar_tail:
+        rest = replace(span, start=span.start + done, length=length - done, multiple=1)
+        return _cover(Loop(loop.axis, rest, merged=loop.merged), points, body, carries)
     left = (length - done).constant
     if left is not None and left < step and not loop.rolls_rest:
         return run(blocks_in(left, width), True, done, carries) if left else carries

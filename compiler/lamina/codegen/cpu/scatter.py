@@ -13,7 +13,7 @@ from lamina.codegen.kernels.kernel import Store
 from lamina.codegen.kernels.terms import bounds_tests, flatten
 from lamina.codegen.memory import advance, load, store
 from lamina.codegen.register import Reg
-from lamina_dialects.types import BF16, F16, I32, I64
+from lamina_dialects.types import BF16, BOOL, F16, I32, I64
 
 DROPPED = -1
 UPDATES_A_STEP = 4
@@ -72,9 +72,11 @@ class _Scatter:
 
     def land_at(self, place: Reg, value: Reg) -> None:
         pointer = advance(self.memory.pointer, place, value.dtype)
-        if self.drops:  # A branch would be mispredicted where data decides what is dropped.
-            pointer = place.eq(DROPPED).select(self.code.stack(value.dtype.itemsize), pointer)
-        self.land(value, pointer)
+        is_kept = place.ne(DROPPED) if self.drops else self.code.constant(True, BOOL)
+        if self.how == "set":  # These pack what a mask picks, and no branch could predict that.
+            self.land(value, is_kept.select(pointer, self.code.stack(value.dtype.itemsize)))
+        else:
+            self.code.when(is_kept, lambda: self.land(value, pointer))
 
     def land_run(self, point: Point) -> None:
         base, offset, _ = point.address(self.memory, self.update.index)

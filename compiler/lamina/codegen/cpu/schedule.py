@@ -129,9 +129,15 @@ class _Scheduler:
             if not is_indirect or last.span.length.constant is None or copies > SHORT_AXIS:
                 break
             inner.insert(0, replace(outer.pop(), copies=last.span.longest))
-        masked = self.target.has_cheap_masks and not self.kernel.segment
-        vector = [replace(x, width=self.width(x), always_masked=masked) for x in outer[-1:]]
-        return outer[:-1] + vector + inner
+        if not outer:
+            return []
+        *outer, last = outer
+        is_indirect = any(read.indirect & last.axis.axes for read in self.accesses)
+        # Masked lanes would each have to be tested as they land.
+        singly = is_indirect and self.widest > 1 and self.kernel.body_cost <= 2 * CHEAP_BODY
+        masked = self.target.has_cheap_masks and not self.kernel.segment and not singly
+        last = replace(last, width=self.width(last), always_masked=masked, scalar_tail=singly)
+        return [*outer, last, *inner]
 
     # The vector axis
 

@@ -43,7 +43,8 @@ def tile_in_arena(
     return Memory(advance(pointer, place_of(op, key, result).number), dtype, strides)
 
 
-def run_loop_on_tile(frame: Frame, loop: Op, results: Sequence[Memory], span: Span) -> None:
+def run_loop_on_tile(frame: Frame, tiles: Op, results: Sequence[Memory], span: Span) -> None:
+    (loop,) = tiles.regions[0].ops
     cuts = zip(loop.results, loop.annotations["tiled_results"], strict=True)
     cut_axes = {value.shape: axis for value, (axis,) in cuts}
     places = [
@@ -51,6 +52,9 @@ def run_loop_on_tile(frame: Frame, loop: Op, results: Sequence[Memory], span: Sp
         for value, memory in zip(loop.results, results, strict=True)
     ]
     inner = _InTile(**vars(frame), span=span, cut_axes=cut_axes)
+    for number, (start, place) in enumerate(zip(loop.operands[2:], places, strict=True)):
+        if place and place_of(tiles, "buffers", number).kind != INPUT:
+            _copy_tile(inner, frame.memory(start), place, start.type)
     finals = emit_op(inner, loop, places)
 
     def keep_tiny_results() -> None:

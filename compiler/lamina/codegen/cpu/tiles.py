@@ -38,7 +38,7 @@ class Tiles:
     def __init__(
         self, frame: Frame, op: Op, memories: Sequence[Memory], scratch: contextlib.ExitStack
     ) -> None:
-        self.frame, self.body, self.wanted = frame, op.regions[0], memories
+        self.frame, self.op, self.body, self.wanted = frame, op, op.regions[0], memories
         self.extents, self.sizes = op.attributes["extents"], op.attributes["sizes"]
         self.tasks: int = op.attributes["tasks"]
         self.share_unit: int = op.annotations.get(SHARE_UNIT, 0)
@@ -117,7 +117,7 @@ class Tiles:
                 run_lanes(frame, op, memories, spans[0])
                 continue
             if op.name == "for":
-                run_loop_on_tile(frame, op, memories, spans[0])
+                run_loop_on_tile(frame, self.op, memories, spans[0])
                 continue
             if op.name == "top_k":
                 cut_axes = dict(zip(op.annotations["tiled"], spans, strict=True))

@@ -181,24 +181,29 @@ class _Binder:
         self.take_over(op, 0, array)
 
     def visit_loop(self, op: Op, results: list[int], on_host: bool) -> None:
-        self.take_starts(op, op, results)
+        first = len(op.operands) - len(op.results)
+        for result in results:
+            if not self.can_carry(op, op.operands[first + result]):
+                op.operands[first + result] = self.copy(op.operands[first + result], op)
+        for result in results:
+            self.take_over(op, result, op.operands[first + result])
         self.visit_steps(op, results, on_host)
 
     def visit_tiled_loop(self, tiles: Op, results: list[int]) -> None:
+        """Each tile copies its own part of a start that cannot be taken over."""
         (loop,) = tiles.regions[0].ops
-        self.take_starts(tiles, loop, results)
+        starts = loop.operands[2:]
+        taken = [result for result in results if self.can_carry(loop, starts[result])]
+        for result in results:
+            if result in taken:
+                self.take_over(tiles, result, starts[result])
+            else:
+                self.fresh(tiles, result)
         self.all_buffers[tiles.regions[0]] = []
         self.visit_steps(loop, results, on_host=False)
 
-    def take_starts(self, op: Op, loop: Op, results: list[int]) -> None:
-        """`op` is the loop, or holds it."""
-        first = len(loop.operands) - len(loop.results)
-        for result in results:
-            value = loop.operands[first + result]
-            if not self.is_spent(value) or len(self.sharers(value, loop.inputs())) > 1:
-                loop.operands[first + result] = self.copy(value, op)
-        for result in results:
-            self.take_over(op, result, loop.operands[first + result])
+    def can_carry(self, loop: Op, start: Value) -> bool:
+        return self.is_spent(start) and len(self.sharers(start, loop.inputs())) == 1
 
     def visit_steps(self, op: Op, results: list[int], on_host: bool) -> None:
         body = op.regions[-1]

@@ -35,6 +35,7 @@ from lamina_dialects.types import is_tape
 FEWEST_STEPS = 4
 RESIDENT_BYTES = 24 << 10  # Half of the L1 cache.
 SHORTEST_RUN = 2048  # Bytes of a tile that lie together. Prefetching needs about as many.
+SHORTEST_REREAD_RUN = 8192  # Of an array read as it is updated: threads fight over the ends.
 SCALAR_SHARE = 128  # A tile's work, over that on tiny arrays, which every tile does again.
 ENOUGH_TILES = 16
 FEWEST_ROWS = 8  # Of a product.
@@ -156,14 +157,14 @@ def _tile_size(loop: Op, group: Tileable) -> int:
         if array in arrays
     }
     step_bytes, most = sum(touched.values()) / extent, max(touched.values())
-    run = min(
-        math.prod(array.shape[arrays[array] + 1 :]) * array.dtype.itemsize
-        for array, nbytes in touched.items()
-        if LARGE_SHARE * nbytes >= most
-    )
+    runs = {x: math.prod(x.shape[arrays[x] + 1 :]) * x.dtype.itemsize for x in touched}
+    run = min(runs[array] for array, nbytes in touched.items() if LARGE_SHARE * nbytes >= most)
+    updated = {array for op in group.members for array in overwritten(op)}
+    reread = {x for member in group.members.values() for x, _ in member.reads if x in updated}
     repeated = block_work(loop.regions[0]) - group.work
     fewest = max(
         SHORTEST_RUN // max(run, 4),
+        *(SHORTEST_REREAD_RUN // runs[array] for array in reread),
         SCALAR_SHARE * repeated * extent // group.work,
         group.steps_for(PRODUCT_ROWS, axis) if group.is_reused_along(axis) else 1,
     )
