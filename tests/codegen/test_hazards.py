@@ -145,3 +145,12 @@ def test_bytes_are_spread_over_channels(dtype, channels):
     x = (np.arange(200) % 7).astype(dtype)
     for actual, wanted in zip(lamina.jit(spread)(x), spread(jnp.asarray(x)), strict=True):
         np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+@pytest.mark.parametrize("axis", [None, 1])
+def test_many_narrow_pieces_are_joined_and_summed(axis):
+    pieces = [np.arange(50.0 * width, dtype="f").reshape(50, -1) for width in range(1, 24)]
+    joined = np.concatenate(pieces, 1) % 7
+    use = (lambda x: x) if axis is None else (lambda x: x.sum(axis))
+    compiled = lamina.jit(lambda pieces: use(jnp.concatenate(pieces, 1) % 7))
+    np.testing.assert_array_equal(compiled(pieces), use(joined))

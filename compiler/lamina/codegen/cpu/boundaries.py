@@ -16,6 +16,7 @@ MOST_PARTS = 64  # Into which cuts along several axes may divide a kernel.
 # How much a cut may grow the code. An interior has a copy of the body on each side of it.
 GROWTH, GROWTH_FOR_AN_INTERIOR, FREE_GROWTH = 1.5, 3.2, 8
 SHORTEST_WITH_INTERIOR = 4  # Vectors.
+MANY_PIECES = 4
 
 
 def cut_at_boundaries(kernel: Kernel, loops: list[Loop]) -> list[Loop]:
@@ -27,14 +28,18 @@ def cut_at_boundaries(kernel: Kernel, loops: list[Loop]) -> list[Loop]:
     for number, loop in sorted(enumerate(loops), key=lambda pair: pair[1].width):
         if loop.steps == 1 or loop.segment:
             continue
-        cuts = _cuts(choices, loop)
-        trial = [*loops[:number], replace(loop, cuts=cuts), *loops[number + 1 :]]
-        parts = math.prod(len(part.cuts) + 1 for part in trial)
-        if cuts and parts <= max(MOST_PARTS, len(cuts) + 1):
-            grown = _size_when_cut(kernel, trial)
-            has_interior = loop.width > 1 and loop.steps >= SHORTEST_WITH_INTERIOR
-            if grown <= (GROWTH_FOR_AN_INTERIOR if has_interior else GROWTH) * size + FREE_GROWTH:
-                loops, size = trial, grown
+        has_interior = loop.width > 1 and loop.steps >= SHORTEST_WITH_INTERIOR
+        growth = GROWTH_FOR_AN_INTERIOR if has_interior else GROWTH
+        # Whole vectors stay aligned. But of many narrow pieces, each vector would hold several.
+        for unit in dict.fromkeys([loop.width, 1] if len(choices) >= MANY_PIECES else [loop.width]):
+            cuts = _cuts(choices, loop, unit)
+            trial = [*loops[:number], replace(loop, cuts=cuts), *loops[number + 1 :]]
+            parts = math.prod(len(part.cuts) + 1 for part in trial)
+            if cuts and parts <= max(MOST_PARTS, len(cuts) + 1):
+                grown = _size_when_cut(kernel, trial)
+                if grown <= growth * size + FREE_GROWTH:
+                    loops, size = trial, grown
+                    break
     return loops
 
 
@@ -56,11 +61,11 @@ def _size_within(kernel: Kernel, bounds: Mapping[Axis, Interval]) -> int:
     return 1 + sum(map(cost_of, reachable(kernel.body_roots(), needed)))
 
 
-def _cuts(choices: Iterable[Choose], loop: Loop) -> tuple[int, ...]:
-    """Where tests along a loop change their answer, rounded out to whole vectors."""
+def _cuts(choices: Iterable[Choose], loop: Loop, unit: int) -> tuple[int, ...]:
+    """Where tests along a loop change their answer, rounded out to multiples of `unit`."""
     cuts = set()
     for margin in {margin for choice in choices for margin in choice.margins}:
         if len(margin.parts) == 1 and (factor := margin.factor(loop.axis)):
             edge = -(margin.constant // factor) if factor > 0 else margin.constant // -factor + 1
-            cuts |= {edge - edge % loop.width, round_up(edge, loop.width)}
+            cuts |= {edge - edge % unit, round_up(edge, unit)}
     return tuple(sorted(cut for cut in cuts if 0 < cut < loop.axis.extent))
