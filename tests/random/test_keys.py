@@ -117,6 +117,8 @@ def test_typed_keys_pass_through_transformations():
         (lambda: random.split(KEY).at[0].set(7), TypeError, "only typed keys"),
         (lambda: np.asarray(KEY), TypeError, "key_data"),
         (lambda: KEY + 1, TypeError, "not an array of numbers"),
+        (lambda: jnp.stack([1.0, KEY]), TypeError, "not an array of numbers"),
+        (lambda: lamina.jit(lax.neg)(KEY), TypeError, "not an array of numbers"),
         (lambda: KEY.astype("uint32"), TypeError, "key_data"),
         (lambda: jnp.where(True, 0, KEY), TypeError, "key_data"),
         (lambda: jnp.concatenate([KEY[None], random.PRNGKey(0)]), TypeError, "key_data"),

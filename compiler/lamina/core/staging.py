@@ -72,8 +72,9 @@ class Stager(Interpreter):
     def record(self, operation: Operation, operands: Sequence[Array]) -> Sequence[Array]:
         if len(self.nodes) >= limits.MOST_OPS:
             raise limits.too_many_ops()
+        types = [operand.type for operand in operands]  # First, as typed keys refuse here.
         atoms = list(map(self.atom, operands))
-        results = list(map(Variable, operation.result_types(*[atom.type for atom in atoms])))
+        results = list(map(Variable, operation.result_types(*types)))
         self.nodes.append(Node(operation, atoms, results, user_location()))
         return [StagedTracer(self, result) for result in results]
 

@@ -41,8 +41,8 @@ def kind_of(value: ArrayLike) -> tuple[DType, bool]:
     """The dtype, and whether it is weak."""
     if type(value) in PYTHON_SCALARS:
         return default_dtype(type(value)), type(value) is not bool
-    array = to_array(value)
-    return array.dtype, array.weak_type
+    known = to_array(value).type
+    return known.dtype, known.weak
 
 
 def promoted(*values: ArrayLike, to: Widening = unchanged) -> list[Array]:
