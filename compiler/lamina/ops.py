@@ -54,7 +54,7 @@ def _segmented(name: str, combine: Combiner) -> Callable[..., Array]:
         if bucket_size is not None and ids.ndim:
             shape = (-(-len(ids) // bucket_size), *shape)
             index = (lax.broadcasted_iota(int, ids.shape, 0) // bucket_size, ids)
-        empty = lax.full(shape, scalar(identity(combine, rows.dtype), rows.dtype))
+        empty = lax.full(shape, scalar(identity(combine, rows.dtype), rows.dtype, rows.type.weak))
         update = getattr(empty.at[index], combine)
         result: Array = update(rows, mode=mode or "drop", wrap_negative_indices=False)
         return Reduce(combine, (0,))(result) if index[1:] else result

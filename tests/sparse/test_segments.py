@@ -128,3 +128,10 @@ def test_sorted_ids_land_and_are_read_in_runs(run_length):
     # The ids run past both ends, so that some runs are dropped, or wrap.
     ids = np.random.default_rng(0).integers(-3, 2001 // run_length + 3, 2001, np.int32)
     check(uses_of_ids, np.sort(ids), np.sin(np.arange(2001)))
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "max", "min"])
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_segment_totals_keep_their_dtype_in_later_arithmetic(name, dtype):
+    totals = getattr(lamina.ops, f"segment_{name}")(np.ones(3, dtype), np.array([0, 1, 1]), 2)
+    assert (2 + totals).dtype == dtype
