@@ -54,6 +54,19 @@ def test_every_other_column_is_not_staged_as_if_it_were_all(monkeypatch):
     np.testing.assert_array_equal(lamina.jit(distances)(*arrays), distances(*arrays))
 
 
+def test_a_loop_that_makes_a_few_updates_to_a_large_array_from_outside():
+    def accumulate(table, places):
+        def step(number, total):
+            return jnp.abs(total - table.at[places[number]].add(1))
+
+        return lax.fori_loop(0, len(places), step, table)
+
+    arrays = jnp.arange(200_000.0) % 7, jnp.arange(24).reshape(8, 3) * 8000
+    with lamina.disable_jit():
+        expected = accumulate(*arrays)
+    np.testing.assert_array_equal(lamina.jit(accumulate)(*arrays), expected)
+
+
 def fibonacci_indices(x):
     previous = index = x.astype(int)
     for _ in range(45):

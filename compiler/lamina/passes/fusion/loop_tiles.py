@@ -86,6 +86,8 @@ def _is_plain(loop: Op) -> bool:
             is_scalar_work = OPS[op.name].elementwise or op.name in RULES or op.name == "check"
             if op.name not in ("constant", "captured") and not (is_scalar_work and is_all_tiny(op)):
                 return False
+        elif not (_is_large(op) or all(is_tiny(value.shape) for value in op.results)):
+            return False  # A few updates to a large array, which every tile would make whole.
         for array in overwritten(op) if op.name == "kernel" and _is_large(op) else ():
             is_read_later = any(array in later.inputs() for later in body.ops[number + 1 :])
             if is_read_later or array in results or not can_update(op):
