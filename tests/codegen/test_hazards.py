@@ -67,6 +67,17 @@ def test_a_loop_that_makes_a_few_updates_to_a_large_array_from_outside():
     np.testing.assert_array_equal(lamina.jit(accumulate)(*arrays), expected)
 
 
+def test_a_column_beyond_a_short_row_is_not_part_of_its_run(monkeypatch):
+    def rolled(x):
+        z = jnp.roll(x * (1 + 2j), 2, 1)
+        return z / (3 + 1j), z[2:10005:3, :1]
+
+    Guards(monkeypatch, at_end=True)
+    x = jnp.asarray((np.arange(60_033) % 17).reshape(-1, 3), "float16")
+    for result, expected in zip(lamina.jit(rolled)(x), rolled(x), strict=True):
+        np.testing.assert_allclose(result, expected, rtol=1e-6)
+
+
 def fibonacci_indices(x):
     previous = index = x.astype(int)
     for _ in range(45):

@@ -315,7 +315,8 @@ class Point:
         for number in reversed(range(len(term.index))):
             low, high = term.index[number].bounds(self.bounds)
             block = term.array.shape[number:]
-            if low != high or memory.strides[number] != count or not is_tiny(block):
+            is_fixed = 0 <= low == high < block[0]  # The side that is not chosen may lie beyond.
+            if not is_fixed or memory.strides[number] != count or not is_tiny(block):
                 break
             place, count = place + low * count, count * block[0]
         if count > 1 or memory.unit != 1:
