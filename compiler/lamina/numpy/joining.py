@@ -128,11 +128,14 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
 
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    sections = array_split(ary, indices_or_sections, axis)
-    if not ndim(indices_or_sections) and sections[0].shape[axis] != sections[-1].shape[axis]:
-        cause = "array split does not result in an equal division."
-        raise ValueError(explain(cause, "use `jnp.array_split` for sections that differ by one."))
-    return sections
+    x = to_array(ary)
+    if not ndim(indices_or_sections):
+        count = static_int(indices_or_sections, "a number of sections")
+        if count > 0 and x.shape[normalize_axis(axis, x.ndim)] % count:
+            cause = "array split does not result in an equal division."
+            fix = "use `jnp.array_split` for sections that differ by one."
+            raise ValueError(explain(cause, fix))
+    return array_split(x, indices_or_sections, axis)
 
 
 def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
