@@ -170,9 +170,15 @@ def copy_memory(frame: Frame, source: Memory, destination: Memory, type: TensorT
 
 @functools.singledispatch
 def copy_by_kernel(frame: Frame, source: Memory, destination: Memory, type: TensorType) -> None:
-    op = Op("copy", [Value(type)])
-    frame.held.update({op.operands[0]: source, op.result: destination})
-    run_kernel(describe_op(op), frame)
+    run_kernel(copying_kernel(frame, type, (source, destination)), frame)
+
+
+def copying_kernel(frame: Frame, type: TensorType, *moves: tuple[Memory, Memory]) -> Kernel:
+    """Copies each source to its destination. A point reads them all before it writes any."""
+    copies = [Op("copy", [Value(type)]) for _ in moves]
+    for op, (source, destination) in zip(copies, moves, strict=True):
+        frame.held.update({op.operands[0]: source, op.result: destination})
+    return describe(Block([], copies, [op.result for op in copies]))
 
 
 def with_temporaries(frame: Frame, op: Op, places: Places) -> list[Memory]:

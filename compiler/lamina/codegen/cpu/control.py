@@ -10,6 +10,7 @@ from lamina.codegen.code import Carries
 from lamina.codegen.cpu.blocks import (
     Places,
     all_opened,
+    copying_kernel,
     emit_block,
     emitter,
     locate,
@@ -21,11 +22,10 @@ from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.nest import Span, lane_mask
 from lamina.codegen.cpu.run_kernel import run_kernel
 from lamina.codegen.cpu.storage import Memory, Registers, Storage
-from lamina.codegen.kernels.kernel import describe
 from lamina.codegen.kernels.places import rotation_of
 from lamina.codegen.kernels.work import work
 from lamina.codegen.register import Reg
-from lamina_dialects.ir import Block, Op, Value
+from lamina_dialects.ir import Block, Op
 from lamina_dialects.types import BOOL, I64, TensorType
 
 # A loop this short, with all that is inside it, ends before Ctrl-C would be missed.
@@ -125,10 +125,7 @@ class _Loop:
 
 
 def _exchange(frame: Frame, first: Memory, second: Memory, type: TensorType) -> None:
-    copies = [Op("copy", [Value(type)]) for _ in range(2)]
-    for op, (source, destination) in zip(copies, [(first, second), (second, first)], strict=True):
-        frame.held.update({op.operands[0]: source, op.result: destination})
-    run_kernel(describe(Block([], copies, [op.result for op in copies])), frame)
+    run_kernel(copying_kernel(frame, type, (first, second), (second, first)), frame)
 
 
 def _differ(first: Reg, second: Reg) -> Reg:

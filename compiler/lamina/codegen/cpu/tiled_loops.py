@@ -5,17 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lamina.codegen.cpu.blocks import Places, copy_by_kernel, copy_memory, emit_op, locate
+from lamina.codegen.cpu.blocks import (
+    Places,
+    copy_by_kernel,
+    copy_memory,
+    copying_kernel,
+    emit_op,
+    locate,
+)
 from lamina.codegen.cpu.frame import Frame
 from lamina.codegen.cpu.nest import Span
 from lamina.codegen.cpu.run_kernel import run_kernel
 from lamina.codegen.cpu.storage import Memory, Registers, Storage
 from lamina.codegen.kernels.elements import dense_strides
-from lamina.codegen.kernels.kernel import describe, describe_op
+from lamina.codegen.kernels.kernel import describe
 from lamina.codegen.kernels.places import ARENA, INPUT, NOT_CUT, YIELD, place_of, tile_shape
 from lamina.codegen.kernels.sizes import is_tiny, squeezed
 from lamina.codegen.memory import advance
-from lamina_dialects.ir import Op, Value
+from lamina_dialects.ir import Op
 from lamina_dialects.types import Shape, TensorType
 
 
@@ -92,7 +99,6 @@ def _one_tile(
 @copy_memory.register
 @copy_by_kernel.register
 def _copy_tile(frame: _InTile, source: Memory, destination: Memory, type: TensorType) -> None:
-    op = Op("copy", [Value(type)])
-    frame.held.update({op.operands[0]: source, op.result: destination})
-    kernel, loop = describe_op(op), len(squeezed(type.shape[: frame.cut_axes[type.shape]]))
+    kernel = copying_kernel(frame, type, (source, destination))
+    loop = len(squeezed(type.shape[: frame.cut_axes[type.shape]]))
     run_kernel(kernel, frame, {kernel.axes[loop]: frame.span})
