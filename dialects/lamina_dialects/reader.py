@@ -37,13 +37,6 @@ def read_text(text: str, file: str) -> list[Function]:
         _text_file.reset(token)
 
 
-def read_function(module: ir.Module) -> Function:
-    functions = read_functions(module)
-    if len(functions) != 1:
-        raise InvalidIRError(f"the module must hold one function, not {len(functions)}")
-    return functions[0]
-
-
 def read_functions(module: ir.Module) -> list[Function]:
     return [_read_function(op.operation) for op in module.body.operations]
 

@@ -8,7 +8,7 @@ from lamina_dialects.builder import Builder
 from lamina_dialects.context import shared_context
 from lamina_dialects.ir import Block, Function, Location, Value
 from lamina_dialects.printer import print_function
-from lamina_dialects.reader import read_function, read_text
+from lamina_dialects.reader import read_functions, read_text
 from lamina_dialects.types import BOOL, ELEMENT_NAMES, F32, I64, NUMBERS, TensorType
 from lamina_dialects.verifier import InvalidIRError, verify
 
@@ -17,7 +17,8 @@ def round_trip(function):
     """Through MLIR's own printer too, as a dump that is given to `lamina opt` goes."""
     module = ir.Module.parse(print_function(function), shared_context())
     module = ir.Module.parse(module.operation.get_asm(enable_debug_info=True), shared_context())
-    return read_function(module)
+    (read,) = read_functions(module)
+    return read
 
 
 @pytest.mark.parametrize("dtype", sorted(NUMBERS | {BOOL}, key=str), ids=ELEMENT_NAMES.get)

@@ -34,9 +34,8 @@ def find_repeats(body: Block) -> dict[Op, Repeat]:
     fewest = 1 if len(kernels) > MOST_INLINE else 2
     alike = collections.defaultdict(list)
     for op in kernels:  # Most differ at a glance, which spares reading them.
-        alike[
-            op.name, *(len(body.ops) for body in op.regions), *(x.type for x in op.results)
-        ].append(op)
+        lengths = (len(body.ops) for body in op.regions)
+        alike[op.name, *lengths, *(x.type for x in op.results)].append(op)
     kinds = collections.defaultdict(list)
     for op in (op for ops in alike.values() if len(ops) >= fewest for op in ops):
         if work(op) >= LEAST_WORK:

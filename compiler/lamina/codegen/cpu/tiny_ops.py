@@ -14,8 +14,8 @@ from lamina.targets.target import GpuTarget
 from lamina_dialects.ir import Op
 
 WORTH_A_VECTOR = 10  # The cost of an op, above which even a few scalars are packed to run it.
-WORTH_A_CALL = 13
-MOST_COPIES = 3
+WORTH_A_CALL = 13  # Likewise a cost.
+MOST_COPIES = 3  # Of one function, written inline.
 MOST_COPIES_IN_LOOPS = 24  # A call spills every live float, which shows where it is repeated.
 
 

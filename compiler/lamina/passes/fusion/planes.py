@@ -16,6 +16,7 @@ from lamina_dialects.builder import Builder
 from lamina_dialects.ir import Block, Op, Value
 
 LONGEST_ROW = 15
+VECTOR_ROW = 8  # A row that is a vector as it lies, with nothing to shuffle or mask.
 FEWEST_ROWS = 64
 FEWEST_STEPS = 4  # To repay the transposes before and after the loop.
 
@@ -64,11 +65,11 @@ def _in_planes(build: Builder, loop: Op) -> Sequence[Value] | None:
 
 
 def _has_short_rows(value: Value) -> bool:
-    if value.type.rank < 2 or not 1 < value.shape[-1] <= LONGEST_ROW or value.shape[-1] == 8:
+    if value.type.rank < 2:
         return False
-    return value.shape[-2] > max(value.shape[-1], SHORT_AXIS) and (
-        math.prod(value.shape[:-1]) >= FEWEST_ROWS
-    )
+    *outer, row = value.shape
+    is_short = 1 < row <= LONGEST_ROW and row != VECTOR_ROW
+    return is_short and outer[-1] > max(row, SHORT_AXIS) and math.prod(outer) >= FEWEST_ROWS
 
 
 def _movable(body: Block) -> set[Value]:
