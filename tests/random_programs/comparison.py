@@ -93,6 +93,7 @@ def check(program, expected, machine, rng, monkeypatch, placing=on_one_device):
             arrays = {id(argument): place(argument) for argument in arguments}
             given = [arrays[id(argument)] for argument in arguments]
         calls.append(compiled(*given))
+    assert guards.uses, "no buffer was guarded"
     first, *others = (lamina.device_get(results) for results in calls)
     assert_close(program, first, expected)
     for other in others:
