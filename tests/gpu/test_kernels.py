@@ -220,3 +220,8 @@ def test_a_batch_of_small_solves_is_one_grid(gpu):
     function, _ = lower(lamina.jit(lamina.vmap(solve)).lower(a, b).traced.graph, "solve")
     names = code_for(function, "a test", gpu.target)[0].kernels.names
     assert sum(name.startswith(("lanes", "map")) for name in names) == 1
+
+
+def test_a_tie_between_tiles_goes_to_the_first(gpu):
+    flags = np.random.default_rng(0).random((300, 257)) > 0.5
+    agrees(gpu, lambda x: jnp.cumsum(x, 0).argmax(1), flags)

@@ -9,7 +9,7 @@ from lamina.codegen import elementwise
 from lamina.codegen.code import Code
 from lamina.codegen.conversions import convert
 from lamina.codegen.kernels.kernel import Reduction
-from lamina.codegen.kernels.terms import Term
+from lamina.codegen.kernels.terms import Load, Term
 from lamina.codegen.register import Reg
 from lamina_dialects.ops.reductions import identity
 from lamina_dialects.types import F32, F64, FLOATS, DType
@@ -55,7 +55,8 @@ class Accumulator:
         self.identities = [start, 0] if self.is_arg else [start]
 
     def step(self, state: State, taken: State) -> State:
-        if self.is_arg:
+        # Positions that count up never win a tie. Those of partial results come in any order.
+        if self.is_arg and not isinstance(self.reduction.terms[1], Load):
             wins = self._beats(taken[0], state[0])
             return [wins.select(new, old) for new, old in zip(taken, state, strict=True)]
         if self.reduction.combine == "dot_keeping_zeros":
