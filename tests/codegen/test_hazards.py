@@ -178,3 +178,12 @@ def test_many_narrow_pieces_are_joined_and_summed(axis):
     use = (lambda x: x) if axis is None else (lambda x: x.sum(axis))
     compiled = lamina.jit(lambda pieces: use(jnp.concatenate(pieces, 1) % 7))
     np.testing.assert_array_equal(compiled(pieces), use(joined))
+
+
+@pytest.mark.skipif(not host_target().has("avx2"), reason="The fault is in code for AVX2.")
+def test_a_lane_that_is_known_to_be_off_is_not_loaded(monkeypatch):
+    monkeypatch.setenv("LAMINA_CPU", "x86-64-v3")
+    Guards(monkeypatch, at_end=True)
+    padded_peaks = lamina.vmap(lambda rows: jnp.pad(lax.top_k(rows, 3)[0], [(3, 1), (0, 0)]))
+    x = np.random.default_rng(0).random((40, 17, 4)).astype(np.float16)
+    np.testing.assert_array_equal(lamina.jit(padded_peaks)(x), padded_peaks(x))

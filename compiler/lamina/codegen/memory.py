@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from lamina.codegen.register import POINTER, Reg, type_text
+from lamina.targets.target import Target
 from lamina_dialects.types import BOOL, I32, I64, DType
 from lamina_runtime.convention import DEVICE_ALIGNMENT
 
@@ -64,6 +65,9 @@ def load(
         text = f"llvm.load {pointer} {{alignment = {known}}} : !llvm.ptr -> {result}"
     else:
         mask = code.constant(True, BOOL, width) if mask is None else mask.splat(width)
+        if pointer.width == 1 and mask.scope.depth and _widens_masks(code.target):
+            # Where it works out that a lane is off, LLVM 22 may load that lane all the same.
+            mask |= _hidden(code.constant(0, I32))
         zero = code.constant(0, stored, width)
         op = "load" if pointer.width == 1 else "gather"
         signature = f"({pointer.type}, {mask.type}, {result}) -> {result}"
@@ -74,6 +78,16 @@ def load(
     else:
         value = code.pure(text, operands, stored, width, after=since)
     return value.ne(0) if dtype == BOOL else value
+
+
+def _widens_masks(target: Target) -> bool:
+    return target.has("avx") and not target.has("avx512f")
+
+
+def _hidden(flag: Reg) -> Reg:
+    """Whether a constant is nonzero, in a way that LLVM cannot see through."""
+    text = f'llvm.inline_asm "", "=r,0" {flag} : (i32) -> i32'
+    return flag.code.pure(text, (flag,), I32, 1).ne(0)
 
 
 def store(value: Reg, pointer: Reg, mask: Reg | None = None) -> None:
@@ -97,8 +111,7 @@ def store(value: Reg, pointer: Reg, mask: Reg | None = None) -> None:
         if not value.is_float and code.target.has("avx512f"):
             # LLVM 22 forgets a truncation folded into a store whose mask is one known lane,
             # and overwrites the neighbours. So it must not learn the mask.
-            hidden, one = 'llvm.inline_asm "", "=r,0" {} : (i32) -> i32', code.constant(1, I32)
-            mask &= code.pure(hidden.format(one), (one,), I32, 1).ne(0)
+            mask &= _hidden(code.constant(1, I32))
         op = "store" if pointer.width == 1 else "scatter"
         operands = f"{value}, {pointer}, {mask} {{alignment = {size} : i32}}"
         types = f"{value.type}, {mask.type} into {pointer.type}"
