@@ -44,7 +44,7 @@ def assert_close(program, results, expected):
     the results move. The factor 8 covers functions that are 4 ULP off, and unlucky draws. The
     other term is for the last operation's own rounding, a long sum's included.
     """
-    reruns = functools.cache(lambda: [by_numpy(program, noise_seed) for noise_seed in range(3)])
+    reruns = functools.cache(lambda: [by_numpy(program, noise_seed) for noise_seed in range(4)])
     for number, (result, wanted) in enumerate(zip(results, expected, strict=True)):
         assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
         if result.tobytes() == wanted.tobytes():

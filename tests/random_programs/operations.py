@@ -363,7 +363,9 @@ define("control", recurrence, kinds="f", rank=2, rounds=True, nonempty=True)
 define(
     "transformations",
     "lamina.grad(lambda u: jnp.sin(u * {like}).sum())({x})",
-    "lamina.grad(lambda u: (lamina.grad(lambda w: jnp.tanh(w * u).sum())({like}) * u).sum())({x})",
+    # Its terms can cancel, so the noise must reach them one by one.
+    "lamina.grad(lambda u: (lamina.grad(lambda w: jnp.tanh(rounded(w * rounded(u))).sum())({like})"
+    " * rounded(u)).sum())({x})",
     "lamina.jvp(lambda u: jnp.cos(u) * u, [{x}], [{like}])[1]",
     kinds="f",
     rounds=True,

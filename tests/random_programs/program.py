@@ -53,6 +53,8 @@ class Program:
 
             def disturb(x):
                 ulps = rng.choice([-2, -1, 1, 2], x.shape)
+                if noise_seed == 3:  # Equal values round alike, so errors need not average out.
+                    ulps = jnp.where(jnp.sin(1000 * lax.stop_gradient(x).real) > 0, 1.0, -1.0)
                 return x * (1 + float(jnp.finfo(x.dtype).eps) * ulps).astype(x.dtype)
 
             def disturb_tangent(x):
