@@ -76,3 +76,10 @@ def test_integer_arithmetic_is_numpys_at_the_ends_of_each_type(run, dtype):
     for name, found in zip(names, results, strict=True):
         with np.errstate(all="ignore"):
             assert_array_equal(np.asarray(found), getattr(np, name)(x, y), name, strict=True)
+
+
+@pytest.mark.parametrize("shapes", [((1,), (1, 4)), ((1, 1), (1, 4)), ((4, 1), (1,))])
+@pytest.mark.parametrize("factors", [(0, inf), (inf, 0)])
+def test_zero_times_infinity_is_nan_in_a_product_of_depth_one(run, shapes, factors):
+    operands = [jnp.full(*pair, "float32") for pair in zip(shapes, factors, strict=True)]
+    assert np.isnan(run(jnp.matmul)(*operands)).all()

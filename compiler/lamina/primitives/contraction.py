@@ -55,7 +55,7 @@ class DotGeneral(Primitive):
     def evaluate(self, lhs: Buffer, rhs: Buffer) -> Any:
         is_plain = self.lhs_contract == (lhs.ndim - 1,) and self.rhs_contract == (0,)
         if is_plain and lhs.ndim <= 2 >= rhs.ndim and not (self.lhs_batch or self.keeps_zeros):
-            return np.dot(pointwise.widened(lhs), pointwise.widened(rhs))
+            return pointwise.widened(lhs) @ pointwise.widened(rhs)  # `np.dot` may skip a zero.
         lhs_free, rhs_free = self._free(lhs.ndim, rhs.ndim)
         left = _grouped(lhs, self.lhs_batch, lhs_free, self.lhs_contract)
         right = _grouped(rhs, self.rhs_batch, self.rhs_contract, rhs_free)
