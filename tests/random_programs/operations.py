@@ -322,7 +322,7 @@ define(
 define(
     "control",
     controlled(
-        "lax.fori_loop(0, 3, lambda i, u: jnp.sin(u) * {like} + {x}, {x})",
+        "lax.fori_loop(0, 3, lambda i, u: rounded(jnp.sin(u) * {like}) + {x}, {x})",
         "lax.fori_loop(-1, {n} % 4, lambda i, u: jnp.flip(u) / 2 + i * {like}, {x})",
         "lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, jnp.sin(s[1])),"
         " ({n} % 5, {x}))[1]",
