@@ -15,6 +15,7 @@ from lamina_dialects.types import I32, I64
 from lamina_runtime.lapack import ALLOW_FORKS, FORK_LOCK, HOLD_OFF_FORKS
 
 WORTH_THREADS = 300**3
+NARROW = 128  # Up to here LAPACK takes a column at a time, and its threads would meet for each.
 
 
 @emitter("lapack")
@@ -41,7 +42,8 @@ def _set_threads(frame: Frame, op: Op) -> None:
     The setting is shared by the whole process, so another caller may change a call's speed.
     """
     threads, argument = frame.code.constant(1, I32), frame.code.stack(I32.itemsize)
-    if frame.arena is frame.needs.shared and work(op) >= WORTH_THREADS:
+    width = max(min(value.shape[:2]) for value in op.operands if value.type.rank >= 2)
+    if frame.arena is frame.needs.shared and work(op) >= WORTH_THREADS and width > NARROW:
         frame.needs.threaded = True
         threads = frame.read("threads", I64).resize(I32)
     store(threads, argument)

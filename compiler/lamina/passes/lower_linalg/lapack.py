@@ -173,7 +173,10 @@ def eig(a: Matrix, *, vectors: bool) -> tuple[Matrix, Sequence[Matrix]]:
 
 def svd(a: Matrix, *, full: bool, vectors: bool) -> tuple[Matrix, Sequence[Matrix]]:
     (rows, columns), real = a.shape, real_dtype(a.dtype)
-    short, long = sorted(a.shape)
+    if rows > columns:  # LAPACK would see a wide matrix, and work across its layout.
+        succeeded, (values_found, *factors) = svd(a.T, full=full, vectors=vectors)
+        return succeeded, [values_found, *(factor.T for factor in reversed(factors))]
+    short, long = a.shape
     square, blocked = short * short if vectors else 0, BLOCK * (rows + columns + 2 * BLOCK)
     work = [_Work(4 * square + 10 * short + long + blocked, a.dtype)]
     if a.is_complex:
