@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from lamina.codegen.cpu.nest import Loop
@@ -30,17 +30,24 @@ def cut_at_boundaries(kernel: Kernel, loops: list[Loop]) -> list[Loop]:
             continue
         has_interior = loop.width > 1 and loop.steps >= SHORTEST_WITH_INTERIOR
         growth = GROWTH_FOR_AN_INTERIOR if has_interior else GROWTH
-        # Whole vectors stay aligned. But of many narrow pieces, each vector would hold several.
-        for unit in dict.fromkeys([loop.width, 1] if len(choices) >= MANY_PIECES else [loop.width]):
-            cuts = _cuts(choices, loop, unit)
-            trial = [*loops[:number], replace(loop, cuts=cuts), *loops[number + 1 :]]
-            parts = math.prod(len(part.cuts) + 1 for part in trial)
-            if cuts and parts <= max(MOST_PARTS, len(cuts) + 1):
-                grown = _size_when_cut(kernel, trial)
-                if grown <= growth * size + FREE_GROWTH:
-                    loops, size = trial, grown
-                    break
+        for trial in _ways_to_cut(choices, loops, number):
+            grown = _size_when_cut(kernel, trial)
+            if grown <= growth * size + FREE_GROWTH:
+                loops, size = trial, grown
+                break
     return loops
+
+
+def _ways_to_cut(choices: list[Choose], loops: list[Loop], number: int) -> Iterator[list[Loop]]:
+    """Whole vectors stay aligned. But of many narrow pieces, each vector would hold several."""
+    loop = loops[number]
+    may_be_exact = loop.width > 1 and len(choices) >= MANY_PIECES
+    for unit in (loop.width, 1) if may_be_exact else (loop.width,):
+        cuts = _cuts(choices, loop, unit)
+        trial = [*loops[:number], replace(loop, cuts=cuts), *loops[number + 1 :]]
+        parts = math.prod(len(part.cuts) + 1 for part in trial)
+        if cuts and parts <= max(MOST_PARTS, len(cuts) + 1):
+            yield trial
 
 
 def _size_when_cut(kernel: Kernel, loops: list[Loop]) -> int:
