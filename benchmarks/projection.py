@@ -72,6 +72,12 @@ def logged_entry(context: Context, buffers: object) -> int:
     return cast(int, status)
 
 
+def executable_of(lowered):
+    function, constants = program_to_profile(lowered)
+    type, code = function.body.type, compiling.build(function, host_target())
+    return Executable(code, type, constants, code.sites)
+
+
 def record(executable, arguments, threads):
     """The nanoseconds of all serial stretches together, and of each task of each parallel call."""
     library, code = native_library(logged_entry, Log), executable.code
@@ -107,9 +113,7 @@ def project(*names):
     """A probe of each large program. Run it with one thread for OpenBLAS."""
     for name in names:
         function, arguments = build(lamina, name, "large")
-        function, constants = program_to_profile(lamina.jit(function).lower(*arguments))
-        type, code = function.body.type, compiling.build(function, host_target())
-        executable = Executable(code, type, constants, code.sites)
+        executable = executable_of(lamina.jit(function).lower(*arguments))
         arguments = [np.asarray(lamina.device_put(x)) for x in lamina.tree.leaves(arguments)]
         alone = replay(*record(executable, arguments, 1), 1)
         if alone < LONG:

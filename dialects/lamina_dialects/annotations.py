@@ -134,6 +134,8 @@ class Annotations(Record):
     share_unit: Annotated[int, only("tiles"), POSITIVE] = 0
     # Tasks are added, up to so many in all, until the threads have equal numbers of them.
     most_tasks: Annotated[int, only("tiles"), POSITIVE] = 0
+    # A scatter's tasks are halved, down to so many, if its indices turn out to be spread out.
+    fewest_tasks: Annotated[int, only("tiles"), POSITIVE] = 0
 
     # On a GPU: the size of the thread blocks that run the op's regions, and of each one's arena.
     threads: Annotated[int, only("lanes", "tiles", "launch"), POSITIVE] = 0

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lamina
+from benchmarks.projection import executable_of, record
 from lamina.backend.emit.cpu import merging, owning
 
 
@@ -37,3 +38,15 @@ def test_a_task_clears_and_merges_only_what_it_touches(combine, row, monkeypatch
         (np.add if combine == "add" else np.maximum).at(wanted, rows[is_inside], updates[is_inside])
         np.testing.assert_array_equal(scatter(table, rows, updates), wanted)
     assert made
+
+
+def test_only_indices_in_a_band_get_many_parts():
+    rng, size, count = np.random.default_rng(0), 200_003, 500_001
+    updates = rng.integers(-99, 99, count).astype(np.float32)
+    band = (np.arange(count) * size // count + rng.integers(0, 90, count)) % size
+    scatter = lamina.jit(lambda i, new: lamina.numpy.zeros(size, new.dtype).at[i].add(new))
+    logged = executable_of(scatter.lower(band, updates))
+    for rows, parts in ((band, 16), (band[::-1].copy(), 16), (rng.permutation(band), 2)):
+        *_, updating, _merging = record(logged, [rows, updates], threads=1)[1]
+        assert len(updating) == parts
+        np.testing.assert_array_equal(scatter(rows, updates), np.bincount(rows, updates, size))

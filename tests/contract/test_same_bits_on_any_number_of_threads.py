@@ -14,7 +14,9 @@ import hashlib, numpy as np, lamina, lamina.numpy as jnp
 
 def sums(x, bins):
     counted = jnp.zeros(50, x.dtype).at[bins].add(x[:, 0])
-    return x.sum(), x.sum(0), x.T @ x, lamina.nn.softmax(x).mean(0), x.argmax(0), counted
+    band = jnp.zeros(len(x) + 90, x.dtype).at[(jnp.arange(len(x)) + bins)[:, None] + bins[:5]]
+    totals = x.sum(), x.sum(0), x.T @ x, lamina.nn.softmax(x).mean(0), x.argmax(0)
+    return *totals, counted, band.add(x[:, :5], mode="drop")
 
 def unsummed(x, wide):  # More threads cut these into more tasks, and shorter tiles.
     layers = lamina.nn.softmax(jnp.sin(x[:4001] @ x[:37]) * 1e9) @ x[:37]

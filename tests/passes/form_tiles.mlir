@@ -110,3 +110,14 @@ func.func @more_threads_get_more_tasks(%arg0: tensor<4096x1000xf32>) -> tensor<4
   %0 = "lamina.sin"(%arg0) : (tensor<4096x1000xf32>) -> tensor<4096x1000xf32>
   return %0 : tensor<4096x1000xf32>
 }
+
+// Each task's part of 640 sums is little beside its work, though it has only a few rows.
+// CHECK-LABEL: func.func @cheap_partial_results_get_many_tasks(
+// CHECK: tasks = {{(16|32|64)}}
+func.func @cheap_partial_results_get_many_tasks(%arg0: tensor<480x640xf32>) -> tensor<640xf32> {
+  %0 = "lamina.sin"(%arg0) : (tensor<480x640xf32>) -> tensor<480x640xf32>
+  %1 = "lamina.tan"(%0) : (tensor<480x640xf32>) -> tensor<480x640xf32>
+  %2 = "lamina.tanh"(%1) : (tensor<480x640xf32>) -> tensor<480x640xf32>
+  %3 = "lamina.reduce"(%2) {axes = array<i64: 0>, combine = "add"} : (tensor<480x640xf32>) -> tensor<640xf32>
+  return %3 : tensor<640xf32>
+}

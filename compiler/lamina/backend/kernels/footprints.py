@@ -96,7 +96,8 @@ def _most_partials(kernel: Kernel, model: Model) -> int | None:
     last = kernel.stores[0].index[-1].parts
     in_rows = any(isinstance(term, Axis) and not is_short(term.extent) for term, _ in last)
     fewest = model.reload if in_rows else max(model.reload // 4, 1)
-    return power_below(max(kernel.size // (fewest * typical_type(kernel.updated).size), 1))
+    repaid = kernel.size // (fewest * typical_type(kernel.updated).size)
+    return power_below(max(repaid + (repaid == 1 and not in_rows), 1))  # Two halve the time.
 
 
 def _inner_rows(kernel: Kernel) -> Shape:

@@ -51,7 +51,7 @@ def fingerprint(op: Op, function: Function) -> Hashable:
         inputs, ops = op.inputs(), with_inner_ops(op)[1:]
         known = _known_numbers(inputs, ops)
         facts = [(x.type, n, stored_bounds(x)) for x, n in zip(inputs, known, strict=True)]
-        sharing = op.annotations.share_unit, op.annotations.most_tasks
+        sharing = op.annotations.share_unit, op.annotations.most_tasks, op.annotations.fewest_tasks
         own = print_attribute(op.attributes), *sharing
         bodies = (structure(body, inputs) for body in op.regions)
         function.analyses[fingerprint, op] = op.name, own, *bodies, *facts

@@ -11,16 +11,20 @@ import contextlib
 import math
 from dataclasses import dataclass, replace
 
+from lamina.backend.analysis.affine import Axis, flatten
 from lamina.backend.emit.code import Carries
 from lamina.backend.emit.frame import Frame
 from lamina.backend.emit.kernels import run_kernel
+from lamina.backend.emit.lengths import power_within
 from lamina.backend.emit.masks import lane_mask
 from lamina.backend.emit.memory import advance, load, store
 from lamina.backend.emit.partials import Partials
+from lamina.backend.emit.point import Coordinate, Reader
 from lamina.backend.emit.register import Reg
 from lamina.backend.emit.scatter import Windowed
 from lamina.backend.emit.spans import Span
 from lamina.backend.emit.storage import Memory
+from lamina.backend.kernels.elements import dense_strides
 from lamina.backend.kernels.kernel import Kernel
 from lamina.backend.rounding import blocks_in
 from lamina.backend.schedule.legality import require
@@ -28,6 +32,8 @@ from lamina_dialects.lengths import is_static
 from lamina_dialects.schedules import Split
 from lamina_dialects.types import I64, Shape
 from lamina_runtime.convention import ALIGNMENT
+
+SAMPLED_PARTS, SAMPLES = 4, 8
 
 
 class ChunkedPartials(Partials):
@@ -110,6 +116,36 @@ class WindowedPartials(ChunkedPartials):
         first, end = code.loop(0, started, 1, widen, [started, code.index(0)])
         code.each(first, end, 1, clear_gap)
         return first.min(end), end
+
+
+def parts_for_indices(frame: Frame, scatter: Kernel, along: Axis, fewest: int, most: int) -> Reg:
+    """As many parts as will have windows that add up to about `fewest` whole arrays.
+
+    This is an inspector, before the executor: it samples the places that a few of the `most` parts
+    would update. Only the number of parts depends on it, and so only how sums round.
+    """
+    code, (update,) = frame.code, scatter.stores
+    size, stretch = update.array.type.size, along.extent // most
+    offsets = flatten(update.index, dense_strides(update.array.shape))
+    origin = Reader(frame).origin()
+
+    def add_width(part: Reg, total: Carries) -> Carries:
+        start = (2 * part + 1) * (along.extent - stretch) / (2 * SAMPLED_PARTS)
+
+        def widen(sample: Reg, ends: Carries) -> Carries:
+            point = origin
+            for axis in scatter.axes:  # The others take their two ends in turn.
+                step = sample % 2 * (axis.extent - 1)
+                step = start + sample * stretch / SAMPLES if axis is along else step
+                point = point.at(axis, Coordinate(step))
+            place = point.number(offsets, I64).max(0).min(size)
+            return ends[0].min(place), ends[1].max(place)
+
+        low, high = code.loop(0, SAMPLES, 1, widen, [code.index(size), code.index(0)])
+        return [total[0] + high - low]
+
+    (widths,) = code.loop(0, SAMPLED_PARTS, 1, add_width, [code.index(1)])
+    return power_within(code.index(fewest * size * SAMPLED_PARTS) / widths).max(fewest).min(most)
 
 
 @dataclass(frozen=True)

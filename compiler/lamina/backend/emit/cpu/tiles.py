@@ -58,6 +58,13 @@ class _Tasks(Tiles):
         if most and frame.has_threads:
             threads = frame.read("threads", I64)
             self.count = ((self.count + threads - 1) / threads * threads).min(most)
+        if fewest := op.annotations.fewest_tasks:
+            from lamina.backend.emit.cpu.merging import parts_for_indices
+
+            (member, kernel), *others = self.kernels.items()
+            require(kernel.scatter and not others, "only a lone scatter has fewest_tasks")
+            along = kernel.axes[member.annotations.tiled[0]]
+            self.count = parts_for_indices(frame, kernel, along, fewest, self.tasks)
         # A lone task has no scratch of a worker's, so it must stay known to be alone.
         if self.tasks > 1 and (filled := op.attributes.get("filled")) is not None:
             unit = op.annotations.share_unit

@@ -11,14 +11,16 @@ import math
 
 from lamina.backend.analysis.loops import LOOPS
 from lamina.backend.kernels.sizes import VECTOR
+from lamina.backend.passes.form_tiles.dots import SLIGHT
 from lamina.backend.passes.form_tiles.sizes import Split
-from lamina.backend.passes.form_tiles.tileable import Tileable
+from lamina.backend.passes.form_tiles.tileable import SharedAxis, Tileable
 from lamina.backend.rounding import blocks_in, power_above, power_below
 from lamina_dialects.ir import Op
 from lamina_dialects.lengths import is_static
 
 # A thread that would otherwise wait is worth a task so many times shorter than the usual least.
 IDLE_DISCOUNT = 4
+BANDED_PARTS = 8  # Times the parts of a scatter that may each touch the whole array.
 
 
 def share_tiles(tiles: Op, group: Tileable, splits: list[Split], work: int) -> Op:
@@ -29,7 +31,10 @@ def share_tiles(tiles: Op, group: Tileable, splits: list[Split], work: int) -> O
     if any(op.name == "top_k" for op in group.members):
         return tiles
     pieces = math.prod(blocks_in(split.extent, split.size) for split in splits)
-    is_free = tiles.attributes["tasks"] > 1 and not any(group.is_reduced(x.axis) for x in splits)
+    has_partials = any(group.is_reduced(split.axis) for split in splits)
+    if has_partials and not is_open and tiles.attributes["tasks"] > 1:
+        _add_parts(tiles, group, splits, pieces)
+    is_free = tiles.attributes["tasks"] > 1 and not has_partials
     wanted = IDLE_DISCOUNT * work // group.model.task_work if is_free else 0
     has_fixed_edges = _skips_terms(tiles)
     is_too_few = pieces < min(wanted, group.model.plenty_of_tasks) and not has_fixed_edges
@@ -44,6 +49,39 @@ def share_tiles(tiles: Op, group: Tileable, splits: list[Split], work: int) -> O
     if min(wanted, pieces) > tiles.attributes["tasks"] and not is_fixed:
         tiles.annotations.most_tasks = min(wanted, pieces)
     return tiles
+
+
+def _add_parts(tiles: Op, group: Tileable, splits: list[Split], pieces: int) -> None:
+    """These tasks cannot follow the threads, so there are as many as slow few cores only slightly.
+
+    A scatter's part costs what it touches. So it gets more than whole parts would repay, of which
+    a call starts only as many as its indices allow.
+    """
+    ((axis, extent, _), *others), model = splits, group.model
+    if not others and not group.is_reused_along(axis):
+        pieces = max(pieces, blocks_in(extent, group.smallest_tile(axis)))
+    if whole_parts := next(iter(group.members.values())).most_partials:
+        affordable = whole_parts * (1 if others else BANDED_PARTS)
+    else:
+        affordable = repaid_parts(group, [split.axis for split in splits])
+    wanted = model.worthwhile_tasks(IDLE_DISCOUNT * group.work // model.task_work)
+    parts = power_below(max(min(wanted, affordable, pieces), 1))
+    if parts > tiles.attributes["tasks"]:
+        tiles.attributes["tasks"] = parts
+        if whole_parts and parts > whole_parts:
+            tiles.annotations.fewest_tasks = whole_parts
+
+
+def repaid_parts(group: Tileable, axes: list[SharedAxis]) -> int:
+    """The tasks along these axes whose partial results would add only slightly to the time."""
+    model = group.model
+    cycles = max(model.cycles(group.work), group.nbytes / model.line_bytes * model.memory_line)
+    results = sum(
+        math.prod(n for loop, n in enumerate(member.extents) if loop not in member.reduced)
+        for op, member in group.members.items()
+        if any(axis[op] in member.reduced for axis in axes)
+    )
+    return int(cycles / (SLIGHT * (results * model.memory_line / 2 + model.memory_latency)))
 
 
 def _skips_terms(tiles: Op) -> bool:
