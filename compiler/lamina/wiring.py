@@ -20,12 +20,10 @@ def array_attribute(name: str) -> Any:
     return attribute(name)
 
 
-def length_array(length: int, dtype: Any = int, weak: bool = True) -> Any:
-    from lamina.core.dtypes import default_dtype
-    from lamina.primitives.elementwise import convert
-    from lamina.primitives.shapes import LengthValue
+def length_array(length: int, dtype: Any, weak: bool) -> Any:
+    from lamina.primitives.indexing import length_as
 
-    return convert(LengthValue(length)(), default_dtype(int) if dtype is int else dtype, weak)
+    return length_as(length, dtype, weak)
 
 
 def is_tracing() -> bool:

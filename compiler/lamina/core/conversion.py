@@ -21,6 +21,7 @@ from lamina_runtime.capsules import host_view
 from lamina_runtime.convention import ALIGNMENT
 
 PYTHON_SCALARS = (bool, int, float, complex)
+NUMBERS = (*PYTHON_SCALARS, Symbolic)  # What `scalar` makes in the dtype that it is used with.
 _FLOAT16_MAX = 65504
 _WORTH_ALIGNING = 1 << 16  # Bytes.
 _ARRAY_OVERHEAD = 256  # About the bytes that any array takes, even an empty one.

@@ -21,6 +21,7 @@ from lamina_dialects.lengths import Symbolic, UndecidedError, bounds, may_equal,
 _LIBRARIES = frozenset(
     {"numpy", "lax", "nn", "random", "scipy", "image", "ops", "solve", "sparse", "experimental"}
 )
+_REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq"}
 
 
 class UndecidedLengthError(UndecidedError, ConcretizationTypeError):
@@ -103,10 +104,16 @@ def _unlike(length: int, other: Any) -> Any:
 
 def _as_numbers(name: str, x: Any, y: Any) -> Any:
     """With a float or an array, a length is a weakly typed integer."""
+    from lamina.core.conversion import to_array
+
     if not all(isinstance(v, numbers.Number) or hasattr(v, "dtype") for v in (x, y)):
         return NotImplemented
-    x, y = (upcalls.above.length_array(v) if type(v) is Symbolic else v for v in (x, y))
-    return getattr(operator, name)(x, y)
+    # An array's own method takes the length, and so checks that its dtype can hold it.
+    if hasattr(y, "dtype"):
+        return getattr(to_array(y), f"__{_REFLECTED.get(name, 'r' + name)}__")(x)
+    if hasattr(x, "dtype"):
+        return getattr(operator, name)(to_array(x), y)
+    return getattr(operator, name)(*(to_array(v) if type(v) is Symbolic else v for v in (x, y)))
 
 
 def _apparent_class(length: Symbolic) -> type:

@@ -15,7 +15,7 @@ class Upcalls(Protocol):
     def array_attribute(self, name: str) -> Any:
         """The descriptor of an operator, method or property of `Array`."""
 
-    def length_array(self, length: int, dtype: Any = int, weak: bool = True) -> Any:
+    def length_array(self, length: int, dtype: Any, weak: bool) -> Any:
         """A symbolic length as a scalar."""
 
     def is_tracing(self) -> bool:

@@ -10,13 +10,14 @@ from collections.abc import Callable
 import numpy as np
 
 from lamina.core.array import Array, ArrayLike
-from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
+from lamina.core.conversion import NUMBERS, scalar, to_array
 from lamina.core.dtypes import canonical_dtype, default_dtype
 from lamina.core.errors import explain
 from lamina.core.naming import published
 from lamina.lax.arguments import DTypeLike, ShapeError, broadcast_shapes, static_int
 from lamina.lax.key_array import moves_keys_among
 from lamina.primitives import elementwise, reductions, shapes, transcendental
+from lamina_dialects.lengths import Symbolic
 from lamina_dialects.types import BOOL, COMPLEXES, F32, FLOATS, INEXACT, INTEGERS
 
 __all__ = [
@@ -40,7 +41,7 @@ def _stretching(primitive: elementwise.Pointwise) -> Callable[[ArrayLike, ArrayL
     """The primitive, for operands of one rank whose axes of length 1 may be stretched."""
 
     def function(x: ArrayLike, y: ArrayLike) -> Array:
-        if type(x) in PYTHON_SCALARS or type(y) in PYTHON_SCALARS:
+        if type(x) in NUMBERS or type(y) in NUMBERS:
             return primitive(x, y)
         first, second = to_array(x), to_array(y)
         if first.ndim != second.ndim:
@@ -199,7 +200,7 @@ def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     weak = any(new_dtype is kind for kind in (int, float, builtins.complex))
     dtype = default_dtype(new_dtype) if weak else canonical_dtype(new_dtype)
     # A number that the dtype can hold must not pass through a default type that cannot.
-    if type(operand) in (bool, int) or (type(operand) is float and dtype in INEXACT):
+    if type(operand) in (bool, int, Symbolic) or (type(operand) is float and dtype in INEXACT):
         return scalar(operand, dtype, weak)
     return elementwise.convert(to_array(operand), dtype, weak)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lamina.core.array import Array, ArrayLike
-from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array, type_of
+from lamina.core.conversion import NUMBERS, scalar, to_array, type_of
 from lamina.core.dtypes import canonical_dtype
 from lamina.core.errors import explain
 from lamina.core.trees import flatten_arrays
@@ -138,7 +138,7 @@ def pad(
     """Pad each axis by `(low, high, interior)`. A negative `low` or `high` removes elements."""
     x = to_array(operand)
     require_scalar("padding_value", padding_value)
-    is_number = type(padding_value) in PYTHON_SCALARS
+    is_number = type(padding_value) in NUMBERS
     fill = scalar(padding_value, x.dtype) if is_number else to_array(padding_value)
     widths = (static_ints(widths, "padding") for widths in padding_config)
     return shapes.pad(x, fill, [(low, high, interior) for low, high, interior in widths])

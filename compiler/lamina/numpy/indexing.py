@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, TypeAlias
 
 from lamina import lax
 from lamina.core.array import Array, ArrayLike
-from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
+from lamina.core.conversion import NUMBERS, scalar, to_array
 from lamina.core.errors import explain
 from lamina.core.guarded import is_sure_to_run
 from lamina.core.settings import settings
@@ -209,7 +209,7 @@ def getitem(x: Array, index: Any, fill_value: Any = None, **options: Any) -> Arr
 
 
 def update(x: Array, index: Any, values: ArrayLike, combine: Combine, **options: Any) -> Array:
-    if type(values) not in PYTHON_SCALARS:
+    if type(values) not in NUMBERS:
         values = asarray(values)
     # An integer is multiplied by 0.5 and then truncated, not multiplied by a truncated 0.5.
     needs_fractions = combine != "set" and x.dtype not in INEXACT and kind_of(values)[0] in INEXACT

@@ -28,7 +28,7 @@ from lamina.numpy.ufuncs import ufunc
 from lamina.primitives import elementwise, shapes
 from lamina.primitives.elementwise import absolute, convert, eq, ge, gt, imag, le, lt, ne, real
 from lamina.primitives.reductions import Reduce
-from lamina_dialects.lengths import is_static, may_equal
+from lamina_dialects.lengths import Symbolic, is_static, may_equal
 from lamina_dialects.ops.reductions import Combiner
 from lamina_dialects.types import BOOL, FLOATS, INEXACT, INTEGERS, U64
 
@@ -55,6 +55,8 @@ def _compared_by_value(compare: Callable[[Array, Array], Array], x: Array, y: Ar
 
 def _comparison(name: str, compare: Callable[[Array, Array], Array]) -> Binary:
     def function(x: ArrayLike, y: ArrayLike, /) -> Array:
+        if type(x) is Symbolic or type(y) is Symbolic:
+            x, y = (to_array(z) if type(z) is Symbolic else z for z in (x, y))
         if getattr(y, "dtype", None) in INTEGERS and getattr(x, "dtype", None) in INTEGERS:
             x, y = to_array(x), to_array(y)
             if x.dtype != y.dtype and not _promote_exactly(x, y):

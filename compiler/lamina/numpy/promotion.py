@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias, TypeVar
 
 from lamina.core.array import Array, ArrayLike
-from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array
+from lamina.core.conversion import NUMBERS, PYTHON_SCALARS, scalar, to_array
 from lamina.core.dtypes import default_dtype, promote
 from lamina.core.errors import explain
 from lamina.core.naming import published
@@ -60,7 +60,7 @@ def promoted(*values: ArrayLike, to: Widening = unchanged) -> list[Array]:
                 break
         else:
             return arrays
-    given = [value if type(value) in PYTHON_SCALARS else to_array(value) for value in values]
+    given = [value if type(value) in NUMBERS else to_array(value) for value in values]
     dtype, weak = promote(map(kind_of, given))
     dtype = to(dtype)
     return [

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from lamina.core.array import Array, ArrayLike, Buffer
-from lamina.core.conversion import PYTHON_SCALARS, scalar, to_array, type_of
+from lamina.core.conversion import NUMBERS, scalar, to_array, type_of
 from lamina.core.dtypes import absorbs, default_dtype
 from lamina.core.naming import PickledByName
 from lamina.core.primitive import Mask, Operand, Primitive, Tangent
@@ -22,6 +22,7 @@ from lamina.core.types import ArrayType
 from lamina.primitives import pointwise, reductions, shapes
 from lamina.primitives.composite import Composite
 from lamina_dialects.ir import Value
+from lamina_dialects.lengths import Symbolic
 from lamina_dialects.table import Effect
 from lamina_dialects.types import BF16, COMPLEXES, F16, F32, INEXACT, DType
 
@@ -85,11 +86,11 @@ def aligned_batch(operands: Sequence[Array], batched: Mask, size: int) -> list[A
 
 
 def _with_numbers_converted(operands: Sequence[ArrayLike]) -> list[Array]:
-    arrays = [None if type(x) in PYTHON_SCALARS else to_array(x) for x in operands]
+    arrays = [None if type(x) in NUMBERS else to_array(x) for x in operands]
     model = next((array.dtype for array in reversed(arrays) if array is not None), None)
 
     def converted(number: ArrayLike) -> Array:
-        own = default_dtype(type(number))
+        own = default_dtype(int if type(number) is Symbolic else type(number))
         return scalar(number, model if model is not None and absorbs(model, own) else own)
 
     return [converted(x) if a is None else a for x, a in zip(operands, arrays, strict=True)]

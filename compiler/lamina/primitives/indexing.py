@@ -21,11 +21,11 @@ from lamina.core.types import ArrayType
 from lamina.primitives import elementwise, reductions, shapes
 from lamina.primitives.argsort import Argsort
 from lamina.primitives.cofactors import products_of_others
-from lamina.primitives.elementwise import add, convert, eq, mul, select, times_factor
+from lamina.primitives.elementwise import add, convert, eq, ge, mul, select, times_factor
 from lamina.primitives.shapes import Axes, Linear, shifted, with_batch_axes, with_batch_axis
 from lamina.primitives.tangents import add_tangents, instantiate
-from lamina_dialects.lengths import upper
-from lamina_dialects.types import I64, Shape
+from lamina_dialects.lengths import bounds, upper
+from lamina_dialects.types import I64, INTEGERS, U64, DType, Shape
 
 
 def _clamped(index: Array, highest: int) -> Array:
@@ -288,3 +288,15 @@ class Check(Operation):
         self, operands: Sequence[Array], batched: Mask, size: int
     ) -> tuple[Sequence[Array], Sequence[bool]]:
         return self.bind(with_batch_axes(operands, batched, size)), ()
+
+
+def length_as(length: int, dtype: DType, weak: bool) -> Array:
+    """A symbolic length as a scalar. Like a Python integer, it must not wrap round."""
+    number = shapes.LengthValue(length)()
+    narrowed = convert(number, dtype, weak)
+    if dtype in INTEGERS and dtype != I64:
+        (least, greatest), limits = bounds(length), np.iinfo(dtype)
+        if least < limits.min or min(greatest, np.iinfo(I64).max) > limits.max:
+            fits = eq(convert(narrowed, I64), number) if dtype != U64 else ge(number, 0)
+            Check("value", f"the length {{}} does not fit in {dtype}.")(fits, number)
+    return narrowed
