@@ -40,3 +40,23 @@ func.func @tiny_stays_in_registers(%x: tensor<3x3xf32>) -> tensor<3x3xf32> {
   %e = "lamina.exp"(%x) : (tensor<3x3xf32>) -> tensor<3x3xf32>
   return %e : tensor<3x3xf32>
 }
+
+// The loop is peeled at each piece, which would copy the function five times.
+// CHECK-LABEL: func.func @many_pieces_are_joined_apart_from_expensive_work(
+// CHECK: laminax.concatenate
+// CHECK: laminax.kernel
+// CHECK: lamina.tanh
+func.func @many_pieces_are_joined_apart_from_expensive_work(%arg0: tensor<500xf32>, %arg1: tensor<500xf32>, %arg2: tensor<500xf32>, %arg3: tensor<500xf32>, %arg4: tensor<500xf32>) -> tensor<2500xf32> {
+  %0 = "laminax.concatenate"(%arg0, %arg1, %arg2, %arg3, %arg4) {axis = 0 : i64} : (tensor<500xf32>, tensor<500xf32>, tensor<500xf32>, tensor<500xf32>, tensor<500xf32>) -> tensor<2500xf32>
+  %1 = "lamina.tanh"(%0) : (tensor<2500xf32>) -> tensor<2500xf32>
+  return %1 : tensor<2500xf32>
+}
+
+// CHECK-LABEL: func.func @but_not_from_cheap_work(
+// CHECK: laminax.concatenate
+// CHECK-NEXT: lamina.neg
+func.func @but_not_from_cheap_work(%arg0: tensor<500xf32>, %arg1: tensor<500xf32>, %arg2: tensor<500xf32>, %arg3: tensor<500xf32>, %arg4: tensor<500xf32>) -> tensor<2500xf32> {
+  %0 = "laminax.concatenate"(%arg0, %arg1, %arg2, %arg3, %arg4) {axis = 0 : i64} : (tensor<500xf32>, tensor<500xf32>, tensor<500xf32>, tensor<500xf32>, tensor<500xf32>) -> tensor<2500xf32>
+  %1 = "lamina.neg"(%0) : (tensor<2500xf32>) -> tensor<2500xf32>
+  return %1 : tensor<2500xf32>
+}

@@ -16,15 +16,16 @@ for the order of the sums that get loops so.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lamina.backend.analysis.dependences import Group, Grouping, updates_in_place
 from lamina.backend.analysis.loops import control_blocks
 from lamina.backend.kernels.kernel import domain
 from lamina.backend.kernels.sizes import MOST_OPS, VECTOR, is_tiny, needs_reduction_loop
 from lamina.backend.kernels.work import element_cost
-from lamina.backend.passes.form_kernels.roots import Root, find_roots
+from lamina.backend.passes.form_kernels.roots import Root, find_roots, peels
 from lamina.backend.passes.form_kernels.scalarising import keep_within_budget
+from lamina.backend.schedule.budgets import CHEAP_BODY
 from lamina.backend.targets.target import GpuTarget, Target
 from lamina_dialects.ir import Block, Function, Op, Value
 from lamina_dialects.lengths import known_le
@@ -42,6 +43,7 @@ class _Nest:
     has_checks: bool
     ops: frozenset[Op]
     reads: dict[Value, bool]
+    peels: int
 
     @property
     def result_shape(self) -> Shape | None:
@@ -93,13 +95,12 @@ def fuse_block(block: Block, target: Target, in_vector_lanes: bool = False) -> N
 def _nest_of(op: Op, root: Root) -> _Nest | None:
     if updates_in_place(op) or (op.name == "cumulative" and needs_reduction_loop(op)):
         return None
-    if op.name == "concatenate" and len(op.operands) > VECTOR:
-        return None  # Its loop is peeled at each piece, which would copy any other work as often.
     shape, axes = domain(op)
     reduced = tuple(axis in axes for axis, n in enumerate(shape) if n != 1) if axes else None
     is_dot = bool(axes) and op.name == "dot_general"
     is_check = op.name == "check"
-    return _Nest(squeezed(shape), reduced, is_dot, is_check, frozenset(root.ops), root.reads)
+    ops = frozenset(root.ops)
+    return _Nest(squeezed(shape), reduced, is_dot, is_check, ops, root.reads, peels(op))
 
 
 def _try_merge(
@@ -107,6 +108,8 @@ def _try_merge(
 ) -> Group[_Nest]:
     one, other = first.facts, second.facts
     if one is None or other is None or first is second or len(one.ops | other.ops) > MOST_OPS:
+        return second
+    if _copied_by_peels(one, other) + _copied_by_peels(other, one) > CHEAP_BODY:
         return second
     passed = [
         loops.reads[value]
@@ -124,9 +127,19 @@ def _try_merge(
         return second
     reads = one.reads | other.reads
     reads |= {value: False for value, same_point in one.reads.items() if not same_point}
-    has_checks = one.has_checks or other.has_checks
-    merged = _Nest(one.shape, one.reduced, one.is_dot, has_checks, one.ops | other.ops, reads)
+    merged = replace(
+        one,
+        has_checks=one.has_checks or other.has_checks,
+        ops=one.ops | other.ops,
+        reads=reads,
+        peels=max(one.peels, other.peels),
+    )
     return grouping.merge(first, second, merged)
+
+
+def _copied_by_peels(joining: _Nest, other: _Nest) -> int:
+    """Each piece of a join would get its own copy of the other's work."""
+    return joining.peels and joining.peels * sum(map(element_cost, other.ops - joining.ops))
 
 
 def _share_points(one: _Nest, other: _Nest) -> bool:

@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 from lamina.backend.analysis.affine import STATIC_VIEWS
 from lamina.backend.analysis.dependences import updates_in_place
-from lamina.backend.analysis.extents import known_length, points
+from lamina.backend.analysis.extents import estimate, known_length, points
 from lamina.backend.analysis.ranges import DISCRETE
 from lamina.backend.kernels.elements import RULES, is_walked
 from lamina.backend.kernels.sizes import (
     DEEPEST,
     REDUCTIONS,
     SHORT_AXIS,
+    VECTOR,
     gathers_rows,
     is_all_tiny,
     is_tiny,
@@ -37,6 +38,7 @@ from lamina_dialects.types import BOOL
 
 BROADCAST_BUDGET = 3  # Operations, for an element that a broadcast would compute many times.
 MOST_USES = 32
+FEW_PIECES = 3  # Of a join, as in a pad.
 MOST_COPIES = SHORT_AXIS**2  # Of a term, when short reductions are written out inside each other.
 ALWAYS = sys.maxsize  # Repeats that no computation is worth.
 
@@ -224,9 +226,15 @@ def _untransposed(value: Value) -> Value:
     return value.op.operands[0] if value.op and value.op.name == "transpose" else value
 
 
+def peels(op: Op) -> int:
+    """Of a long join of many pieces. Unpeeled, its loop would load from them all at each point."""
+    if op.name != "concatenate" or len(op.operands) <= FEW_PIECES:
+        return 0
+    return (len(op.operands) - 1) * (estimate(op.result.shape[op.attributes["axis"]]) > VECTOR)
+
+
 def _has_own_loops(op: Op) -> bool:
-    has_many_pieces = op.name == "concatenate" and len(op.operands) > SHORT_AXIS + 1
-    return needs_reduction_loop(op) or updates_in_place(op) or has_many_pieces or op.name == "copy"
+    return needs_reduction_loop(op) or updates_in_place(op) or peels(op) > 0 or op.name == "copy"
 
 
 def _written_out(op: Op) -> int:
