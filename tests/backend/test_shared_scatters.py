@@ -8,13 +8,17 @@ from benchmarks.projection import executable_of, record
 from lamina.backend.emit.cpu import merging, owning
 
 
-@pytest.mark.parametrize("combine", ["add", "set"])
-def test_threads_own_the_rows_of_a_large_table(combine, monkeypatch):
+@pytest.mark.parametrize(
+    ("combine", "shapes"), [("add", None), ("set", None), ("add", ("n, 33", "m", "m, 33"))]
+)
+def test_threads_own_the_rows_of_a_large_table(combine, shapes, monkeypatch):
     rng, emitted, emit = np.random.default_rng(0), [], owning.emit_by_owners
     monkeypatch.setattr(owning, "emit_by_owners", lambda *x: emitted.append(x) or emit(*x))
     table, updates = rng.standard_normal((30_011, 33)), rng.standard_normal((50_003, 33))
     rows = rng.integers(0, len(table) + 100, len(updates))
-    scatter = lamina.jit(lambda x, i, new: getattr(x.at[i], combine)(new, mode="drop"))
+    scatter = lamina.jit(
+        lambda x, i, new: getattr(x.at[i], combine)(new, mode="drop"), shapes=shapes
+    )
     wanted, is_inside = table.copy(), rows < len(table)
     if combine == "add":
         np.add.at(wanted, rows[is_inside], updates[is_inside])
@@ -22,6 +26,9 @@ def test_threads_own_the_rows_of_a_large_table(combine, monkeypatch):
         wanted[rows[is_inside]] = updates[is_inside]
     np.testing.assert_array_equal(scatter(table, rows, updates), wanted)
     assert emitted
+    for count in (0, 3) if shapes else ():  # Fewer rows and updates than there are threads.
+        wanted = table[:1] + updates[:count].sum(0)
+        np.testing.assert_allclose(scatter(table[:1], 0 * rows[:count], updates[:count]), wanted)
 
 
 @pytest.mark.parametrize(("combine", "row"), [("add", ()), ("max", ()), ("add", (3,))])

@@ -7,7 +7,9 @@ No branch could predict whose a row is, so a thread first lists its own among a 
 from __future__ import annotations
 
 import functools
+import math
 
+from lamina.backend.analysis.extents import estimate
 from lamina.backend.emit.code import Carries
 from lamina.backend.emit.frame import Frame
 from lamina.backend.emit.memory import advance, load, store
@@ -17,9 +19,11 @@ from lamina.backend.emit.register import Reg
 from lamina.backend.emit.scatter import scatter
 from lamina.backend.emit.spans import Span
 from lamina.backend.kernels.kernel import owned_axis
+from lamina.backend.rounding import blocks_in
 from lamina.backend.schedule.instances import Instance
 from lamina.backend.schedule.legality import allow, require
 from lamina.backend.schedule.nests import NestStep, serial_nest
+from lamina_dialects.lengths import is_static
 from lamina_dialects.schedules import Own, Prefetch, Steps
 from lamina_dialects.types import I64
 
@@ -38,6 +42,9 @@ def emit_by_owners(frame: Frame, instance: Instance[Span], own: Own, steps: Step
     require(is_plain, "the loops that choose a row must have no vectors or copies", own)
     chooser, commit = loops[depth], functools.partial(scatter, kernel.scatter, update)
     count = frame.read("threads", I64).min(own.most) if frame.has_threads else code.index(1)
+    if not is_static(updates := math.prod(x.extent for x in kernel.axes)):
+        # `most` is for typical lengths, and a call with fewer updates repays fewer threads.
+        count = count.min(code.index(updates) / blocks_in(estimate(updates), own.most)).max(1)
 
     def task(frame: Frame, number: Reg) -> None:
         low, high = (bound * rows / count for bound in (number, number + 1))

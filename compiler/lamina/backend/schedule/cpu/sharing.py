@@ -50,8 +50,6 @@ def owners(instance: Instance[Extent], steps: Steps, work: int) -> Steps:
     (update,), last = kernel.stores, kernel.axes[-1]
     if update.index[-1] != Affine.of(last) or update.index[axis].axes & last.axes:
         return ()
-    if not is_static(*(x.extent for x in kernel.axes), *update.array.shape):
-        return ()
     # An owner picks its rows one at a time, so only the loop along a row may have vectors.
     *outer, inner = serial_nest(instance, steps)[0]
     is_plain = all(loop.width == loop.copies == 1 and not loop.collapsed for loop in outer)
