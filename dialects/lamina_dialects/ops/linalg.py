@@ -1,6 +1,8 @@
 """Factorisations and solves. The last two axes are a matrix, and any others are a batch.
 
 A matrix that cannot be factored gives NaN, and does not affect the rest of its batch.
+
+With `in_pairs`, a real array holds a complex matrix: each element is two neighbouring columns.
 """
 
 from __future__ import annotations
@@ -19,14 +21,18 @@ FACTORABLE = COMPLEXES | {F32, F64}
 CHARACTER: DType = np.dtype(np.uint8)
 
 
-def _matrices(a: TensorType) -> tuple[Shape, int, int]:
+def _matrices(a: TensorType, in_pairs: bool = False) -> tuple[Shape, int, int]:
     require(a.rank >= 2, "a matrix needs two axes")
     require(a.dtype in FACTORABLE, f"it is not defined for {a.dtype}")
-    return a.shape[:-2], a.shape[-2], a.shape[-1]
+    if not in_pairs:
+        return a.shape[:-2], a.shape[-2], a.shape[-1]
+    columns = a.shape[-1] // 2
+    require(a.dtype not in COMPLEXES and 2 * columns == a.shape[-1], "it needs pairs of reals")
+    return a.shape[:-2], a.shape[-2], columns
 
 
-def _squares(a: TensorType) -> tuple[Shape, int]:
-    batch, rows, columns = _matrices(a)
+def _squares(a: TensorType, in_pairs: bool = False) -> tuple[Shape, int]:
+    batch, rows, columns = _matrices(a, in_pairs)
     require(rows == columns, "the matrix must be square")
     return batch, rows
 
@@ -35,26 +41,28 @@ def _by_matrix(shapes: Shapes, **_: Any) -> list[Access]:
     return only_along(shapes, lambda axis: axis < max(map(len, shapes.operands)) - 2)
 
 
-def _by_column(shapes: Shapes, **_: Any) -> list[Access]:
+def _by_column(shapes: Shapes, *, in_pairs: bool = False, **_: Any) -> list[Access]:
     """Of an op that does the same to each column of its second operand."""
+    if in_pairs:
+        return _by_matrix(shapes)
     first, second, _result = _by_matrix(shapes)
     return [first, *[(*second[:-1], follow(len(second) - 1))] * 2]
 
 
 @define("cholesky", indexing=_by_matrix)
-def cholesky(a: Alike) -> Alike:
+def cholesky(a: Alike, *, in_pairs: bool = False) -> Alike:
     """The lower triangular `L` with `a = L Lᴴ`. Only the lower triangle of `a` is read."""
-    _squares(a)
+    _squares(a, in_pairs)
     return a
 
 
 @define("lu", indexing=_by_matrix)
-def lu(a: TensorType) -> tuple[TensorType, ...]:
+def lu(a: TensorType, *, in_pairs: bool = False) -> tuple[TensorType, ...]:
     """`L` and `U` in one matrix, less `L`'s unit diagonal, and the pivots for `swap_rows`.
 
     A singular matrix has such factors too, with a zero on the diagonal of `U`.
     """
-    batch, rows, columns = _matrices(a)
+    batch, rows, columns = _matrices(a, in_pairs)
     return a, TensorType((*batch, minimum(rows, columns)), I32)
 
 
@@ -76,23 +84,27 @@ def triangular_solve(
     transposed: bool,
     unit_diagonal: bool,
     keeps_zeros: bool,
+    in_pairs: bool = False,
 ) -> TensorType:
     """The `x` with `T x = b`, or `Tᵀ x = b`, where `T` is one triangle of `a`.
 
     With `keeps_zeros` a column of zeros gives zeros, even if `T` is singular or not finite.
     """
     require_same_dtype(a, b)
-    batch, size = _squares(a)
-    require(_matrices(b)[:2] == (batch, size), "the right-hand side does not fit the matrix")
+    batch, size = _squares(a, in_pairs)
+    require(
+        _matrices(b, in_pairs)[:2] == (batch, size), "the right-hand side does not fit the matrix"
+    )
     return b
 
 
 @define("qr", indexing=_by_matrix)
-def qr(a: TensorType, *, full: bool) -> tuple[TensorType, ...]:
+def qr(a: TensorType, *, full: bool, in_pairs: bool = False) -> tuple[TensorType, ...]:
     """`Q` and `R` by Householder reflections, with LAPACK's signs. A `full` `Q` is square."""
-    batch, rows, columns = _matrices(a)
+    batch, rows, columns = _matrices(a, in_pairs)
     inner = rows if full else minimum(rows, columns)
-    return TensorType((*batch, rows, inner), a.dtype), TensorType((*batch, inner, columns), a.dtype)
+    basis = TensorType((*batch, rows, inner * (1 + in_pairs)), a.dtype)
+    return basis, TensorType((*batch, inner, a.shape[-1]), a.dtype)
 
 
 @define("eigh", indexing=_by_matrix)
@@ -128,10 +140,10 @@ def svd(a: TensorType, *, full: bool, vectors: bool) -> tuple[TensorType, ...]:
 
 
 @define("packed_qr", indexing=_by_matrix)
-def packed_qr(a: TensorType) -> tuple[TensorType, ...]:
+def packed_qr(a: TensorType, *, in_pairs: bool = False) -> tuple[TensorType, ...]:
     """`R` with the reflectors of `Q` below it, and their `tau`s: `geqrf`."""
-    batch, rows, columns = _matrices(a)
-    return a, TensorType((*batch, minimum(rows, columns)), a.dtype)
+    batch, rows, columns = _matrices(a, in_pairs)
+    return a, TensorType((*batch, minimum(rows, columns) * (1 + in_pairs)), a.dtype)
 
 
 @define("pivoted_qr", indexing=_by_matrix)

@@ -184,13 +184,14 @@ def _deinterleave(vectors: list[Reg]) -> list[Reg]:
     return [vector for pair in zip(evens, odds, strict=True) for vector in pair]
 
 
-def interleave(vectors: list[Reg]) -> list[Reg]:
-    """The inverse of `_deinterleave`."""
+def interleave(vectors: list[Reg], group: int = 1) -> list[Reg]:
+    """The inverse of `_deinterleave`. Each `group` of neighbouring lanes moves as one."""
     count, width = len(vectors), vectors[0].width
     if count % 2 == 0 and count > 2:
-        pairs = zip(interleave(vectors[::2]), interleave(vectors[1::2]), strict=True)
-        return [vector for pair in pairs for vector in interleave(list(pair))]
-    order = [source * width + lane for lane in range(width) for source in range(count)]
+        pairs = zip(interleave(vectors[::2], group), interleave(vectors[1::2], group), strict=True)
+        return [vector for pair in pairs for vector in interleave(list(pair), group)]
+    starts = [source * width + at for at in range(0, width, group) for source in range(count)]
+    order = [start + lane for start in starts for lane in range(group)]
     return [_pick(vectors, order[start : start + width]) for start in range(0, len(order), width)]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -19,9 +18,8 @@ class Target:
     vector_bytes: int
     vector_registers: int
     model: Model = field(default=Model(), kw_only=True)
-    # Matrices with at most so many rows, or columns, are factored by generated code and not LAPACK.
-    largest_own_factorisation: int = field(default=0, kw_only=True)
-    largest_own_spectrum: int = field(default=0, kw_only=True)  # For `eigh` and the SVD.
+    # Up to so many rows, or columns, `eigh` and the SVD are generated code and not LAPACK.
+    largest_own_spectrum: int = field(default=0, kw_only=True)
 
     def has(self, feature: str) -> bool:
         return f"+{feature}," in f"{self.features},"
@@ -51,7 +49,6 @@ class GpuTarget(Target):
     has_blas: bool = False
     has_mma: bool = False  # NVIDIA's tensor cores.
     model: GpuModel = field(default=GpuModel(), kw_only=True)
-    largest_own_factorisation: int = field(default=sys.maxsize, kw_only=True)
     largest_own_spectrum: int = field(default=32, kw_only=True)
 
     @cached_property

@@ -47,10 +47,7 @@ def choose_options(
     variants = _variants(target, cpu)
     if not isinstance(variants[0], GpuTarget):
         size = sys.maxsize if freestanding else _LARGEST_WITHOUT_LAPACK
-        variants = [
-            replace(each, largest_own_factorisation=size, largest_own_spectrum=size)
-            for each in variants
-        ]
+        variants = [replace(each, largest_own_spectrum=size) for each in variants]
     elif freestanding:
         raise ArtefactError(f"freestanding code cannot open the driver of the GPU {target}")
     return Options(tuple(variants), 1 if freestanding else threads, freestanding, cmake)

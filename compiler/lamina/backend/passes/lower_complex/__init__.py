@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lamina.backend.kernels.sizes import is_tiny
+from lamina.backend.kernels.work import LINEAR_ALGEBRA
 from lamina.backend.passes.lower_complex.arithmetic import Complex, Real
 from lamina.backend.passes.lower_complex.fourier import expand_transform, in_pairs
 from lamina.backend.passes.lower_complex.functions import FORMULAS
@@ -41,16 +42,7 @@ def lower_complex(function: Function, target: Target) -> None:
     rewrite(body, expand)
     once = set(body.ops)
     rewrite(body, lambda build, op: _as_a_loop(build, op) if op in once else None)
-    splitter = _Splitter()
-    build = Builder()
-    arguments = []
-    for old in body.arguments:
-        new = Value(_interleaved(old.type)) if old.dtype in COMPLEXES else old
-        splitter.parts[old] = [old] if new is old else _unpack(build, new)
-        arguments.append(new)
-    splitter.lower(build, body.ops)
-    results = [_pack(build, splitter.parts[value]) for value in body.results]
-    function.body = Block(arguments, build.ops, results)
+    function.body = _Splitter().in_pairs(body)
     simplify(function, target)
 
 
@@ -140,6 +132,12 @@ class _Splitter:
                 number = Complex(*(Real(build, part) for part in self.parts[z]))
                 self.parts[op.result] = [number.squared_magnitude().value]
                 continue
+            if op.name == "lanes" and any(map(_is_complex_routine, op.regions[0].ops)):
+                self._lanes_in_pairs(build, op)
+                continue
+            if _is_complex_routine(op):
+                self._routine(build, op)
+                continue
             if op.regions or not any(v.dtype in COMPLEXES for v in op.operands + op.results):
                 regions = [self._region(region) for region in op.regions]
                 operands = self._flattened(op.operands)
@@ -163,7 +161,47 @@ class _Splitter:
         operands = [_pack(build, self.parts[value]) for value in op.operands]
         attributes = op.attributes if op.name == "call" else {"results": tuple(types)}
         results = build.op(op.name, *operands, **attributes)
-        for old, new in zip(op.results, results, strict=True):
+        self._bind_interleaved(build, op.results, results)
+
+    def _routine(self, build: Builder, op: Op) -> None:
+        """A factorisation or solve takes each row of pairs as one axis."""
+        operands = [
+            build("reshape", _pack(build, self.parts[x]), shape=(*x.shape[:-1], 2 * x.shape[-1]))
+            for x in op.operands
+        ]
+        found = build.op(op.name, *operands, **op.attributes | {"in_pairs": True})
+        results = [
+            build("reshape", new, shape=(*old.shape, 2)) if old.dtype in COMPLEXES else new
+            for old, new in zip(op.results, found, strict=True)
+        ]
+        self._bind_interleaved(build, op.results, results)
+
+    def _lanes_in_pairs(self, build: Builder, op: Op) -> None:
+        """A batch stays interleaved, as the routine that each lane calls wants it."""
+        operands, body = (
+            [_pack(build, self.parts[x]) for x in op.operands],
+            self.in_pairs(op.regions[0]),
+        )
+        self._bind_interleaved(
+            build, op.results, build.op(op.name, *operands, regions=[body], **op.attributes)
+        )
+
+    def in_pairs(self, block: Block) -> Block:
+        """The block, with its complex arguments and results interleaved."""
+        build = Builder()
+        arguments = [
+            Value(_interleaved(old.type)) if old.dtype in COMPLEXES else old
+            for old in block.arguments
+        ]
+        self._bind_interleaved(build, block.arguments, arguments)
+        self.lower(build, block.ops)
+        results = [_pack(build, self.parts[value]) for value in block.results]
+        return Block(arguments, build.ops, results)
+
+    def _bind_interleaved(
+        self, build: Builder, values: Sequence[Value], arrays: Sequence[Value]
+    ) -> None:
+        for old, new in zip(values, arrays, strict=True):
             self.parts[old] = _unpack(build, new) if old.dtype in COMPLEXES else [new]
 
     def _region(self, block: Block) -> Block:
@@ -184,6 +222,10 @@ class _Splitter:
         parts = iter(flattened)
         for value in values:
             self.parts[value] = [next(parts) for _ in range(_part_count(value))]
+
+
+def _is_complex_routine(op: Op) -> bool:
+    return op.name in LINEAR_ALGEBRA and op.operands[0].dtype in COMPLEXES
 
 
 def _squared_magnitude_of(op: Op) -> Value | None:

@@ -1,6 +1,6 @@
 """The `lower-linalg` pass: factorisations and solves become plain ops, or calls to LAPACK.
 
-On a CPU, a large real Cholesky, LU or QR factorisation, or triangular solve, stays. It is
+On a CPU, a large Cholesky, LU or QR factorisation, or triangular solve, stays. It is
 then on one matrix, and is emitted whole.
 
 Before:
@@ -23,7 +23,6 @@ from typing import Any
 from lamina.backend.analysis.extents import least, lesser, points
 from lamina.backend.kernels.sizes import is_tiny
 from lamina.backend.passes.lower_linalg import (
-    as_real,
     blocked,
     elimination,
     implicit_qr,
@@ -40,7 +39,6 @@ from lamina_dialects.types import I32, I64
 
 # Generated code beats LAPACK on such matrices, and a batch of so many repays compiling it.
 MANY_SPECTRA, LARGEST_OF_MANY = 64, 32
-FEWEST_AS_REAL = 8  # Columns of a complex solve, to repay writing its matrix as a real one.
 
 
 def lower_linalg(function: Function, target: Target) -> None:
@@ -50,12 +48,10 @@ def lower_linalg(function: Function, target: Target) -> None:
 
 
 def _direct(target: Target, a: Matrix) -> Any:
-    """The module that factors this matrix, or solves with it. All three have the same functions."""
+    """The module that factors a matrix that has no routine. All three have the same functions."""
     if not is_static(*a.shape):
         return lapack
-    if elimination.suits(a):
-        return elimination
-    return blocked if min(a.shape) <= target.largest_own_factorisation else lapack
+    return blocked if isinstance(target, GpuTarget) and not elimination.suits(a) else elimination
 
 
 def _iterative(target: Target, a: Matrix) -> Any:
@@ -70,8 +66,9 @@ def _iterative(target: Target, a: Matrix) -> Any:
 
 def _has_routine(target: Target, a: Matrix) -> bool:
     """Whether `backend.routines` can take it. They are quicker than OpenBLAS at every size."""
-    is_square = a.shape[0] == a.shape[1] and is_static(*a.shape)
-    return is_square and not (a.is_complex or isinstance(target, GpuTarget) or elimination.suits(a))
+    if isinstance(target, GpuTarget) or not is_static(*a.shape):
+        return False
+    return min(a.shape) > 1 and not elimination.suits(a)
 
 
 def _cholesky(target: Target, a: Matrix) -> Sequence[Matrix]:
@@ -97,16 +94,9 @@ def _triangular_solve(
 ) -> Sequence[Matrix]:
     if _has_routine(target, a):
         x = a.op("triangular_solve", b, keeps_zeros=False, **options)
-    elif _has_routine(target, a.real) and least(b.shape[1]) >= FEWEST_AS_REAL:
-        x = as_real.triangular_solve(a, b, **options)
     else:
         x = _direct(target, a).triangular_solve(a, b, **options)
     return [where(b.equals(0).reduce("and", 0), 0, x) if keeps_zeros else x]
-
-
-def _has_qr_routine(target: Target, a: Matrix) -> bool:
-    is_plain = is_static(*a.shape) and not a.is_complex and not isinstance(target, GpuTarget)
-    return is_plain and min(a.shape) > 1 and not elimination.suits(a)
 
 
 def _on_unit_columns(name: str, a: Matrix, **attributes: Any) -> Sequence[Matrix]:
@@ -117,7 +107,16 @@ def _on_unit_columns(name: str, a: Matrix, **attributes: Any) -> Sequence[Matrix
 
 
 def _qr(target: Target, a: Matrix, *, full: bool, has_basis: bool) -> Sequence[Matrix]:
-    if not _has_qr_routine(target, a):
+    if a.shape[1] == 1 and _has_routine(
+        target, wider := a.op("pad", a.constant(0), low=(0, 0), high=(0, 1))
+    ):
+        # `elimination` would make a square `Q`. A column of zeros changes no reflector.
+        (basis, triangle), inner = (
+            _qr(target, wider, full=full, has_basis=has_basis),
+            a.shape[0] if full else 1,
+        )
+        return basis[:, :inner], triangle[:inner, :1]
+    if not _has_routine(target, a):
         factors = _direct(target, a).qr(a, full=full)
     elif has_basis:
         basis, triangle, units = _on_unit_columns("qr", a, full=full)
@@ -135,7 +134,7 @@ def _packed_qr(target: Target, a: Matrix) -> Sequence[Matrix]:
     is_narrow = is_static(*a.shape) and (
         a.shape[1] <= elimination.LARGEST and math.prod(a.shape) <= 8 * elimination.LARGEST**2
     )
-    if _has_qr_routine(target, a) and not is_narrow:
+    if _has_routine(target, a) and not is_narrow:
         packed, taus, units = _on_unit_columns("packed_qr", a)
         return where(a.indices(0) > a.indices(1), packed, packed * units), taus
     return list((elimination if is_narrow else _direct(target, a)).packed_qr(a))

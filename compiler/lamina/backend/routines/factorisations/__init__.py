@@ -1,1 +1,1 @@
-"""Factorisations of one real square matrix, nearly all of whose work is a matmul's micro-kernel."""
+"""Factorisations of one real or complex matrix, mostly by a matmul's micro-kernel."""

@@ -2,7 +2,7 @@
 
 One sweep down the rows applies a reflector, and takes the next column's dot product with every
 column. Its own gives its norm, the later ones their updates, and the earlier ones a row of `N`,
-with which the strip's reflectors `V` act together as `I + V N Vᵀ`: Schreiber and Van Loan's compact
+with which the strip's reflectors `V` act together as `I + V N Vᴴ`: Schreiber and Van Loan's compact
 WY form. Columns must be scaled to about 1, so that their squares stay in range.
 """
 
@@ -13,10 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from lamina.backend.emit.code import Carries
-from lamina.backend.emit.memory import advance, load
+from lamina.backend.emit.memory import advance
 from lamina.backend.emit.register import Reg
-from lamina.backend.routines.factorisations.strips import call, load_row, store_row
-from lamina.backend.routines.matmul.micro_kernels import TypedMicroKernel
+from lamina.backend.routines.factorisations.strip_kernel import StripKernel
 from lamina_dialects.types import I32
 
 PLAIN_ROWS = 64  # That a sum passes between additions to its compensated total.
@@ -33,14 +32,14 @@ def compensated_add(total: Reg, excess: Reg, term: Reg) -> tuple[Reg, Reg]:
     return rounded, (rounded - total) - term
 
 
-def reflect_strip(micro: TypedMicroKernel, *arguments: Reg) -> None:
+def reflect_strip(micro: StripKernel, *arguments: Reg) -> None:
     """The arguments are the fields of `_Strip`."""
-    call(micro, "reflect_strip", lambda *given: _Strip(micro, *given).factor(), *arguments)
+    micro.call("reflect_strip", lambda *given: _Strip(micro, *given).factor(), *arguments)
 
 
 @dataclass(frozen=True)
 class _Strip:
-    micro: TypedMicroKernel
+    micro: StripKernel
     data: Reg  # From the diagonal down. It becomes `V`, with its ones and zeros.
     rows: Reg
     count: Reg  # Of reflectors.
@@ -54,40 +53,44 @@ class _Strip:
 
     @property
     def zeros(self) -> Carries:
-        return [self.data.code.constant(0, self.micro.dtype, self.micro.width)] * self.micro.across
+        return [self.micro.zeros(self.data.code)] * self.micro.across
 
     def keep(self, vectors: Carries, array: Reg, row: Reg) -> None:
-        store_row(self.micro, vectors, array, row)
+        self.micro.store_row(vectors, array, row)
 
     def element(self, array: Reg, row: Reg | int, column: Reg) -> Reg:
         at = column.max(0).min(self.micro.columns - 1) + row * self.micro.columns
-        return load(advance(array, at, self.micro.dtype), self.micro.dtype)
+        return self.micro.load_number(advance(array, at, self.micro.dtype))
 
     def around(self, column: Reg, before: Carries, at: Reg | int, after: Carries) -> Carries:
         """A row that has one thing before a column, one in it, and one after it."""
         micro, place, found = self.micro, column.resize(I32), []
         for number, (early, late) in enumerate(zip(before, after, strict=True)):
-            first = number * micro.width
-            lanes = column.code.constant_vector(range(first, first + micro.width), I32)
+            lanes = micro.positions(column.code, first=number * micro.width)
             found.append((lanes < place).select(early, (lanes > place).select(late, at)))
         return found
 
     def spilled(self, vectors: Carries) -> Reg:
-        pointer = self.data.code.stack(self.micro.columns * self.micro.dtype.itemsize)
+        pointer = self.data.code.stack(self.micro.row_bytes)
         self.keep(vectors, pointer, self.data.code.index(0))
         return pointer
 
     def sweep(self, k: Reg, factors: Carries) -> Carries:
         """Below row `k`, take its column out of each row and add that entry times `factors`."""
-        ones = [zero + 1 for zero in self.zeros]
+        micro, ones = self.micro, [zero + 1 for zero in self.zeros]
         kept = self.around(k, ones, 0, ones)
 
         def one_row(row: Reg, dots: Carries) -> Carries:
-            entry, old = self.element(self.data, row, k), load_row(self.micro, self.data, row)
-            new = [entry.fma(f, x * keep) for f, x, keep in zip(factors, old, kept, strict=True)]
+            entry, old = self.element(self.data, row, k), self.micro.load_row(self.data, row)
+            new = [
+                micro.fma(entry, f, x * keep) for f, x, keep in zip(factors, old, kept, strict=True)
+            ]
             self.keep(new, self.data, row)
-            following = (row > k + 1).select(self.element(self.data, row, k + 1), 0)
-            return [following.fma(*pair) for pair in zip(new, dots, strict=True)]
+            following = micro.conjugate(self.element(self.data, row, k + 1))
+            following = micro.from_parts(
+                *((row > k + 1).select(x, 0) for x in micro.parts_of(following))
+            )
+            return [micro.fma(following, *pair) for pair in zip(new, dots, strict=True)]
 
         def one_block(first: Reg, sums: Carries) -> Carries:
             dots = code.loop(first, (first + PLAIN_ROWS).min(self.rows), 1, one_row, self.zeros)
@@ -98,29 +101,39 @@ class _Strip:
         return code.loop(k + 1, self.rows, PLAIN_ROWS, one_block, [*self.zeros] * 2)[:across]
 
     def reflect(self, k: Reg, dots: Carries) -> Carries:
-        micro, limits = self.micro, np.finfo(self.micro.dtype)
-        alpha, tail = self.element(self.data, k, k), self.element(self.spilled(dots), 0, k)
-        square = alpha.fma(alpha, tail)
+        micro, limits = self.micro, np.finfo(self.micro.real)
+        alpha, (tail, *_) = (
+            self.element(self.data, k, k),
+            micro.parts_of(self.element(self.spilled(dots), 0, k)),
+        )
+        real, *imag = micro.parts_of(alpha)
+        square, is_done = real.fma(real, tail), tail.eq(0)
+        for part in imag:  # Even with no tail, a reflector makes the diagonal real.
+            square, is_done = part.fma(part, square), is_done & part.eq(0)
         # What has shrunk until its square loses digits is only rounding.
-        is_done = tail.eq(0) | (square < float(limits.smallest_normal / limits.eps))
+        is_done |= square < float(limits.smallest_normal / limits.eps)
         norm = square.apply("math.sqrt")
-        beta = is_done.select(alpha, (alpha < 0).select(norm, -norm))
-        minus_tau = is_done.select(0, (alpha - beta) / beta)
-        scale = is_done.select(0, 1 / (alpha - beta))
+        beta = is_done.select(real, (real < 0).select(norm, -norm))
+        gap, one = alpha - micro.from_real(beta), micro.from_real(beta.like(1))
+        weight = is_done.select(0, micro.conjugate(gap / beta))  # The conjugate of `-tau`.
+        scale = is_done.select(0, micro.divide(one, gap))
 
-        row = load_row(micro, self.data, k)
-        products = [scale.fma(*pair) for pair in zip(dots, row, strict=True)]
-        changes = [product * minus_tau for product in products]
+        row = micro.load_row(self.data, k)
+        products = [
+            micro.fma(micro.conjugate(scale), *pair) for pair in zip(dots, row, strict=True)
+        ]
+        changes = [micro.times(weight, product) for product in products]
         reflected = [x + change for x, change in zip(row, changes, strict=True)]
-        self.keep(self.around(k, row, beta, reflected), self.corner, k)
-        self.keep(self.around(k, row, 1, self.zeros), self.data, k)
-        self.add_weights(k, self.spilled(changes), minus_tau)
-        return self.sweep(k, self.around(k, self.zeros, scale, [x * scale for x in changes]))
+        self.keep(self.around(k, row, micro.from_real(beta), reflected), self.corner, k)
+        self.keep(self.around(k, row, one, self.zeros), self.data, k)
+        self.add_weights(k, self.spilled(changes), weight)
+        factors = [micro.times(scale, change) for change in changes]
+        return self.sweep(k, self.around(k, self.zeros, scale, factors))
 
-    def add_weights(self, k: Reg, changes: Reg, minus_tau: Reg) -> None:
+    def add_weights(self, k: Reg, changes: Reg, weight: Reg) -> None:
         def add(earlier: Reg, sums: Carries) -> Carries:
-            pairs = zip(load_row(self.micro, self.weights, earlier), sums, strict=True)
-            return [self.element(changes, 0, earlier).fma(*pair) for pair in pairs]
+            pairs = zip(self.micro.load_row(self.weights, earlier), sums, strict=True)
+            return [self.micro.fma(self.element(changes, 0, earlier), *pair) for pair in pairs]
 
         sums = k.code.loop(0, k, 1, add, self.zeros)
-        self.keep(self.around(k, sums, minus_tau, self.zeros), self.weights, k)
+        self.keep(self.around(k, sums, weight, self.zeros), self.weights, k)

@@ -10,48 +10,40 @@ So the factoring of panels, which is serial, hides behind the updates. The strip
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 from lamina.backend.emit.frame import Frame
-from lamina.backend.emit.masks import lane_mask
 from lamina.backend.emit.memory import advance, load, store
 from lamina.backend.emit.register import Reg
 from lamina.backend.emit.storage import Memory
+from lamina.backend.rounding import blocks_in
 from lamina.backend.routines.factorisations.pivoting import factor_columns
-from lamina.backend.routines.factorisations.strips import (
-    Strips,
-    call,
-    lanes_from,
-    load_row,
-    vector_places,
-)
+from lamina.backend.routines.factorisations.strips import Strips
 from lamina_dialects.ir import Op
 from lamina_dialects.types import I32, I64
 
 
 def emit_lu(frame: Frame, op: Op, results: list[Memory]) -> None:
-    matrix, (factors, pivots) = frame.memory(op.operands[0]), results
-    with Strips.scratch(frame, op, left_transposed=False) as strips, strips.turned(frame) as turned:
-        panel = strips.in_panel
-        lu = _Lu(strips, turned, pivots.pointer)
+    with Strips.scratch(frame, op, is_left_adjoint=False) as strips, strips.turned(frame) as turned:
+        matrix, factors = map(strips.micro.matrix, (frame.memory(op.operands[0]), results[0]))
+        lu, panel = _Lu(strips, turned, results[1].pointer), strips.in_panel
 
         def step(first: Reg) -> None:
             """Eliminate the panel before the strip `first`, and factor the one that it starts."""
             end = (first + panel).min(strips.count)
             rows = (first - panel).max(0) * strips.columns, first * strips.columns
 
-            def task(number: Reg) -> None:
+            def task(frame: Frame, number: Reg) -> None:
                 is_ahead = number.eq(0)
                 start, stop = is_ahead.select(first, end + number - 1), end + number
-                frame.code.each(start, stop, 1, lambda strip: lu.eliminate(strip, *rows))
-                frame.code.when(is_ahead, lambda: lu.factor(first, end))
+                frame.code.each(start, stop, 1, lambda strip: lu.eliminate(frame, strip, *rows))
+                frame.code.when(is_ahead, lambda: lu.factor(frame, first, end))
 
             strips.share(frame, first.eq(0).select(1, strips.count - end + 1), task)
 
-        strips.share(frame, strips.count, functools.partial(strips.pack, matrix))
-        frame.code.each(0, strips.count, panel, step)
-        strips.share(frame, strips.count, functools.partial(lu.unpack, factors))
+        strips.share(frame, strips.count, lambda _, strip: strips.pack(matrix, strip))
+        frame.code.each(0, min(lu.pivoting + panel, strips.count), panel, step)
+        strips.share(frame, strips.count, lambda _, strip: lu.unpack(factors, strip))
 
 
 @dataclass(frozen=True)
@@ -60,25 +52,34 @@ class _Lu:
     turned: tuple[Reg, int]
     pivots: Reg
 
-    def factor(self, first: Reg, end: Reg) -> None:
-        """A panel, whose strips look left."""
-        strips, code = self.strips, first.code
+    @property
+    def pivoting(self) -> int:
+        """The strips that cross the diagonal. Those of a wide matrix that follow only hold `U`."""
+        return blocks_in(self.strips.rank, self.strips.columns)
 
-        def one_strip(strip: Reg) -> None:
-            top, bottom = strip * strips.columns, strips.end_of(strip)
-            self.eliminate(strip, first * strips.columns, top)
+    def factor(self, frame: Frame, first: Reg, end: Reg) -> None:
+        """A panel, whose strips look left."""
+        strips, code = self.strips, frame.code
+
+        def find_pivots(strip: Reg) -> None:
+            top, bottom = strip * strips.columns, strips.end_of(strip).min(strips.rank)
             with strips.transposed(strip, self.turned) as shape:
                 pivots = advance(self.pivots, top, I32)
                 factor_columns(strips.micro, self.turned, shape, pivots, top)
             code.each(first, strip, 1, lambda earlier: self.swap(earlier, top, bottom))
 
+        def one_strip(strip: Reg) -> None:
+            self.eliminate(frame, strip, first * strips.columns, strip * strips.columns)
+            code.when(strip < self.pivoting, lambda: find_pivots(strip))
+
         code.each(first, end, 1, one_strip)
 
-    def eliminate(self, strip: Reg, first: Reg, end: Reg) -> None:
+    def eliminate(self, frame: Frame, strip: Reg, first: Reg, end: Reg) -> None:
         """Bring a strip up to date with some columns that have been factored."""
+        strips, end = self.strips, end.min(self.strips.rank)
         self.swap(strip, first, end)
-        self.strips.substitute(strip, first, end, "unit_rows", lambda _, sums: sums)
-        self.strips.add_products(strip, end, strip.like(self.strips.size), first, end)
+        strips.substitute(frame, strip, first, end, "unit_rows", lambda _, sums: sums)
+        strips.add_products(frame, strip, (end, strip.like(strips.size)), first, end)
 
     def swap(self, strip: Reg, first: Reg, end: Reg) -> None:
         micro = self.strips.micro
@@ -87,30 +88,32 @@ class _Lu:
             def one_pair(row: Reg) -> None:
                 # After Ctrl-C, a pivot may never have been stored.
                 partner = load(advance(pivots, row, I32), I32).resize(I64).max(0).min(last)
-                vectors = load_row(micro, own, row) + load_row(micro, own, partner)
-                places = vector_places(micro, own, partner) + vector_places(micro, own, row)
+                vectors = micro.load_row(own, row) + micro.load_row(own, partner)
+                places = micro.places(own, partner) + micro.places(own, row)
                 for vector, place in zip(vectors, places, strict=True):
                     store(vector, place)
 
             own.code.each(first, end, 1, one_pair)
 
         own, last = self.strips.at(strip, 0), self.strips.size - 1
-        call(micro, "swap_rows", body, own, self.pivots, first, end, last)
+        micro.call("swap_rows", body, own, self.pivots, first, end, last)
 
     def unpack(self, factors: Memory, strip: Reg) -> None:
         strips, micro, left = self.strips, self.strips.micro, strip * self.strips.columns
         after_panel = (strip / strips.in_panel + 1) * (strips.in_panel * strips.columns)
-        self.swap(strip, after_panel, strip.like(strips.size))
+        self.swap(strip, after_panel, strip.like(strips.rank))
 
-        def body(own: Reg, target: Reg, step: Reg, size: Reg, left: Reg) -> None:
+        def body(own: Reg, target: Reg, step: Reg, size: Reg, breadth: Reg, left: Reg) -> None:
             def one_row(row: Reg) -> None:
-                for number, vector in enumerate(load_row(micro, own, row)):
+                for number, vector in enumerate(micro.load_row(own, row)):
                     column = left + number * micro.width
-                    vector = lanes_from(micro, row - column).select(vector, 0 - vector)
+                    vector = micro.since(row - column).select(vector, 0 - vector)
                     place = advance(target, row * step + column, micro.dtype)
-                    store(vector, place, lane_mask(size - column, micro.width))
+                    store(vector, place, micro.before(breadth - column))
 
             own.code.each(0, size, 1, one_row)
 
         target = factors.pointer, factors.strides[0]
-        call(micro, "unpack_lu", body, strips.at(strip, 0), *target, strips.size, left)
+        micro.call(
+            "unpack_lu", body, strips.at(strip, 0), *target, strips.size, strips.breadth, left
+        )

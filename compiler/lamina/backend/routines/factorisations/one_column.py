@@ -11,26 +11,25 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from lamina.backend.emit.accumulators import fold_rows
 from lamina.backend.emit.code import Carries
 from lamina.backend.emit.frame import Frame
-from lamina.backend.emit.masks import lane_mask
-from lamina.backend.emit.memory import advance, load, store
+from lamina.backend.emit.memory import advance, store
 from lamina.backend.emit.register import Reg
 from lamina.backend.emit.storage import Memory
-from lamina.backend.emit.strided import interleave
 from lamina.backend.rounding import round_up
+from lamina.backend.routines.factorisations.elements import Elements, dtype_of
 from lamina_dialects.ir import Op
-from lamina_dialects.types import I32, DType
+from lamina_dialects.types import I32
 
 WIDEST = 8  # A wider block would take more code, and its chain of divisions is no shorter.
 _OPTIONS = ("upper", "transposed", "unit_diagonal")
 
 
 def emit_column_solve(frame: Frame, op: Op, results: list[Memory]) -> None:
-    code, dtype, size = frame.code, op.result.dtype, op.result.shape[0]
-    (triangle, b), (x,) = map(frame.memory, op.operands), results
+    code, dtype, size = frame.code, dtype_of(op), op.result.shape[0]
     width = min(code.target.vector_bytes // dtype.itemsize, WIDEST)
+    elements = Elements(dtype, width)
+    triangle, b, x = map(elements.matrix, (*map(frame.memory, op.operands), *results))
     options = {name: op.attributes[name] for name in _OPTIONS}
     name = "_".join(["solve_column", f"{width}x{dtype}", *filter(options.get, options)])
 
@@ -44,9 +43,7 @@ def emit_column_solve(frame: Frame, op: Op, results: list[Memory]) -> None:
 
 
 @dataclass(frozen=True)
-class _Solve:
-    dtype: DType
-    width: int
+class _Solve(Elements):
     triangle: Reg
     step: Reg
     size: Reg
@@ -73,11 +70,10 @@ class _Solve:
         return end.code.loop(first, end, self.width, body, carries)
 
     def vector(self, start: Reg, at: Reg) -> Reg:
-        mask = lane_mask(self.size - at, self.width)
-        return load(advance(start, at, self.dtype), self.dtype, self.width, mask)
+        return self.load(advance(start, at, self.dtype), self.before(self.size - at))
 
     def known(self, at: Reg) -> Reg:
-        return load(advance(self.unknowns, at, self.dtype), self.dtype, self.width)
+        return self.load(advance(self.unknowns, at, self.dtype))
 
     def keep(self, vector: Reg, at: Reg) -> Carries:
         store(vector, advance(self.unknowns, at, self.dtype))
@@ -89,36 +85,39 @@ class _Solve:
         first, end = (top + self.width, self.size) if self.upper else (top.like(0), top)
         corner, rest = [self.vector(row, top) for row in rows], self.known(top)
         if not self.transposed:
-            zeros = [top.code.constant(0, self.dtype, self.width)] * self.width
+            zeros = [self.zeros(top.code)] * self.lanes
             dots = self.over(first, end, functools.partial(self.add_products, rows), zeros)
-            rest -= fold_rows([[dot] for dot in dots], lambda low, high: [low[0] + high[0]])[0]
-            corner = interleave(corner)
+            rest -= self.finished_dots(dots)
+            corner = self.transpose(corner)
         solved = self.substitute(corner, rest, self.size - top)
         self.keep(solved, top)
-        store(solved, advance(x, top, self.dtype), lane_mask(self.size - top, self.width))
+        store(solved, advance(x, top, self.dtype), self.before(self.size - top))
         if self.transposed:
             self.over(first, end, functools.partial(self.subtract, rows, solved))
 
     def add_products(self, rows: Sequence[Reg], at: Reg, dots: Carries) -> Carries:
-        known = self.known(at)
-        return [self.vector(row, at).fma(known, dot) for row, dot in zip(rows, dots, strict=True)]
+        return self.add_to_dots([self.vector(row, at) for row in rows], self.known(at), dots)
 
     def subtract(self, rows: Sequence[Reg], solved: Reg, at: Reg, _: Carries) -> Carries:
         rest = self.known(at)
         for lane, row in enumerate(rows):
-            rest = self.vector(row, at).fma(-solved.shuffle([lane] * self.width), rest)
+            rest = self.fma(self.negated(self.repeated(solved, lane)), self.vector(row, at), rest)
         return self.keep(rest, at)
 
     def substitute(self, columns: Sequence[Reg], rest: Reg, count: Reg) -> Reg:
         """The first `count` lanes are unknowns, and the others come out as zeros."""
         code, is_backwards = rest.code, self.upper != self.transposed
-        lanes = code.constant_vector(range(self.width), I32)
+        lanes = self.positions(code)
 
         def step(lane: int, rest: Reg) -> Carries:
-            column, x = columns[lane], rest.shuffle([lane] * self.width)
-            x = x if self.unit_diagonal else x / column.shuffle([lane] * self.width)
+            column, x = columns[lane], self.repeated(rest, lane)
+            x = x if self.unit_diagonal else self.divide(x, self.repeated(column, lane))
             is_pending = lanes < lane if is_backwards else lanes > lane
-            return [is_pending.select(column.fma(-x, rest), lanes.eq(lane).select(x, rest))]
+            return [
+                is_pending.select(
+                    self.fma(self.negated(x), column, rest), lanes.eq(lane).select(x, rest)
+                )
+            ]
 
         for lane in range(self.width)[:: -1 if is_backwards else 1]:
             (rest,) = code.branch(

@@ -5,7 +5,7 @@
         for each later strip, on any thread:  reflect it by the panel before
     for each strip of Q, on any thread:  reflect the identity's by each strip, from the last
 
-One strip's reflectors act on another strip by three matmuls: `C += V (N (Vᵀ C))`.
+One strip's reflectors act on another strip by three matmuls: `C += V (N (Vᴴ C))`.
 """
 
 from __future__ import annotations
@@ -17,23 +17,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lamina.backend.emit.frame import Frame
-from lamina.backend.emit.masks import lane_mask
-from lamina.backend.emit.memory import advance, load, store, zero
+from lamina.backend.emit.memory import advance, store, zero
 from lamina.backend.emit.register import Reg
 from lamina.backend.emit.storage import Memory
 from lamina.backend.rounding import blocks_in
 from lamina.backend.routines.factorisations.householder import compensated_add, reflect_strip
-from lamina.backend.routines.factorisations.strips import (
-    DEPTH,
-    NARROWEST_PANEL,
-    call,
-    lanes_from,
-    load_row,
-    micro_kernel_of,
-    pack_strip,
-    share,
-)
-from lamina.backend.routines.matmul.micro_kernels import Arguments, Feature, TypedMicroKernel
+from lamina.backend.routines.factorisations.strip_kernel import DEPTH, Left, StripKernel
+from lamina.backend.routines.factorisations.strips import NARROWEST_PANEL, pack_strip, share
 from lamina_dialects.ir import Op
 from lamina_dialects.types import BOOL
 
@@ -42,20 +32,24 @@ PLAIN_DEPTH = 8 * DEPTH  # Rows. The products of a taller strip are summed with 
 
 def emit_qr(frame: Frame, op: Op, results: list[Memory]) -> None:
     """For `qr` and `packed_qr`."""
-    micro, (rows, columns) = micro_kernel_of(op), op.operands[0].shape
-    count, row_bytes = blocks_in(columns, micro.columns), micro.columns * micro.dtype.itemsize
+    micro = StripKernel.of(op)
+    (rows, columns), row_bytes = micro.shape_of(op.operands[0]), micro.row_bytes
+    count, (matrix, *results) = (
+        blocks_in(columns, micro.columns),
+        map(micro.matrix, (frame.memory(op.operands[0]), *results)),
+    )
     with (
         frame.scratch(count * rows * row_bytes) as data,
         frame.scratch(count * micro.columns * row_bytes) as corners,
         frame.scratch(count * micro.columns * row_bytes) as weights,
     ):
         qr = _Qr(micro, rows, columns, data, corners, weights)
-        qr.factor(frame, frame.memory(op.operands[0]))
+        qr.factor(frame, matrix)
         if op.name == "packed_qr":
             qr.share(frame, count, lambda _, strip: qr.unpack(results[0], rows, True, strip))
             frame.code.each(0, qr.rank, 1, functools.partial(qr.store_tau, results[1]))
             return
-        (basis, triangle), inner = results, op.results[0].shape[1]
+        (basis, triangle), inner = results, op.results[1].shape[0]
         qr.share(frame, count, lambda _, strip: qr.unpack(triangle, inner, False, strip))
         longest = blocks_in(inner, micro.columns) - 1
         qr.share(frame, longest + 1, lambda own, i: qr.expand(own, basis, inner, longest - i))
@@ -63,7 +57,7 @@ def emit_qr(frame: Frame, op: Op, results: list[Memory]) -> None:
 
 @dataclass(frozen=True)
 class _Qr:
-    micro: TypedMicroKernel
+    micro: StripKernel
     rows: int
     columns: int
     data: Reg
@@ -90,7 +84,7 @@ class _Qr:
         return self.row(self.data, number * self.rows)
 
     def share(self, frame: Frame, count: int | Reg, task: Callable[[Frame, Reg], None]) -> None:
-        share(frame, 2 * self.rows * self.columns * self.rank, count, task)
+        share(frame, 2 * self.rows * self.columns * self.rank * self.micro.parts**2, count, task)
 
     def factor(self, frame: Frame, matrix: Memory) -> None:
         code, side = frame.code, self.micro.columns
@@ -124,7 +118,7 @@ class _Qr:
 
     def reflect(self, frame: Frame, target: Reg, is_undone: bool, source: Reg) -> None:
         """Apply the reflectors of the strip `source` to a strip in memory, or their inverse."""
-        code, side = frame.code, self.micro.columns
+        code, side, depth = frame.code, self.micro.columns, self.micro.depth
         top, reflectors, width = source * side, self.strip(source), code.index(side)
         with (
             frame.scratch(self.square_bytes) as products,
@@ -133,26 +127,26 @@ class _Qr:
 
             def update(first: Reg) -> None:
                 arrays = self.row(reflectors, first), weighted, self.row(target, first)
-                self.multiply(*arrays, (self.rows - first).min(DEPTH), width, adds=yes)
+                self.multiply(frame, *arrays, (self.rows - first).min(depth), width, adds=yes)
 
             yes, weights = code.constant(True, BOOL), self.row(self.weights, top)
             self.project(frame, reflectors, target, top, products)
             self.multiply(
-                weights, products, weighted, width, width, transposed=is_undone, adds=~yes
+                frame, weights, products, weighted, width, width, is_adjoint=is_undone, adds=~yes
             )
-            code.each(top, self.rows, DEPTH, update)
+            code.each(top, self.rows, depth, update)
 
     def project(self, frame: Frame, reflectors: Reg, target: Reg, top: Reg, products: Reg) -> None:
-        """`Vᵀ C`, for two strips from the row `top` down."""
+        """`Vᴴ C`, for two strips from the row `top` down."""
         code, micro, dtype = frame.code, self.micro, self.micro.dtype
 
         def plain_sum(start: Reg, sums: Reg) -> None:
             def one_matmul(first: Reg) -> None:
                 factors = self.row(reflectors, first), self.row(target, first)
-                sizes = code.index(micro.columns), (self.rows - first).min(DEPTH)
-                self.multiply(*factors, sums, *sizes, transposed=True, adds=first > start)
+                sizes = code.index(micro.columns), (self.rows - first).min(micro.depth)
+                self.multiply(frame, *factors, sums, *sizes, is_adjoint=True, adds=first > start)
 
-            code.each(start, (start + PLAIN_DEPTH).min(self.rows), DEPTH, one_matmul)
+            code.each(start, (start + PLAIN_DEPTH).min(self.rows), micro.depth, one_matmul)
 
         if self.rows <= PLAIN_DEPTH:
             plain_sum(top, products)
@@ -164,7 +158,7 @@ class _Qr:
 
             def add_vector(at: Reg) -> None:
                 places = [advance(array, at, dtype) for array in (products, excesses, terms)]
-                total, excess = compensated_add(*(load(x, dtype, micro.width) for x in places))
+                total, excess = compensated_add(*map(micro.load, places))
                 store(total, places[0])
                 store(excess, places[1])
 
@@ -178,6 +172,7 @@ class _Qr:
 
     def multiply(
         self,
+        frame: Frame,
         left: Reg,
         right: Reg,
         target: Reg,
@@ -185,26 +180,15 @@ class _Qr:
         depth: Reg,
         *,
         adds: Reg,
-        transposed: bool = False,
+        is_adjoint: bool = False,
     ) -> None:
         """All three arrays have rows as wide as a strip."""
-        code, side = left.code, self.micro.columns
-        as_column = np.arange(max(DEPTH, side)) * self.micro.dtype.itemsize
-        as_row = as_column * side
-        arguments = Arguments(
-            left=left,
-            right=right,
-            target=target,
-            row_table=code.table(np.stack([as_column if transposed else as_row, as_row], 1)),
-            rows=rows,
-            columns=code.index(side),
-            depth=depth,
-            depth_table=code.table(as_row if transposed else as_column),
-            right_step=code.index(side * self.micro.dtype.itemsize),
-            adds=adds,
-            keeps_zeros=code.constant(False, BOOL),
-        )
-        self.micro.multiply(arguments, [Feature.ADDS])
+        code, micro = frame.code, self.micro
+        as_column = np.arange(max(micro.depth, micro.columns)) * micro.dtype.itemsize
+        as_row = as_column * micro.columns
+        down, along = (as_column, as_row) if is_adjoint else (as_row, as_column)
+        tables = code.table(np.stack([down, as_row], 1)), code.table(micro.depth_offsets(along))
+        micro.multiply(frame, Left(left, *tables, is_adjoint), right, target, rows, depth, adds)
 
     def expand(self, frame: Frame, basis: Memory, columns: int, strip: Reg) -> None:
         """One strip of `Q`. The reflectors of later strips leave it as it is."""
@@ -213,7 +197,7 @@ class _Qr:
         with frame.scratch(self.rows * nbytes) as own:
 
             def set_one(k: Reg) -> None:
-                store(code.constant(1, dtype), advance(self.row(own, k), k - left, dtype))
+                store(code.constant(1, self.micro.real), advance(self.row(own, k), k - left, dtype))
 
             zero(own, self.rows * nbytes)
             code.each(left, (left + side).min(columns), 1, set_one)
@@ -243,18 +227,18 @@ class _Qr:
             top, bottom, left, columns, below = others
 
             def one_row(row: Reg) -> None:
-                for number, vector in enumerate(load_row(micro, source, row)):
+                for number, vector in enumerate(micro.load_row(source, row)):
                     column = left + number * micro.width
-                    vector = lanes_from(micro, row * below - column).select(vector, 0)
+                    vector = micro.since(row * below - column).select(vector, 0)
                     place = advance(target, row * step + column, micro.dtype)
-                    store(vector, place, lane_mask(columns - column, micro.width))
+                    store(vector, place, micro.before(columns - column))
 
             source.code.each(top, bottom, 1, one_row)
 
         target = matrix.pointer, matrix.strides[0]
-        call(micro, "unpack_qr", body, source, *target, *span, left, columns, int(not has_lower))
+        micro.call("unpack_qr", body, source, *target, *span, left, columns, int(not has_lower))
 
     def store_tau(self, taus: Memory, k: Reg) -> None:
-        dtype = self.micro.dtype
-        weight = load(advance(self.row(self.weights, k), k % self.micro.columns, dtype), dtype)
-        store(0 - weight, advance(taus.pointer, k, dtype))
+        micro, dtype = self.micro, self.micro.dtype
+        weight = micro.load_number(advance(self.row(self.weights, k), k % micro.columns, dtype))
+        micro.store_number(0 - micro.conjugate(weight), advance(taus.pointer, k, dtype))

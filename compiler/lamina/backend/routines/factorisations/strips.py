@@ -13,59 +13,59 @@ from dataclasses import dataclass, replace
 
 from lamina.backend.emit.code import Carries
 from lamina.backend.emit.frame import Frame
-from lamina.backend.emit.masks import lane_mask
 from lamina.backend.emit.memory import advance, load, store
 from lamina.backend.emit.register import Reg
 from lamina.backend.emit.storage import Memory
-from lamina.backend.emit.strided import interleave
 from lamina.backend.rounding import blocks_in
-from lamina.backend.routines.matmul.micro_kernels import (
-    ENTRY_BYTES,
-    Arguments,
-    Feature,
-    TypedMicroKernel,
-)
-from lamina.backend.schedule.legality import all_of, allow, require
+from lamina.backend.routines.factorisations.strip_kernel import Left, StripKernel
+from lamina.backend.routines.matmul.micro_kernels import ENTRY_BYTES
 from lamina_dialects.ir import Op
-from lamina_dialects.schedules import MicroKernel
-from lamina_dialects.types import BOOL, I32, I64
+from lamina_dialects.types import BOOL, I64
 
-DEPTH = 192  # Of one matmul.
 PANELS, NARROWEST_PANEL, WIDEST_PANEL = 24, 24, 128
 WORTH_THREADS = 12  # Times the shortest task: the cube of the size, from which threads pay.
 
 
 @dataclass(frozen=True)
 class Strips:
-    micro: TypedMicroKernel
-    size: int
+    micro: StripKernel
+    size: int  # Rows.
+    breadth: int
+    is_left_adjoint: bool  # Whether the left factor is the conjugate transpose, or the matrix.
     data: Reg
     row_table: Reg
     depth_table: Reg
 
     @staticmethod
     @contextlib.contextmanager
-    def scratch(frame: Frame, op: Op, *, left_transposed: bool) -> Iterator[Strips]:
-        """Room for an op's matrix, whose left factor is the matrix itself or its transpose."""
-        micro, (size, _), dtype = micro_kernel_of(op), *op.operands[0].type
-        strip_bytes = size * micro.columns * dtype.itemsize
+    def scratch(frame: Frame, op: Op, *, is_left_adjoint: bool) -> Iterator[Strips]:
+        """Room for an op's matrix."""
+        micro = StripKernel.of(op)
+        size, breadth = micro.shape_of(op.operands[0])
         with (
-            frame.scratch(blocks_in(size, micro.columns) * strip_bytes) as data,
+            frame.scratch(blocks_in(breadth, micro.columns) * size * micro.row_bytes) as data,
             frame.scratch(size * ENTRY_BYTES) as row_table,
-            frame.scratch(size * I64.itemsize) as depth_table,
+            frame.scratch(size * micro.parts * I64.itemsize) as depth_table,
         ):
-            strips = Strips(micro, size, data, row_table, depth_table)
-            frame.code.each(0, size, 1, lambda i: strips._tabulate(i, left_transposed))
+            strips = Strips(micro, size, breadth, is_left_adjoint, data, row_table, depth_table)
+            frame.code.each(0, size, 1, strips._tabulate)
             yield strips
 
-    def _tabulate(self, number: Reg, left_transposed: bool) -> None:
+    def _tabulate(self, number: Reg) -> None:
         columns, itemsize = self.columns, self.micro.dtype.itemsize
         as_row = number * (columns * itemsize)
         as_column = (number / columns * (self.size * columns) + number % columns) * itemsize
         entry = advance(self.row_table, number * ENTRY_BYTES)
-        store(as_column if left_transposed else as_row, entry)
+        store(as_column if self.is_left_adjoint else as_row, entry)
         store(as_row, advance(entry, 1, I64))
-        store(as_row if left_transposed else as_column, advance(self.depth_table, number, I64))
+        as_depth = as_row if self.is_left_adjoint else as_column
+        for part in range(self.micro.parts):
+            store(
+                as_depth + part * self.micro.real.itemsize, advance(self._depth(number), part, I64)
+            )
+
+    def _depth(self, number: Reg) -> Reg:
+        return advance(self.depth_table, number * self.micro.parts, I64)
 
     @property
     def columns(self) -> int:
@@ -73,22 +73,26 @@ class Strips:
 
     @property
     def count(self) -> int:
-        return blocks_in(self.size, self.columns)
+        return blocks_in(self.breadth, self.columns)
+
+    @property
+    def rank(self) -> int:
+        return min(self.size, self.breadth)
 
     def at(self, strip: Reg, row: Reg | int) -> Reg:
         return advance(self.data, (strip * self.size + row) * self.columns, self.micro.dtype)
 
     def end_of(self, strip: Reg) -> Reg:
         """The column after its last."""
-        return ((strip + 1) * self.columns).min(self.size)
+        return ((strip + 1) * self.columns).min(self.breadth)
 
     @property
     def in_panel(self) -> int:
         """Strips. A wider panel means fewer passes over the matrix, but more work on one thread."""
-        return blocks_in(min(max(self.size // PANELS, NARROWEST_PANEL), WIDEST_PANEL), self.columns)
+        return blocks_in(min(max(self.rank // PANELS, NARROWEST_PANEL), WIDEST_PANEL), self.columns)
 
     def pack(self, matrix: Memory, strip: Reg) -> None:
-        pack_strip(self.micro, matrix, strip, self.at(strip, 0), (self.size, self.size))
+        pack_strip(self.micro, matrix, strip, self.at(strip, 0), (self.size, self.breadth))
 
     @contextlib.contextmanager
     def turned(self, frame: Frame) -> Iterator[tuple[Reg, int]]:
@@ -105,7 +109,7 @@ class Strips:
             (self.at(strip, top), self.columns),
             (self.size - top, self.end_of(strip) - top),
         )
-        zeros, last = strip.code.constant(0, micro.dtype, micro.width), (rows - 1) & -micro.width
+        zeros, last = micro.zeros(strip.code), (rows - 1) & -micro.width
         strip.code.each(
             0, columns, 1, lambda i: store(zeros, advance(pointer, i * step + last, micro.dtype))
         )
@@ -113,40 +117,42 @@ class Strips:
         yield rows, columns
         transpose(micro, turned, own, (columns, rows))
 
-    def share(self, frame: Frame, count: int | Reg, task: Callable[[Reg], None]) -> None:
-        share(frame, self.size**3, count, lambda _, number: task(number))
+    def share(self, frame: Frame, count: int | Reg, task: Callable[[Frame, Reg], None]) -> None:
+        share(frame, self.size * self.breadth * self.rank * self.micro.parts**2, count, task)
 
-    def add_products(self, strip: Reg, top: Reg, bottom: Reg, first: Reg, end: Reg) -> None:
+    def add_products(
+        self, frame: Frame, strip: Reg, rows: tuple[Reg, Reg], first: Reg, end: Reg
+    ) -> None:
         """To some rows of a strip, add the left factor times its rows from `first` to `end`."""
-        code, row_bytes = strip.code, self.columns * self.micro.dtype.itemsize
+        code, micro, (top, bottom) = frame.code, self.micro, rows
 
         def one_matmul(start: Reg) -> None:
-            arguments = Arguments(
-                left=self.data,
-                right=self.at(strip, start),
-                target=self.at(strip, 0),
-                row_table=advance(self.row_table, top * ENTRY_BYTES),
-                rows=bottom - top,
-                columns=code.index(self.columns),
-                depth=(end - start).min(DEPTH),
-                depth_table=advance(self.depth_table, start, I64),
-                right_step=code.index(row_bytes),
-                adds=code.constant(True, BOOL),
-                keeps_zeros=code.constant(False, BOOL),
+            tables = advance(self.row_table, top * ENTRY_BYTES), self._depth(start)
+            left, depth = (
+                Left(self.data, *tables, self.is_left_adjoint),
+                (end - start).min(micro.depth),
             )
-            self.micro.multiply(arguments, [Feature.ADDS])
+            arrays = self.at(strip, start), self.at(strip, 0)
+            micro.multiply(frame, left, *arrays, bottom - top, depth, code.constant(True, BOOL))
 
-        code.when(top < bottom, lambda: code.each(first, end, DEPTH, one_matmul))
+        code.when(top < bottom, lambda: code.each(first, end, micro.depth, one_matmul))
 
     def substitute(
-        self, strip: Reg, first: Reg, end: Reg, stem: str, finish: Finish, *extras: Reg
+        self,
+        frame: Frame,
+        strip: Reg,
+        first: Reg,
+        end: Reg,
+        stem: str,
+        finish: Finish,
+        *extras: Reg,
     ) -> None:
         """Forward substitution in some rows of a strip, which have had all above them added.
 
         A row takes in the rows of earlier groups by a matmul, and those of its own group one by
         one. `finish(row, vectors, *extras)` then gives what it becomes. `stem` is its name.
         """
-        micro, group = self.micro, 2 * self.micro.height
+        micro, group = self.micro, 2 * self.micro.kernel.height
 
         def rows(data: Reg, row_table: Reg, depth_table: Reg, own: Reg, *others: Reg) -> None:
             inner = replace(self, data=data, row_table=row_table, depth_table=depth_table)
@@ -154,14 +160,14 @@ class Strips:
 
             def one_row(row: Reg) -> None:
                 vectors = finish(row, inner._with_earlier(own, top, row), *extras)
-                store_row(micro, vectors, own, row)
+                micro.store_row(vectors, own, row)
 
             data.code.each(top, bottom, 1, one_row)
 
         def one_group(top: Reg) -> None:
             bottom, tables = (top + group).min(end), (self.row_table, self.depth_table)
-            self.add_products(strip, top, bottom, first, top)
-            call(micro, stem, rows, self.data, *tables, self.at(strip, 0), top, bottom, *extras)
+            self.add_products(frame, strip, (top, bottom), first, top)
+            micro.call(stem, rows, self.data, *tables, self.at(strip, 0), top, bottom, *extras)
 
         strip.code.each(first, end, group, one_group)
 
@@ -169,23 +175,16 @@ class Strips:
         micro, offset = self.micro, load(advance(self.row_table, row * ENTRY_BYTES), I64)
 
         def add(earlier: Reg, sums: Carries) -> Carries:
-            column = load(advance(self.depth_table, earlier, I64), I64)
-            factor = load(advance(advance(self.data, offset), column), micro.dtype)
-            pairs = zip(load_row(micro, own, earlier), sums, strict=True)
-            return [factor.fma(*pair) for pair in pairs]
+            column = load(self._depth(earlier), I64)
+            factor = micro.load_number(advance(advance(self.data, offset), column))
+            factor = micro.conjugate(factor) if self.is_left_adjoint else factor
+            pairs = zip(micro.load_row(own, earlier), sums, strict=True)
+            return [micro.fma(factor, *pair) for pair in pairs]
 
-        return row.code.loop(top, row, 1, add, load_row(micro, own, row))
+        return row.code.loop(top, row, 1, add, micro.load_row(own, row))
 
 
 Finish = Callable[..., Carries]
-
-
-def micro_kernel_of(op: Op) -> TypedMicroKernel:
-    steps, dtype = op.annotations.schedule, op.operands[0].dtype
-    allow(steps, MicroKernel, "a factorisation")
-    given = all_of(steps, MicroKernel)
-    require(given and not given[0].dots, "it needs a micro-kernel without dots")
-    return TypedMicroKernel.of(given[0], dtype, dtype)
 
 
 def share(frame: Frame, work: int, count: int | Reg, task: Callable[[Frame, Reg], None]) -> None:
@@ -197,54 +196,26 @@ def share(frame: Frame, work: int, count: int | Reg, task: Callable[[Frame, Reg]
 
 
 def pack_strip(
-    micro: TypedMicroKernel, matrix: Memory, strip: Reg, target: Reg, shape: tuple[int, int]
+    micro: StripKernel, matrix: Memory, strip: Reg, target: Reg, shape: tuple[int, int]
 ) -> None:
     """Spare columns are zeros."""
 
     def body(own: Reg, source: Reg, step: Reg, rows: Reg, columns: Reg) -> None:
         def one_row(row: Reg) -> None:
-            for number, place in enumerate(vector_places(micro, own, row)):
+            for number, place in enumerate(micro.places(own, row)):
                 left = number * micro.width
                 at = advance(source, row * step + left, micro.dtype)
-                mask = lane_mask(columns - left, micro.width)
-                store(load(at, micro.dtype, micro.width, mask), place)
+                store(micro.load(at, micro.before(columns - left)), place)
 
         own.code.each(0, rows, 1, one_row)
 
     (rows, columns), left = shape, strip * micro.columns
     source = advance(matrix.pointer, left, micro.dtype), matrix.strides[0]
-    call(micro, "pack_strip", body, target, *source, rows, columns - left)
-
-
-def call(micro: TypedMicroKernel, stem: str, body: Callable[..., None], *given: Reg | int) -> None:
-    """Call a library routine. Its code may depend on a strip's shape, but not on the size."""
-    code = next(x.code for x in given if isinstance(x, Reg))
-    name = f"{stem}_{micro.across}x{micro.width}x{micro.dtype}"
-    arguments = list(map(code.index, given))
-    code.call(code.library_routine(name, [x.dtype for x in arguments], body), arguments)
-
-
-def vector_places(micro: TypedMicroKernel, strip: Reg, row: Reg) -> list[Reg]:
-    start = advance(strip, row * micro.columns, micro.dtype)
-    return [advance(start, at, micro.dtype) for at in range(0, micro.columns, micro.width)]
-
-
-def load_row(micro: TypedMicroKernel, strip: Reg, row: Reg) -> list[Reg]:
-    return [load(place, micro.dtype, micro.width) for place in vector_places(micro, strip, row)]
-
-
-def store_row(micro: TypedMicroKernel, vectors: Carries, strip: Reg, row: Reg) -> None:
-    for vector, place in zip(vectors, vector_places(micro, strip, row), strict=True):
-        store(vector, place)
-
-
-def lanes_from(micro: TypedMicroKernel, lane: Reg) -> Reg:
-    """A mask of that lane and those after it."""
-    return lane.code.constant_vector(range(micro.width), I32) >= lane.resize(I32)
+    micro.call("pack_strip", body, target, *source, rows, columns - left)
 
 
 def transpose(
-    micro: TypedMicroKernel,
+    micro: StripKernel,
     source: tuple[Reg, int],
     target: tuple[Reg, int],
     shape: tuple[Reg, Reg],
@@ -257,11 +228,11 @@ def transpose(
         (rows, columns, sign), code = others, source.code
 
         def block(top: Reg, left: Reg) -> None:
-            wanted, kept = lane_mask(columns - left, width), lane_mask(rows - top, width)
+            wanted, kept = micro.before(columns - left), micro.before(rows - top)
             starts = ((top + row).min(rows - 1) * step + left for row in range(width))
-            vectors = [load(advance(source, at, dtype), dtype, width, wanted) for at in starts]
+            vectors = [micro.load(advance(source, at, dtype), wanted) for at in starts]
             # Rows past the edge fall on the last one, which is therefore stored after them.
-            for row, vector in reversed(list(enumerate(interleave(vectors)))):
+            for row, vector in reversed(list(enumerate(micro.transpose(vectors)))):
                 at = (left + row).min(columns - 1) * target_step + top
                 store(vector * sign, advance(target, at, dtype), kept)
 
@@ -271,12 +242,5 @@ def transpose(
 
         code.each(0, columns, micro.columns, panel)
 
-    call(
-        micro,
-        "transpose_exactly",
-        body,
-        *source,
-        *target,
-        *shape,
-        source[0].code.constant(sign, dtype),
-    )
+    factor = source[0].code.constant(sign, micro.real)
+    micro.call("transpose_exactly", body, *source, *target, *shape, factor)
