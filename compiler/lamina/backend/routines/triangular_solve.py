@@ -23,7 +23,7 @@ from lamina.backend.emit.storage import Memory
 from lamina.backend.rounding import blocks_in
 from lamina.backend.routines.factorisations.elements import dtype_of
 from lamina.backend.routines.factorisations.one_column import emit_column_solve
-from lamina.backend.routines.factorisations.strip_kernel import Left, StripKernel
+from lamina.backend.routines.factorisations.strip_kernel import DEPTH, Left, StripKernel
 from lamina.backend.routines.matmul.panels import Matrix
 from lamina.backend.schedule.budgets import SOLVED_ROWS
 from lamina_dialects.ir import Op
@@ -89,9 +89,7 @@ class _Strip:
             end = (top + group).min(self.size)
             if self.has_matmuls:
                 # Even a matmul of no depth is made, since it clears the sums.
-                code.each(
-                    0, top.max(1), self.micro.depth, lambda left: self.multiply(top, end, left)
-                )
+                code.each(0, top.max(1), DEPTH, lambda left: self.multiply(top, end, left))
             code.each(top, end, 1, lambda row: self.substitute(top, row))
 
         code.each(0, self.size, group, one_group)
@@ -99,9 +97,9 @@ class _Strip:
     def multiply(self, top: Reg, end: Reg, left: Reg) -> None:
         code, micro, triangle, itemsize = self.code, self.micro, self.triangle, self.dtype.itemsize
         rows = np.outer(np.arange(SOLVED_ROWS), [triangle.row_step * itemsize, micro.row_bytes])
-        columns = micro.depth_offsets(np.arange(micro.depth) * (triangle.column_step * itemsize))
+        columns = np.arange(DEPTH) * (triangle.column_step * itemsize)
         factor = Left(_at(triangle, top, left), code.table(rows), code.table(columns))
-        solved, depth = _at(self.solved, left, code.index(0)), (top - left).min(micro.depth)
+        solved, depth = _at(self.solved, left, code.index(0)), (top - left).min(DEPTH)
         micro.multiply(self.frame, factor, solved, self.sums, end - top, depth, left > 0)
 
     def vectors(self, start: Reg, masks: Sequence[Reg | None] | None = None) -> list[Reg]:
@@ -115,12 +113,10 @@ class _Strip:
             sums = self.vectors(advance(self.sums, (row - top) * self.micro.columns, dtype))
             rest = [wanted - found for wanted, found in zip(rest, sums, strict=True)]
 
-        def subtract(earlier: Reg, rest: Carries) -> Carries:
-            factor = micro.negated(micro.load_number(_at(self.triangle, row, earlier)))
-            solved = self.vectors(_at(self.solved, earlier, zero))
-            return [micro.fma(factor, *pair) for pair in zip(solved, rest, strict=True)]
+        def factor(earlier: Reg) -> Reg:
+            return micro.negated(micro.load_number(_at(self.triangle, row, earlier)))
 
-        rest = self.code.loop(top, row, 1, subtract, rest)
+        rest = micro.add_rows(rest, self.solved.pointer, top, row, factor)
         if not self.has_unit_diagonal:
             pivot = micro.load_number(_at(self.triangle, row, row))
             rest = [micro.divide(vector, pivot) for vector in rest]

@@ -132,7 +132,7 @@ class _Splitter:
                 number = Complex(*(Real(build, part) for part in self.parts[z]))
                 self.parts[op.result] = [number.squared_magnitude().value]
                 continue
-            if op.name == "lanes" and any(map(_is_complex_routine, op.regions[0].ops)):
+            if op.name == "lanes" and _suits_pairs(op.regions[0]):
                 self._lanes_in_pairs(build, op)
                 continue
             if _is_complex_routine(op):
@@ -177,7 +177,7 @@ class _Splitter:
         self._bind_interleaved(build, op.results, results)
 
     def _lanes_in_pairs(self, build: Builder, op: Op) -> None:
-        """A batch stays interleaved, as the routine that each lane calls wants it."""
+        """A batch stays interleaved, and each lane takes apart only what it must."""
         operands, body = (
             [_pack(build, self.parts[x]) for x in op.operands],
             self.in_pairs(op.regions[0]),
@@ -226,6 +226,14 @@ class _Splitter:
 
 def _is_complex_routine(op: Op) -> bool:
     return op.name in LINEAR_ALGEBRA and op.operands[0].dtype in COMPLEXES
+
+
+def _suits_pairs(lane: Block) -> bool:
+    """Whether it calls a routine, or all that it does with complex arrays is to pick their rows."""
+    ops = [op for op in lane.walk() if any(x.dtype in COMPLEXES for x in op.results)]
+    return any(map(_is_complex_routine, lane.ops)) or {op.name for op in ops} - {"reshape"} == {
+        "gather"
+    }
 
 
 def _squared_magnitude_of(op: Op) -> Value | None:

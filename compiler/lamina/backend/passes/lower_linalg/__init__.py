@@ -20,7 +20,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lamina.backend.analysis.extents import least, lesser, points
+from lamina.backend.analysis.extents import least, lesser, most, points
 from lamina.backend.kernels.sizes import is_tiny
 from lamina.backend.passes.lower_linalg import (
     blocked,
@@ -85,8 +85,13 @@ def _lu(target: Target, a: Matrix) -> Sequence[Matrix]:
     return list(_direct(target, a).lu(a))
 
 
-def _swap_rows(pivots: Matrix, x: Matrix, *, reverse: bool) -> Sequence[Matrix]:
-    return [elimination.swap_rows(pivots.reshape((*pivots.shape, 1)), x, reverse=reverse)]
+def _swap_rows(target: Target, pivots: Matrix, x: Matrix, *, reverse: bool) -> Sequence[Matrix]:
+    pivots = pivots.reshape((*pivots.shape, 1))
+    if isinstance(target, GpuTarget) or most(x.shape[0]) <= elimination.LARGEST:
+        return [elimination.swap_rows(pivots, x, reverse=reverse)]
+    # Only the rows' numbers are swapped, so that each row moves once.
+    order = elimination.swap_rows(pivots, x.indices(0), reverse=reverse)
+    return [x.op("gather", order.reshape(x.shape[:1]).astype(I64), axes=(0,))]
 
 
 def _triangular_solve(
@@ -170,13 +175,13 @@ def _is_finite(a: Matrix) -> Matrix:
 _BY_TARGET: dict[str, Callable[..., Sequence[Matrix]]] = {
     "cholesky": _cholesky,
     "lu": _lu,
+    "swap_rows": _swap_rows,
     "triangular_solve": _triangular_solve,
     "packed_qr": _packed_qr,
     "eigh": _eigh,
     "svd": _svd,
 }
 _FOR_ONE_MATRIX: dict[str, Callable[..., Sequence[Matrix]]] = {
-    "swap_rows": _swap_rows,
     "eig": functools.partial(_iterated, lapack.eig),
     "pivoted_qr": lapack.pivoted_qr,
     "hessenberg": lapack.hessenberg,

@@ -131,9 +131,7 @@ class _Strip:
         return self.sweep(k, self.around(k, self.zeros, scale, factors))
 
     def add_weights(self, k: Reg, changes: Reg, weight: Reg) -> None:
-        def add(earlier: Reg, sums: Carries) -> Carries:
-            pairs = zip(self.micro.load_row(self.weights, earlier), sums, strict=True)
-            return [self.micro.fma(self.element(changes, 0, earlier), *pair) for pair in pairs]
-
-        sums = k.code.loop(0, k, 1, add, self.zeros)
+        sums = self.micro.add_rows(
+            self.zeros, self.weights, 0, k, lambda i: self.element(changes, 0, i)
+        )
         self.keep(self.around(k, sums, weight, self.zeros), self.weights, k)

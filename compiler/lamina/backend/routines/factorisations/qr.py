@@ -118,7 +118,7 @@ class _Qr:
 
     def reflect(self, frame: Frame, target: Reg, is_undone: bool, source: Reg) -> None:
         """Apply the reflectors of the strip `source` to a strip in memory, or their inverse."""
-        code, side, depth = frame.code, self.micro.columns, self.micro.depth
+        code, side = frame.code, self.micro.columns
         top, reflectors, width = source * side, self.strip(source), code.index(side)
         with (
             frame.scratch(self.square_bytes) as products,
@@ -127,14 +127,14 @@ class _Qr:
 
             def update(first: Reg) -> None:
                 arrays = self.row(reflectors, first), weighted, self.row(target, first)
-                self.multiply(frame, *arrays, (self.rows - first).min(depth), width, adds=yes)
+                self.multiply(frame, *arrays, (self.rows - first).min(DEPTH), width, adds=yes)
 
             yes, weights = code.constant(True, BOOL), self.row(self.weights, top)
             self.project(frame, reflectors, target, top, products)
             self.multiply(
                 frame, weights, products, weighted, width, width, is_adjoint=is_undone, adds=~yes
             )
-            code.each(top, self.rows, depth, update)
+            code.each(top, self.rows, DEPTH, update)
 
     def project(self, frame: Frame, reflectors: Reg, target: Reg, top: Reg, products: Reg) -> None:
         """`Vᴴ C`, for two strips from the row `top` down."""
@@ -143,10 +143,10 @@ class _Qr:
         def plain_sum(start: Reg, sums: Reg) -> None:
             def one_matmul(first: Reg) -> None:
                 factors = self.row(reflectors, first), self.row(target, first)
-                sizes = code.index(micro.columns), (self.rows - first).min(micro.depth)
+                sizes = code.index(micro.columns), (self.rows - first).min(DEPTH)
                 self.multiply(frame, *factors, sums, *sizes, is_adjoint=True, adds=first > start)
 
-            code.each(start, (start + PLAIN_DEPTH).min(self.rows), micro.depth, one_matmul)
+            code.each(start, (start + PLAIN_DEPTH).min(self.rows), DEPTH, one_matmul)
 
         if self.rows <= PLAIN_DEPTH:
             plain_sum(top, products)
@@ -184,10 +184,10 @@ class _Qr:
     ) -> None:
         """All three arrays have rows as wide as a strip."""
         code, micro = frame.code, self.micro
-        as_column = np.arange(max(micro.depth, micro.columns)) * micro.dtype.itemsize
+        as_column = np.arange(max(DEPTH, micro.columns)) * micro.dtype.itemsize
         as_row = as_column * micro.columns
         down, along = (as_column, as_row) if is_adjoint else (as_row, as_column)
-        tables = code.table(np.stack([down, as_row], 1)), code.table(micro.depth_offsets(along))
+        tables = code.table(np.stack([down, as_row], 1)), code.table(along)
         micro.multiply(frame, Left(left, *tables, is_adjoint), right, target, rows, depth, adds)
 
     def expand(self, frame: Frame, basis: Memory, columns: int, strip: Reg) -> None:

@@ -1,34 +1,35 @@
 """A matmul's micro-kernel, on strips of real or complex elements that are as wide as it is.
 
-A complex product is a real one of twice the depth, as in Van Zee's 1m method. The left factor is
-read where it lies, each part as a step of the depth. Each row of the right factor is copied, and
-followed by itself times `i`. That takes no more multiplications than complex arithmetic does.
+A complex product is made of real ones, with no more multiplications than complex arithmetic has.
+The left factor is read where it lies, a part at a time, and `(x + iy) B` is found in one of two ways.
+With many rows it is `x B + y (i B)`: each row of `B` is copied and followed by itself times `i`, which
+makes one product of twice the depth, as in Van Zee's 1m method. With few rows it is `x B + i (y B)`,
+which copies nothing but passes over the result again.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from lamina.backend.emit.code import Carries
 from lamina.backend.emit.frame import Frame
-from lamina.backend.emit.memory import advance, store
+from lamina.backend.emit.memory import advance, load, store
 from lamina.backend.emit.register import Reg
 from lamina.backend.routines.factorisations.elements import Elements, dtype_of
 from lamina.backend.routines.matmul.micro_kernels import Arguments, Feature, TypedMicroKernel
 from lamina.backend.schedule.legality import all_of, allow, require
 from lamina_dialects.ir import Op
 from lamina_dialects.schedules import MicroKernel
-from lamina_dialects.types import BOOL
+from lamina_dialects.types import BOOL, I64
 
-DEPTH = 192  # Of one real matmul.
+DEPTH = 192  # Of one matmul.
 
 
 class Left(NamedTuple):
-    """A left factor, with the micro-kernel's tables. Each part is a step of the depth."""
+    """A left factor, with the micro-kernel's tables. Its rows go to neighbouring rows."""
 
     pointer: Reg
     row_table: Reg
@@ -36,9 +37,23 @@ class Left(NamedTuple):
     is_conjugated: bool = False
 
 
+class _Product(NamedTuple):
+    """The micro-kernel's `Arguments` that differ between calls."""
+
+    left: Reg
+    row_table: Reg
+    depth_table: Reg
+    right: Reg
+    target: Reg
+    rows: Reg
+    depth: Reg
+    adds: Reg
+
+
 @dataclass(frozen=True)
 class StripKernel(Elements):
     kernel: TypedMicroKernel
+    deepest: int  # Of any of its matmuls.
 
     @staticmethod
     def of(op: Op) -> StripKernel:
@@ -47,7 +62,8 @@ class StripKernel(Elements):
         given, dtype = all_of(steps, MicroKernel), dtype_of(op)
         require(given and not given[0].dots, "it needs a micro-kernel without dots")
         kernel = TypedMicroKernel.of(given[0], real, real)
-        return StripKernel(dtype, kernel.width * real.itemsize // dtype.itemsize, kernel)
+        deepest = min(max(op.operands[0].shape[0], kernel.columns), DEPTH)
+        return StripKernel(dtype, kernel.width * real.itemsize // dtype.itemsize, kernel, deepest)
 
     @property
     def across(self) -> int:
@@ -61,11 +77,6 @@ class StripKernel(Elements):
     @property
     def row_bytes(self) -> int:
         return self.columns * self.dtype.itemsize
-
-    @property
-    def depth(self) -> int:
-        """The most for one matmul."""
-        return DEPTH // self.parts
 
     def call(self, stem: str, body: Callable[..., None], *given: Reg | int) -> None:
         """Call a library routine. Its code may depend on a strip's shape, but not on the size."""
@@ -86,38 +97,105 @@ class StripKernel(Elements):
         for vector, place in zip(vectors, self.places(strip, row), strict=True):
             store(vector, place)
 
-    def depth_offsets(self, offsets: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        """A table of the depth, from the offset in bytes of each element."""
-        return np.add.outer(offsets, np.arange(self.parts) * self.real.itemsize)
+    def add_rows(
+        self, sums: Carries, strip: Reg, first: Reg | int, end: Reg, factor: Callable[[Reg], Reg]
+    ) -> Carries:
+        """Add some rows of a strip, each times its `factor`.
+
+        Each part of the factors has its own sums, so that neither waits for the other.
+        """
+
+        def add(row: Reg, sums: Carries) -> Carries:
+            pairs = itertools.product(self.parts_of(factor(row)), self.load_row(strip, row))
+            return [part.fma(x, total) for (part, x), total in zip(pairs, sums, strict=True)]
+
+        zeros = [self.zeros(end.code)] * (self.across * self.is_complex)
+        sums = end.code.loop(first, end, 1, add, [*sums, *zeros])
+        return [
+            x + self.times_i(y) for x, y in zip(sums, sums[self.across :], strict=False)
+        ] or sums
 
     def multiply(
         self, frame: Frame, left: Left, right: Reg, target: Reg, rows: Reg, depth: Reg, adds: Reg
     ) -> None:
         """Store `left @ right` in rows of the strip `target`, or add it."""
-        code = frame.code
-        with frame.scratch(DEPTH * self.row_bytes * self.is_complex) as doubled:
-            if self.is_complex:
-                sign = code.constant(-1 if left.is_conjugated else 1, self.real)
-                self.call("double_rows", self._double_rows, right, doubled, depth, sign)
-            arguments = Arguments(
-                left=left.pointer,
-                right=doubled if self.is_complex else right,
-                target=target,
-                row_table=left.row_table,
-                rows=rows,
-                columns=code.index(self.kernel.columns),
-                depth=depth * self.parts,
-                depth_table=left.depth_table,
-                right_step=code.index(self.row_bytes),
-                adds=adds,
-                keeps_zeros=code.constant(False, BOOL),
+        code, given = frame.code, _Product(*left[:3], right, target, rows, depth, adds)
+        if not self.is_complex:
+            self._multiply_reals(given)
+            return
+        with (
+            frame.scratch(2 * self.deepest * self.row_bytes) as spare,
+            frame.scratch(2 * self.deepest * I64.itemsize) as table,
+        ):
+            sign = code.constant(-1 if left.is_conjugated else 1, self.real)
+            arguments = [spare, table, sign, *given]
+            routine = code.routine(
+                f"complex_{self.kernel.name}", [x.dtype for x in arguments], self._multiply_complex
             )
-            self.kernel.multiply(arguments, [Feature.ADDS])
+            code.call(routine, arguments)
 
-    def _double_rows(self, strip: Reg, doubled: Reg, rows: Reg, sign: Reg) -> None:
+    def _multiply_reals(self, given: _Product) -> None:
+        code = given.rows.code
+        arguments = Arguments(
+            **given._asdict(),
+            columns=code.index(self.kernel.columns),
+            right_step=code.index(self.row_bytes),
+            keeps_zeros=code.constant(False, BOOL),
+        )
+        self.kernel.multiply(arguments, [Feature.ADDS])
+
+    def _multiply_complex(self, spare: Reg, table: Reg, sign: Reg, *others: Reg) -> None:
+        code, given = sign.code, _Product(*others)
+        first = load(advance(given.row_table, 1, I64), I64)  # Where the rows start in the target.
+
+        def by_doubling() -> Carries:
+            self.call(
+                "double_rows",
+                self._double_rows,
+                given.right,
+                given.depth_table,
+                spare,
+                table,
+                given.depth,
+                sign,
+            )
+            self._multiply_reals(
+                given._replace(right=spare, depth_table=table, depth=2 * given.depth)
+            )
+            return ()
+
+        def by_parts() -> Carries:
+            imag, no = advance(given.left, 1, self.real), code.constant(False, BOOL)
+            self._multiply_reals(given)
+            self._multiply_reals(given._replace(left=imag, target=advance(spare, -first), adds=no))
+            self.call(
+                "add_times_i",
+                self._add_times_i,
+                spare,
+                advance(given.target, first),
+                given.rows,
+                sign,
+            )
+            return ()
+
+        code.branch(given.depth <= given.rows, by_doubling, by_parts)
+
+    def _double_rows(
+        self, strip: Reg, table: Reg, doubled: Reg, doubled_table: Reg, rows: Reg, sign: Reg
+    ) -> None:
         def one_row(row: Reg) -> None:
-            vectors = self.load_row(strip, row)
-            self.store_row(vectors, doubled, 2 * row)
-            self.store_row([self.times_i(x) * sign for x in vectors], doubled, 2 * row + 1)
+            vectors, offset = self.load_row(strip, row), load(advance(table, row, I64), I64)
+            for part, each in enumerate([vectors, [self.times_i(x) * sign for x in vectors]]):
+                self.store_row(each, doubled, 2 * row + part)
+                store(
+                    offset + part * self.real.itemsize, advance(doubled_table, 2 * row + part, I64)
+                )
+
+        strip.code.each(0, rows, 1, one_row)
+
+    def _add_times_i(self, strip: Reg, target: Reg, rows: Reg, sign: Reg) -> None:
+        def one_row(row: Reg) -> None:
+            pairs = zip(self.load_row(strip, row), self.load_row(target, row), strict=True)
+            self.store_row([sign.fma(self.times_i(y), x) for y, x in pairs], target, row)
 
         strip.code.each(0, rows, 1, one_row)

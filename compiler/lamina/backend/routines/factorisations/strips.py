@@ -17,7 +17,7 @@ from lamina.backend.emit.memory import advance, load, store
 from lamina.backend.emit.register import Reg
 from lamina.backend.emit.storage import Memory
 from lamina.backend.rounding import blocks_in
-from lamina.backend.routines.factorisations.strip_kernel import Left, StripKernel
+from lamina.backend.routines.factorisations.strip_kernel import DEPTH, Left, StripKernel
 from lamina.backend.routines.matmul.micro_kernels import ENTRY_BYTES
 from lamina_dialects.ir import Op
 from lamina_dialects.types import BOOL, I64
@@ -45,7 +45,7 @@ class Strips:
         with (
             frame.scratch(blocks_in(breadth, micro.columns) * size * micro.row_bytes) as data,
             frame.scratch(size * ENTRY_BYTES) as row_table,
-            frame.scratch(size * micro.parts * I64.itemsize) as depth_table,
+            frame.scratch(size * I64.itemsize) as depth_table,
         ):
             strips = Strips(micro, size, breadth, is_left_adjoint, data, row_table, depth_table)
             frame.code.each(0, size, 1, strips._tabulate)
@@ -58,14 +58,10 @@ class Strips:
         entry = advance(self.row_table, number * ENTRY_BYTES)
         store(as_column if self.is_left_adjoint else as_row, entry)
         store(as_row, advance(entry, 1, I64))
-        as_depth = as_row if self.is_left_adjoint else as_column
-        for part in range(self.micro.parts):
-            store(
-                as_depth + part * self.micro.real.itemsize, advance(self._depth(number), part, I64)
-            )
+        store(as_row if self.is_left_adjoint else as_column, self._depth(number))
 
     def _depth(self, number: Reg) -> Reg:
-        return advance(self.depth_table, number * self.micro.parts, I64)
+        return advance(self.depth_table, number, I64)
 
     @property
     def columns(self) -> int:
@@ -130,12 +126,12 @@ class Strips:
             tables = advance(self.row_table, top * ENTRY_BYTES), self._depth(start)
             left, depth = (
                 Left(self.data, *tables, self.is_left_adjoint),
-                (end - start).min(micro.depth),
+                (end - start).min(DEPTH),
             )
             arrays = self.at(strip, start), self.at(strip, 0)
             micro.multiply(frame, left, *arrays, bottom - top, depth, code.constant(True, BOOL))
 
-        code.when(top < bottom, lambda: code.each(first, end, micro.depth, one_matmul))
+        code.when(top < bottom, lambda: code.each(first, end, DEPTH, one_matmul))
 
     def substitute(
         self,
@@ -174,14 +170,12 @@ class Strips:
     def _with_earlier(self, own: Reg, top: Reg, row: Reg) -> Carries:
         micro, offset = self.micro, load(advance(self.row_table, row * ENTRY_BYTES), I64)
 
-        def add(earlier: Reg, sums: Carries) -> Carries:
+        def factor(earlier: Reg) -> Reg:
             column = load(self._depth(earlier), I64)
-            factor = micro.load_number(advance(advance(self.data, offset), column))
-            factor = micro.conjugate(factor) if self.is_left_adjoint else factor
-            pairs = zip(micro.load_row(own, earlier), sums, strict=True)
-            return [micro.fma(factor, *pair) for pair in pairs]
+            number = micro.load_number(advance(advance(self.data, offset), column))
+            return micro.conjugate(number) if self.is_left_adjoint else number
 
-        return row.code.loop(top, row, 1, add, micro.load_row(own, row))
+        return micro.add_rows(micro.load_row(own, row), own, top, row, factor)
 
 
 Finish = Callable[..., Carries]
