@@ -17,7 +17,7 @@ import numpy as np
 from lamina.backend.analysis.extents import estimate
 from lamina.backend.emit.code import Carries
 from lamina.backend.emit.frame import Frame
-from lamina.backend.emit.memory import advance, store
+from lamina.backend.emit.memory import advance, prefetch, store
 from lamina.backend.emit.register import Reg
 from lamina.backend.emit.storage import Memory
 from lamina.backend.rounding import blocks_in
@@ -46,9 +46,15 @@ def emit_solve(frame: Frame, op: Op, results: list[Memory]) -> None:
     triangle = triangle.transposed if given["transposed"] else triangle
     b, x = (counted(memory, is_backwards) for memory in (frame.memory(op.operands[1]), *results))
 
+    # In a batch, even a small matrix may be far from the cache.
+    is_in_batch = frame.arena is not frame.needs.shared
+    may_be_cold = is_in_batch or estimate(op.result.type.nbytes) > frame.code.target.model.l2_bytes
+
     def strip(frame: Frame, number: Reg) -> None:
         with frame.scratch((size + SOLVED_ROWS) * micro.row_bytes) as scratch:
-            _Strip(frame, op, micro, (triangle, b, x), scratch, number * micro.columns).solve()
+            _Strip(
+                frame, op, micro, (triangle, b, x), scratch, number * micro.columns, may_be_cold
+            ).solve()
 
     strips = blocks_in(count, micro.columns)
     if (size * micro.parts) ** 2 * estimate(count) >= 4 * frame.code.target.model.task_work:
@@ -71,6 +77,7 @@ class _Strip:
         matrices: Sequence[Matrix],
         scratch: Reg,
         first: Reg,
+        may_be_cold: bool,
     ) -> None:
         self.code, self.micro, self.dtype, self.first = first.code, micro, micro.dtype, first
         self.frame, (self.size, count) = frame, micro.shape_of(op.result)
@@ -80,7 +87,7 @@ class _Strip:
         self.sums = advance(scratch, self.size * micro.columns, self.dtype)
         self.offsets = range(0, micro.columns, micro.width)
         self.masks = [micro.before(first.like(count) - first - at) for at in self.offsets]
-        self.has_matmuls = self.size > 2 * SOLVED_ROWS
+        self.has_matmuls, self.may_be_cold = self.size > 2 * SOLVED_ROWS, may_be_cold
 
     def solve(self) -> None:
         code, group = self.code, SOLVED_ROWS if self.has_matmuls else self.size
@@ -106,8 +113,22 @@ class _Strip:
         pairs = zip(self.offsets, masks or [None] * len(self.offsets), strict=True)
         return [self.micro.load(advance(start, at, self.dtype), mask) for at, mask in pairs]
 
+    def prefetch_after(self, row: Reg) -> None:
+        """A strip has a short piece of each row, which the processor would not foresee."""
+        later = row + min(SOLVED_ROWS, self.size)
+        wraps = later >= self.size
+        place = (
+            wraps.select(later - self.size, later),
+            wraps.select(self.first + self.micro.columns, self.first),
+        )
+        for matrix in (self.b, self.x):
+            for at in range(0, self.micro.row_bytes, self.code.target.model.line_bytes):
+                prefetch(advance(_at(matrix, *place), at))
+
     def substitute(self, top: Reg, row: Reg) -> None:
         micro, dtype, zero = self.micro, self.dtype, self.code.index(0)
+        if self.may_be_cold:
+            self.prefetch_after(row)
         rest: Carries = self.vectors(_at(self.b, row, self.first), self.masks)
         if self.has_matmuls:
             sums = self.vectors(advance(self.sums, (row - top) * self.micro.columns, dtype))
