@@ -39,6 +39,9 @@ from lamina_dialects.types import I32, I64
 
 # Generated code beats LAPACK on such matrices, and a batch of so many repays compiling it.
 MANY_SPECTRA, LARGEST_OF_MANY = 64, 32
+# Such matrices would leave a routine's vectors mostly empty, and `elimination` takes few steps.
+THIN = 4  # Rows or columns, in a QR.
+SHORT_ROW_BYTES = 16  # In an LU.
 
 
 def lower_linalg(function: Function, target: Target) -> None:
@@ -68,7 +71,7 @@ def _has_routine(target: Target, a: Matrix) -> bool:
     """Whether `backend.routines` can take it. They are quicker than OpenBLAS at every size."""
     if isinstance(target, GpuTarget) or not is_static(*a.shape):
         return False
-    return min(a.shape) > 1 and not elimination.suits(a)
+    return not elimination.suits(a)
 
 
 def _cholesky(target: Target, a: Matrix) -> Sequence[Matrix]:
@@ -80,7 +83,7 @@ def _cholesky(target: Target, a: Matrix) -> Sequence[Matrix]:
 
 
 def _lu(target: Target, a: Matrix) -> Sequence[Matrix]:
-    if _has_routine(target, a):
+    if _has_routine(target, a) and a.shape[1] * a.dtype.itemsize > SHORT_ROW_BYTES:
         return [Matrix(a.build, result) for result in a.build.op("lu", a.value)]
     return list(_direct(target, a).lu(a))
 
@@ -112,16 +115,9 @@ def _on_unit_columns(name: str, a: Matrix, **attributes: Any) -> Sequence[Matrix
 
 
 def _qr(target: Target, a: Matrix, *, full: bool, has_basis: bool) -> Sequence[Matrix]:
-    if a.shape[1] == 1 and _has_routine(
-        target, wider := a.op("pad", a.constant(0), low=(0, 0), high=(0, 1))
-    ):
-        # `elimination` would make a square `Q`. A column of zeros changes no reflector.
-        (basis, triangle), inner = (
-            _qr(target, wider, full=full, has_basis=has_basis),
-            a.shape[0] if full else 1,
-        )
-        return basis[:, :inner], triangle[:inner, :1]
-    if not _has_routine(target, a):
+    if _has_routine(target, a) and min(a.shape) <= THIN:
+        factors = (elimination.tall_qr if a.shape[0] > THIN else elimination.qr)(a, full=full)
+    elif not _has_routine(target, a):
         factors = _direct(target, a).qr(a, full=full)
     elif has_basis:
         basis, triangle, units = _on_unit_columns("qr", a, full=full)
@@ -139,7 +135,7 @@ def _packed_qr(target: Target, a: Matrix) -> Sequence[Matrix]:
     is_narrow = is_static(*a.shape) and (
         a.shape[1] <= elimination.LARGEST and math.prod(a.shape) <= 8 * elimination.LARGEST**2
     )
-    if _has_routine(target, a) and not is_narrow:
+    if _has_routine(target, a) and not is_narrow and a.shape[1] > THIN:
         packed, taus, units = _on_unit_columns("packed_qr", a)
         return where(a.indices(0) > a.indices(1), packed, packed * units), taus
     return list((elimination if is_narrow else _direct(target, a)).packed_qr(a))

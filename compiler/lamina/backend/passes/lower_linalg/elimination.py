@@ -138,6 +138,20 @@ def qr(a: Matrix, *, full: bool) -> Sequence[Matrix]:
     return q[:, :inner], r[:inner, :] * units
 
 
+def tall_qr(a: Matrix, *, full: bool) -> Sequence[Matrix]:
+    """As `qr`, for a few long columns. Only the columns of `Q` that are wanted are ever made."""
+    (packed, taus), (height, width) = packed_qr(a), a.shape
+    inner, rows = height if full else width, a.T.indices(1)
+
+    def reflect(k: Index, turned: Matrix) -> Sequence[Matrix]:
+        v = where(rows > k, packed.T[k, :], rows.equals(k).astype(a.dtype))
+        return [turned - (turned * v.conj()).reduce("add", 1) * taus[k, 0] * v]
+
+    (turned,) = steps(width, reflect, a.identity(height)[:inner, :], reverse=True)
+    r = packed[:inner, :]
+    return turned.T, where(r.indices(0) > r.indices(1), 0, r)
+
+
 def packed_qr(a: Matrix) -> Sequence[Matrix]:
     """As `geqrf` gives them: `R` with the reflectors below it, and their weights."""
     # Working on the transpose makes each column a row, which is dense in memory.

@@ -20,7 +20,8 @@ from lamina.backend.emit.register import Reg
 from lamina.backend.emit.storage import Memory
 from lamina.backend.rounding import blocks_in
 from lamina.backend.routines.factorisations.strip_kernel import StripKernel
-from lamina.backend.routines.factorisations.strips import Strips, transpose
+from lamina.backend.routines.factorisations.strips import Strips
+from lamina.backend.routines.factorisations.transposing import transpose
 from lamina.backend.schedule.budgets import SOLVED_ROWS
 from lamina_dialects.ir import Op
 from lamina_dialects.types import BOOL
@@ -53,7 +54,7 @@ def _rows_of(strips: Strips, matrix: Memory, strip: Reg) -> tuple[Reg, int]:
 def _pack(strips: Strips, matrix: Memory, strip: Reg) -> None:
     end, target = strips.end_of(strip), (strips.at(strip, 0), strips.columns)
     shape = end - strip * strips.columns, end
-    transpose(strips.micro, _rows_of(strips, matrix, strip), target, shape, sign=-1)
+    transpose(strips.micro.elements, _rows_of(strips, matrix, strip), target, shape, sign=-1)
 
 
 def _block(frame: Frame, strips: Strips, scales: Reg, top: Reg, rows: int) -> None:
@@ -106,7 +107,9 @@ def _scaled(micro: StripKernel, row: Reg, sums: Carries, scales: Reg, left: Reg)
 def _unpack(strips: Strips, factor: Memory, strip: Reg) -> None:
     (start, step), end = _rows_of(strips, factor, strip), strips.end_of(strip)
     rows, dtype = end - strip * strips.columns, factor.dtype
-    transpose(strips.micro, (strips.at(strip, 0), strips.columns), (start, step), (end, rows))
+    transpose(
+        strips.micro.elements, (strips.at(strip, 0), strips.columns), (start, step), (end, rows)
+    )
 
     def clear(row: Reg) -> None:
         zero(advance(start, row * step + end, dtype), (strips.size - end) * dtype.itemsize)

@@ -7,7 +7,7 @@ and otherwise a vector that repeats it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +54,17 @@ class Elements:
     @property
     def lanes(self) -> int:
         return self.parts * self.width
+
+    @property
+    def name(self) -> str:
+        return f"{self.width}x{self.dtype}"
+
+    def call(self, stem: str, body: Callable[..., None], *given: Reg | int) -> None:
+        """Call a library routine. Its code may depend on what `name` says, but not on any size."""
+        code = next(x.code for x in given if isinstance(x, Reg))
+        arguments = list(map(code.index, given))
+        routine = code.library_routine(f"{stem}_{self.name}", [x.dtype for x in arguments], body)
+        code.call(routine, arguments)
 
     # Memory
 

@@ -6,6 +6,7 @@
         for each later strip, on any thread:  swap its rows, substitute, and update the rows below
 
 So the factoring of panels, which is serial, hides behind the updates. The strips hold `-L` and `U`.
+A narrow matrix needs no strips, and is factored as one panel.
 """
 
 from __future__ import annotations
@@ -17,14 +18,41 @@ from lamina.backend.emit.memory import advance, load, store
 from lamina.backend.emit.register import Reg
 from lamina.backend.emit.storage import Memory
 from lamina.backend.rounding import blocks_in
+from lamina.backend.routines.factorisations.elements import Elements, dtype_of
 from lamina.backend.routines.factorisations.pivoting import factor_columns
 from lamina.backend.routines.factorisations.strips import Strips
+from lamina.backend.routines.factorisations.transposing import Rows, as_columns, room_for_columns
 from lamina_dialects.ir import Op
 from lamina_dialects.types import I32, I64
 
+NARROW = 56  # Columns, up to which matmuls would not repay the copy into strips.
+
 
 def emit_lu(frame: Frame, op: Op, results: list[Memory]) -> None:
-    with Strips.scratch(frame, op, is_left_adjoint=False) as strips, strips.turned(frame) as turned:
+    code, dtype = frame.code, dtype_of(op)
+    elements = Elements(dtype, code.target.vector_bytes // dtype.itemsize)
+    rows, columns = elements.shape_of(op.operands[0])
+    if columns > NARROW:
+        _in_strips(frame, op, results)
+        return
+    matrix, factors = (
+        (x.pointer, x.strides[0])
+        for x in map(elements.matrix, (frame.memory(op.operands[0]), results[0]))
+    )
+    shape = code.index(rows), code.index(columns)
+    # The factors of `-A` are `L` and `-U`, so these columns come to hold both with one sign.
+    with (
+        room_for_columns(frame, elements, (rows, columns)) as turned,
+        as_columns(elements, matrix, turned, factors, shape, sign=-1),
+    ):
+        factor_columns(elements, turned, shape, results[1].pointer, code.index(0))
+
+
+def _in_strips(frame: Frame, op: Op, results: list[Memory]) -> None:
+    with (
+        Strips.scratch(frame, op, is_left_adjoint=False) as strips,
+        room_for_columns(frame, strips.micro, (strips.size, strips.columns)) as turned,
+    ):
         matrix, factors = map(strips.micro.matrix, (frame.memory(op.operands[0]), results[0]))
         lu, panel = _Lu(strips, turned, results[1].pointer), strips.in_panel
 
@@ -49,7 +77,7 @@ def emit_lu(frame: Frame, op: Op, results: list[Memory]) -> None:
 @dataclass(frozen=True)
 class _Lu:
     strips: Strips
-    turned: tuple[Reg, int]
+    turned: Rows
     pivots: Reg
 
     @property
@@ -63,9 +91,13 @@ class _Lu:
 
         def find_pivots(strip: Reg) -> None:
             top, bottom = strip * strips.columns, strips.end_of(strip).min(strips.rank)
-            with strips.transposed(strip, self.turned) as shape:
-                pivots = advance(self.pivots, top, I32)
-                factor_columns(strips.micro, self.turned, shape, pivots, top)
+            own, shape = (
+                (strips.at(strip, top), strips.columns),
+                (strips.size - top, strips.end_of(strip) - top),
+            )
+            elements, pivots = strips.micro.elements, advance(self.pivots, top, I32)
+            with as_columns(elements, own, self.turned, own, shape):
+                factor_columns(elements, self.turned, shape, pivots, top)
             code.each(first, strip, 1, lambda earlier: self.swap(earlier, top, bottom))
 
         def one_strip(strip: Reg) -> None:

@@ -31,15 +31,15 @@ def emit_column_solve(frame: Frame, op: Op, results: list[Memory]) -> None:
     elements = Elements(dtype, width)
     triangle, b, x = map(elements.matrix, (*map(frame.memory, op.operands), *results))
     options = {name: op.attributes[name] for name in _OPTIONS}
-    name = "_".join(["solve_column", f"{width}x{dtype}", *filter(options.get, options)])
+    name = "_".join(["solve_column", *filter(options.get, options)])
 
     def body(triangle: Reg, step: Reg, size: Reg, unknowns: Reg, b: Reg, x: Reg) -> None:
         _Solve(dtype, width, triangle, step, size, unknowns, **options).run(b, x)
 
     with frame.scratch(round_up(size, width) * dtype.itemsize) as unknowns:
-        sizes = code.index(triangle.strides[0]), code.index(size)
-        arguments = [triangle.pointer, *sizes, unknowns, b.pointer, x.pointer]
-        code.call(code.library_routine(name, [x.dtype for x in arguments], body), arguments)
+        elements.call(
+            name, body, triangle.pointer, triangle.strides[0], size, unknowns, b.pointer, x.pointer
+        )
 
 
 @dataclass(frozen=True)

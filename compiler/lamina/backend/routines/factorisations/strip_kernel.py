@@ -78,12 +78,14 @@ class StripKernel(Elements):
     def row_bytes(self) -> int:
         return self.columns * self.dtype.itemsize
 
-    def call(self, stem: str, body: Callable[..., None], *given: Reg | int) -> None:
-        """Call a library routine. Its code may depend on a strip's shape, but not on the size."""
-        code = next(x.code for x in given if isinstance(x, Reg))
-        name = f"{stem}_{self.across}x{self.width}x{self.dtype}"
-        arguments = list(map(code.index, given))
-        code.call(code.library_routine(name, [x.dtype for x in arguments], body), arguments)
+    @property
+    def name(self) -> str:
+        return f"{self.across}x{super().name}"
+
+    @property
+    def elements(self) -> Elements:
+        """For a routine that is the same for strips of any number of vectors."""
+        return Elements(self.dtype, self.width)
 
     def places(self, strip: Reg, row: Reg | int) -> list[Reg]:
         """Of the vectors of a row."""

@@ -90,29 +90,6 @@ class Strips:
     def pack(self, matrix: Memory, strip: Reg) -> None:
         pack_strip(self.micro, matrix, strip, self.at(strip, 0), (self.size, self.breadth))
 
-    @contextlib.contextmanager
-    def turned(self, frame: Frame) -> Iterator[tuple[Reg, int]]:
-        """Room for the transpose of one strip. An odd step spreads its rows over cache sets."""
-        step = (blocks_in(self.size, self.micro.width) | 1) * self.micro.width
-        with frame.scratch(self.columns * step * self.micro.dtype.itemsize) as pointer:
-            yield pointer, step
-
-    @contextlib.contextmanager
-    def transposed(self, strip: Reg, turned: tuple[Reg, int]) -> Iterator[tuple[Reg, Reg]]:
-        """Meanwhile its part from the diagonal down is in `turned`, with zeros to whole vectors."""
-        micro, top, (pointer, step) = self.micro, strip * self.columns, turned
-        own, (rows, columns) = (
-            (self.at(strip, top), self.columns),
-            (self.size - top, self.end_of(strip) - top),
-        )
-        zeros, last = micro.zeros(strip.code), (rows - 1) & -micro.width
-        strip.code.each(
-            0, columns, 1, lambda i: store(zeros, advance(pointer, i * step + last, micro.dtype))
-        )
-        transpose(micro, own, turned, (rows, columns))
-        yield rows, columns
-        transpose(micro, turned, own, (columns, rows))
-
     def share(self, frame: Frame, count: int | Reg, task: Callable[[Frame, Reg], None]) -> None:
         share(frame, self.size * self.breadth * self.rank * self.micro.parts**2, count, task)
 
@@ -206,35 +183,3 @@ def pack_strip(
     (rows, columns), left = shape, strip * micro.columns
     source = advance(matrix.pointer, left, micro.dtype), matrix.strides[0]
     micro.call("pack_strip", body, target, *source, rows, columns - left)
-
-
-def transpose(
-    micro: StripKernel,
-    source: tuple[Reg, int],
-    target: tuple[Reg, int],
-    shape: tuple[Reg, Reg],
-    sign: int = 1,
-) -> None:
-    """Each array is a pointer and the elements between rows. `shape` is the source's."""
-    dtype, width = micro.dtype, micro.width
-
-    def body(source: Reg, step: Reg, target: Reg, target_step: Reg, *others: Reg) -> None:
-        (rows, columns, sign), code = others, source.code
-
-        def block(top: Reg, left: Reg) -> None:
-            wanted, kept = micro.before(columns - left), micro.before(rows - top)
-            starts = ((top + row).min(rows - 1) * step + left for row in range(width))
-            vectors = [micro.load(advance(source, at, dtype), wanted) for at in starts]
-            # Rows past the edge fall on the last one, which is therefore stored after them.
-            for row, vector in reversed(list(enumerate(micro.transpose(vectors)))):
-                at = (left + row).min(columns - 1) * target_step + top
-                store(vector * sign, advance(target, at, dtype), kept)
-
-        def panel(first: Reg) -> None:  # A strip's width at a time, to touch few pages.
-            end = (first + micro.columns).min(columns)
-            code.each(0, rows, width, lambda i: code.each(first, end, width, lambda j: block(i, j)))
-
-        code.each(0, columns, micro.columns, panel)
-
-    factor = source[0].code.constant(sign, micro.real)
-    micro.call("transpose_exactly", body, *source, *target, *shape, factor)
