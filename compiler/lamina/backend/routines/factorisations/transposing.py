@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from lamina.backend.emit.frame import Frame
-from lamina.backend.emit.memory import advance, store
+from lamina.backend.emit.memory import advance, prefetch, store
 from lamina.backend.emit.register import Reg
 from lamina.backend.rounding import blocks_in
 from lamina.backend.routines.factorisations.elements import Elements
@@ -56,11 +56,14 @@ def transpose(
 
         def block(top: Reg, left: Reg) -> None:
             wanted, kept = elements.before(columns - left), elements.before(rows - top)
-            starts = ((top + row).min(rows - 1) * step + left for row in range(width))
+            starts = [(top + row).min(rows - 1) * step + left for row in range(width)]
+            for at in starts:
+                prefetch(advance(source, at + side, dtype))
             vectors = [elements.load(advance(source, at, dtype), wanted) for at in starts]
             # Rows past the edge fall on the last one, which is therefore stored after them.
             for row, vector in reversed(list(enumerate(elements.transpose(vectors)))):
                 at = (left + row).min(columns - 1) * target_step + top
+                prefetch(advance(target, at + side, dtype))
                 store(vector.fma(sign, 0), advance(target, at, dtype), kept)
 
         def panel(first: Reg) -> None:
