@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lamina.backend.analysis.dependences import updates_in_place
 from lamina.backend.kernels.kernel import domain
 from lamina.backend.kernels.sizes import is_tiny
-from lamina.backend.kernels.work import VIEWS, repetitions, visited_shape
+from lamina.backend.kernels.work import LINEAR_ALGEBRA, VIEWS, repetitions, visited_shape
 from lamina_dialects.ir import Op, Value, constant_of
 from lamina_dialects.ops import OPS
 from lamina_dialects.ops.linalg import CHARACTER
@@ -97,19 +97,23 @@ def flops(op: Op) -> int:
             return math.prod(domain(op)[0]) * (2 if op.name == "dot_general" else 1)
         case "fourier":  # The customary 5 n log2(n), for n complex numbers.
             return round(2.5 * op.result.type.size * math.log2(op.attributes["length"]))
-        case "triangular_solve":
-            return op.result.type.size * op.operands[0].shape[-1]
-        case "cholesky" | "lu":
-            return (
-                op.operands[0].type.size * op.operands[0].shape[-1] * (1 + (op.name == "lu")) // 3
-            )
-        case "qr" | "packed_qr":  # Multiplying out Q takes as many again.
-            short, long = sorted(op.operands[0].shape[-2:])
-            return (1 + (op.name == "qr")) * 2 * short**2 * (3 * long - short) // 3
+        case name if name in LINEAR_ALGEBRA:
+            return _routine_flops(op)
         case "lapack":
             is_complex = op.attributes["routine"][0] in "cz"
             return round(_lapack_flops(op) * (4 if is_complex else 1))
     return op.operands[1].type.size if op.attributes.get("combine", "set") != "set" else 0
+
+
+def _routine_flops(op: Op) -> int:
+    parts = 2 if op.attributes.get("in_pairs") else 1
+    rows, columns = op.operands[-1].shape[-2], op.operands[-1].shape[-1] // parts
+    if op.name == "triangular_solve":
+        return parts**2 * rows**2 * columns
+    short, long = sorted((rows, columns))
+    # In halves of an LU's. Multiplying out Q takes as many again as finding its reflectors.
+    halves = {"cholesky": 1, "lu": 2, "packed_qr": 4, "qr": 8}[op.name]
+    return parts**2 * halves * short**2 * (3 * long - short) // 6
 
 
 def _lapack_flops(op: Op) -> float:

@@ -97,7 +97,8 @@ def work(op: Op, unknown_steps: int = ASSUMED_STEPS) -> int:
         matrix = max(map(typical_type, op.results), key=lambda type: type.size)
         return matrix.size * max(matrix.shape, default=1)
     if op.name in LINEAR_ALGEBRA:
-        return points(op.operands[-1].shape) * min(map(estimate, op.operands[0].shape))
+        parts, (*_, rows, columns) = 1 + op.attributes.get("in_pairs", 0), op.operands[0].shape
+        return points(op.operands[-1].shape) * min(parts * estimate(rows), estimate(columns))
     if op.name == "sort":
         return points(op.result.shape) * points(op.result.shape).bit_length() ** 2
     if op.name == "fourier":

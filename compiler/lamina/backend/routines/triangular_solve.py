@@ -47,7 +47,7 @@ def emit_solve(frame: Frame, op: Op, results: list[Memory]) -> None:
     b, x = (counted(memory, is_backwards) for memory in (frame.memory(op.operands[1]), *results))
 
     # In a batch, even a small matrix may be far from the cache.
-    is_in_batch = frame.arena is not frame.needs.shared
+    is_in_batch = not frame.has_threads
     may_be_cold = is_in_batch or estimate(op.result.type.nbytes) > frame.code.target.model.l2_bytes
 
     def strip(frame: Frame, number: Reg) -> None:

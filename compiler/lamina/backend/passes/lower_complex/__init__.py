@@ -1,6 +1,7 @@
 """The `lower-complex` pass: each complex array becomes a pair of real ones.
 
 An argument, a result or a captured constant keeps its bytes: it gets a last axis of length 2.
+So do the matrices of a factorisation or solve, whose routine works on pairs.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ def lower_complex(function: Function, target: Target) -> None:
     rewrite(body, expand)
     once = set(body.ops)
     rewrite(body, lambda build, op: _as_a_loop(build, op) if op in once else None)
-    function.body = _Splitter().in_pairs(body)
+    function.body = _Splitter().with_interleaved_ends(body)
     simplify(function, target)
 
 
@@ -169,7 +170,7 @@ class _Splitter:
             build("reshape", _pack(build, self.parts[x]), shape=(*x.shape[:-1], 2 * x.shape[-1]))
             for x in op.operands
         ]
-        found = build.op(op.name, *operands, **op.attributes | {"in_pairs": True})
+        found = build.op(op.name, *operands, **op.attributes, in_pairs=True)
         results = [
             build("reshape", new, shape=(*old.shape, 2)) if old.dtype in COMPLEXES else new
             for old, new in zip(op.results, found, strict=True)
@@ -178,16 +179,13 @@ class _Splitter:
 
     def _lanes_in_pairs(self, build: Builder, op: Op) -> None:
         """A batch stays interleaved, and each lane takes apart only what it must."""
-        operands, body = (
-            [_pack(build, self.parts[x]) for x in op.operands],
-            self.in_pairs(op.regions[0]),
-        )
-        self._bind_interleaved(
-            build, op.results, build.op(op.name, *operands, regions=[body], **op.attributes)
-        )
+        operands = [_pack(build, self.parts[value]) for value in op.operands]
+        body = self.with_interleaved_ends(op.regions[0])
+        results = build.op(op.name, *operands, regions=[body], **op.attributes)
+        self._bind_interleaved(build, op.results, results)
 
-    def in_pairs(self, block: Block) -> Block:
-        """The block, with its complex arguments and results interleaved."""
+    def with_interleaved_ends(self, block: Block) -> Block:
+        """The block, whose complex arguments and results keep their bytes."""
         build = Builder()
         arguments = [
             Value(_interleaved(old.type)) if old.dtype in COMPLEXES else old
@@ -230,10 +228,8 @@ def _is_complex_routine(op: Op) -> bool:
 
 def _suits_pairs(lane: Block) -> bool:
     """Whether it calls a routine, or all that it does with complex arrays is to pick their rows."""
-    ops = [op for op in lane.walk() if any(x.dtype in COMPLEXES for x in op.results)]
-    return any(map(_is_complex_routine, lane.ops)) or {op.name for op in ops} - {"reshape"} == {
-        "gather"
-    }
+    names = {op.name for op in lane.walk() if any(x.dtype in COMPLEXES for x in op.results)}
+    return names - {"reshape"} == {"gather"} or any(map(_is_complex_routine, lane.ops))
 
 
 def _squared_magnitude_of(op: Op) -> Value | None:

@@ -1,7 +1,7 @@
 """The `lower-linalg` pass: factorisations and solves become plain ops, or calls to LAPACK.
 
-On a CPU, a large Cholesky, LU or QR factorisation, or triangular solve, stays. It is
-then on one matrix, and is emitted whole.
+On a CPU, a large Cholesky, LU or QR factorisation, or triangular solve, stays. It is then on
+one matrix, and is emitted whole.
 
 Before:
     %l = "lamina.cholesky"(%a) : (tensor<100x3x3xf32>) -> tensor<100x3x3xf32>
@@ -68,7 +68,7 @@ def _iterative(target: Target, a: Matrix) -> Any:
 
 
 def _has_routine(target: Target, a: Matrix) -> bool:
-    """Whether `backend.routines` can take it. They are quicker than OpenBLAS at every size."""
+    """Whether `backend.routines` can take it."""
     if isinstance(target, GpuTarget) or not is_static(*a.shape):
         return False
     return not elimination.suits(a)
@@ -115,10 +115,10 @@ def _on_unit_columns(name: str, a: Matrix, **attributes: Any) -> Sequence[Matrix
 
 
 def _qr(target: Target, a: Matrix, *, full: bool, has_basis: bool) -> Sequence[Matrix]:
-    if _has_routine(target, a) and min(a.shape) <= THIN:
-        factors = (elimination.tall_qr if a.shape[0] > THIN else elimination.qr)(a, full=full)
-    elif not _has_routine(target, a):
+    if not _has_routine(target, a):
         factors = _direct(target, a).qr(a, full=full)
+    elif min(a.shape) <= THIN:
+        factors = (elimination.tall_qr if a.shape[0] > THIN else elimination.qr)(a, full=full)
     elif has_basis:
         basis, triangle, units = _on_unit_columns("qr", a, full=full)
         factors = basis, triangle * units

@@ -1,4 +1,7 @@
-"""Cholesky, LU, QR and triangular solves of one matrix of any size, with no library.
+"""Cholesky, LU, QR and triangular solves of one matrix of any size, for a GPU.
+
+A CPU has `backend.routines` instead. Those are loops round a micro-kernel, on the pool's threads,
+and a GPU cannot run them. Here each step is made of ordinary ops, which become its kernels.
 
 These are the right-looking blocked algorithms. A step factors a panel of a few columns, by the same
 algorithm on narrower panels, and then updates the rest of the matrix by matmuls, which is nearly

@@ -1,4 +1,4 @@
-"""Direct methods for one small matrix. Each step updates all of it, under masks."""
+"""Direct methods for one small or thin matrix. Each step updates all of it, under masks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One large matrix, by calls to LAPACK.
+"""One large matrix, by calls to LAPACK. Cholesky, LU, QR and solves come here only if symbolic.
 
 LAPACK's arrays are column-major, so it sees each of ours as its transpose. Workspaces are the
 least that each routine's documentation allows, plus room for its blocked code.

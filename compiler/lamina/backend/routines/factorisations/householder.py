@@ -8,6 +8,8 @@ WY form. Columns must be scaled to about 1, so that their squares stay in range.
 
 from __future__ import annotations
 
+import functools
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,15 +83,13 @@ class _Strip:
         kept = self.around(k, ones, 0, ones)
 
         def one_row(row: Reg, dots: Carries) -> Carries:
-            entry, old = self.element(self.data, row, k), self.micro.load_row(self.data, row)
-            new = [
-                micro.fma(entry, f, x * keep) for f, x, keep in zip(factors, old, kept, strict=True)
-            ]
+            entry, old = self.element(self.data, row, k), micro.load_row(self.data, row)
+            rest = map(operator.mul, old, kept)
+            new = [micro.fma(entry, *pair) for pair in zip(factors, rest, strict=True)]
             self.keep(new, self.data, row)
-            following = micro.conjugate(self.element(self.data, row, k + 1))
-            following = micro.from_parts(
-                *((row > k + 1).select(x, 0) for x in micro.parts_of(following))
-            )
+            parts = micro.parts_of(self.element(self.data, row, k + 1))
+            parts = [(row > k + 1).select(part, 0) for part in parts]
+            following = micro.conjugate(micro.from_parts(*parts))
             return [micro.fma(following, *pair) for pair in zip(new, dots, strict=True)]
 
         def one_block(first: Reg, sums: Carries) -> Carries:
@@ -102,11 +102,8 @@ class _Strip:
 
     def reflect(self, k: Reg, dots: Carries) -> Carries:
         micro, limits = self.micro, np.finfo(self.micro.real)
-        alpha, (tail, *_) = (
-            self.element(self.data, k, k),
-            micro.parts_of(self.element(self.spilled(dots), 0, k)),
-        )
-        real, *imag = micro.parts_of(alpha)
+        alpha, own_dot = self.element(self.data, k, k), self.element(self.spilled(dots), 0, k)
+        (real, *imag), tail = micro.parts_of(alpha), micro.parts_of(own_dot)[0]
         square, is_done = real.fma(real, tail), tail.eq(0)
         for part in imag:  # Even with no tail, a reflector makes the diagonal real.
             square, is_done = part.fma(part, square), is_done & part.eq(0)
@@ -118,10 +115,8 @@ class _Strip:
         weight = is_done.select(0, micro.conjugate(gap / beta))  # The conjugate of `-tau`.
         scale = is_done.select(0, micro.divide(one, gap))
 
-        row = micro.load_row(self.data, k)
-        products = [
-            micro.fma(micro.conjugate(scale), *pair) for pair in zip(dots, row, strict=True)
-        ]
+        row, conjugate = micro.load_row(self.data, k), micro.conjugate(scale)
+        products = [micro.fma(conjugate, *pair) for pair in zip(dots, row, strict=True)]
         changes = [micro.times(weight, product) for product in products]
         reflected = [x + change for x, change in zip(row, changes, strict=True)]
         self.keep(self.around(k, row, micro.from_real(beta), reflected), self.corner, k)
@@ -131,7 +126,6 @@ class _Strip:
         return self.sweep(k, self.around(k, self.zeros, scale, factors))
 
     def add_weights(self, k: Reg, changes: Reg, weight: Reg) -> None:
-        sums = self.micro.add_rows(
-            self.zeros, self.weights, 0, k, lambda i: self.element(changes, 0, i)
-        )
+        change = functools.partial(self.element, changes, 0)
+        sums = self.micro.add_rows(self.zeros, self.weights, 0, k, change)
         self.keep(self.around(k, sums, weight, self.zeros), self.weights, k)

@@ -14,7 +14,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lamina.backend.emit.frame import Frame
-from lamina.backend.emit.memory import advance, load, store
+from lamina.backend.emit.memory import advance, load, prefetch, store
 from lamina.backend.emit.register import Reg
 from lamina.backend.emit.storage import Memory
 from lamina.backend.rounding import blocks_in
@@ -35,15 +35,13 @@ def emit_lu(frame: Frame, op: Op, results: list[Memory]) -> None:
     if columns > NARROW:
         _in_strips(frame, op, results)
         return
-    matrix, factors = (
-        (x.pointer, x.strides[0])
-        for x in map(elements.matrix, (frame.memory(op.operands[0]), results[0]))
-    )
+    matrix, factors = map(elements.matrix, (frame.memory(op.operands[0]), results[0]))
+    source, target = ((x.pointer, x.strides[0]) for x in (matrix, factors))
     shape = code.index(rows), code.index(columns)
     # The factors of `-A` are `L` and `-U`, so these columns come to hold both with one sign.
     with (
         room_for_columns(frame, elements, (rows, columns)) as turned,
-        as_columns(elements, matrix, turned, factors, shape, sign=-1),
+        as_columns(elements, source, turned, target, shape, sign=-1),
     ):
         factor_columns(elements, turned, shape, results[1].pointer, code.index(0))
 
@@ -91,10 +89,8 @@ class _Lu:
 
         def find_pivots(strip: Reg) -> None:
             top, bottom = strip * strips.columns, strips.end_of(strip).min(strips.rank)
-            own, shape = (
-                (strips.at(strip, top), strips.columns),
-                (strips.size - top, strips.end_of(strip) - top),
-            )
+            own = strips.at(strip, top), strips.columns
+            shape = strips.size - top, strips.end_of(strip) - top
             elements, pivots = strips.micro.elements, advance(self.pivots, top, I32)
             with as_columns(elements, own, self.turned, own, shape):
                 factor_columns(elements, self.turned, shape, pivots, top)
@@ -111,7 +107,29 @@ class _Lu:
         strips, end = self.strips, end.min(self.strips.rank)
         self.swap(strip, first, end)
         strips.substitute(frame, strip, first, end, "unit_rows", lambda _, sums: sums)
-        strips.add_products(frame, strip, (end, strip.like(strips.size)), first, end)
+        frame.code.when(first < end, lambda: self.update_below(frame, strip, first, end))
+
+    def update_below(self, frame: Frame, strip: Reg, first: Reg, end: Reg) -> None:
+        """A matrix beyond the caches goes a few rows at a time, and prefetches the next few."""
+        strips, code, model = self.strips, frame.code, frame.code.target.model
+        few, row_bytes = 2 * strips.micro.kernel.height, strips.micro.row_bytes
+
+        def some_rows(top: Reg) -> None:
+            def prefetch_next(number: Reg) -> None:
+                def one_row(row: Reg) -> None:
+                    for at in range(0, row_bytes, model.line_bytes):
+                        prefetch(advance(strips.at(number, row), at))
+
+                code.each(top + few, top + 2 * few, 1, one_row)
+
+            prefetch_next(strip)
+            code.each(first / strips.columns, end / strips.columns, 1, prefetch_next)
+            strips.add_products(frame, strip, (top, (top + few).min(strips.size)), first, end)
+
+        if strips.count * strips.size * row_bytes > model.l3_bytes // 2:
+            code.each(end, strips.size, few, some_rows)
+        else:
+            strips.add_products(frame, strip, (end, code.index(strips.size)), first, end)
 
     def swap(self, strip: Reg, first: Reg, end: Reg) -> None:
         micro = self.strips.micro

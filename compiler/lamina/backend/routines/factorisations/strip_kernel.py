@@ -1,10 +1,10 @@
 """A matmul's micro-kernel, on strips of real or complex elements that are as wide as it is.
 
 A complex product is made of real ones, with no more multiplications than complex arithmetic has.
-The left factor is read where it lies, a part at a time, and `(x + iy) B` is found in one of two ways.
-With many rows it is `x B + y (i B)`: each row of `B` is copied and followed by itself times `i`, which
-makes one product of twice the depth, as in Van Zee's 1m method. With few rows it is `x B + i (y B)`,
-which copies nothing but passes over the result again.
+The left factor is read where it lies, a part at a time, and `(x + iy) B` is found in one of two
+ways. With many rows it is `x B + y (i B)`: each row of `B` is copied and followed by itself times
+`i`, which makes one product of twice the depth, as in Van Zee's 1m method. With few rows it is
+`x B + i (y B)`, which copies nothing but passes over the result again.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ class StripKernel(Elements):
         given, dtype = all_of(steps, MicroKernel), dtype_of(op)
         require(given and not given[0].dots, "it needs a micro-kernel without dots")
         kernel = TypedMicroKernel.of(given[0], real, real)
-        deepest = min(max(op.operands[0].shape[0], kernel.columns), DEPTH)
+        deepest = max(min(op.operands[0].shape[0], DEPTH), kernel.columns)
         return StripKernel(dtype, kernel.width * real.itemsize // dtype.itemsize, kernel, deepest)
 
     @property
@@ -113,9 +113,10 @@ class StripKernel(Elements):
 
         zeros = [self.zeros(end.code)] * (self.across * self.is_complex)
         sums = end.code.loop(first, end, 1, add, [*sums, *zeros])
-        return [
-            x + self.times_i(y) for x, y in zip(sums, sums[self.across :], strict=False)
-        ] or sums
+        if not self.is_complex:
+            return sums
+        pairs = zip(sums[: self.across], sums[self.across :], strict=True)
+        return [by_real + self.times_i(by_imag) for by_real, by_imag in pairs]
 
     def multiply(
         self, frame: Frame, left: Left, right: Reg, target: Reg, rows: Reg, depth: Reg, adds: Reg
@@ -131,10 +132,8 @@ class StripKernel(Elements):
         ):
             sign = code.constant(-1 if left.is_conjugated else 1, self.real)
             arguments = [spare, table, sign, *given]
-            routine = code.routine(
-                f"complex_{self.kernel.name}", [x.dtype for x in arguments], self._multiply_complex
-            )
-            code.call(routine, arguments)
+            name, types = f"complex_{self.kernel.name}", [x.dtype for x in arguments]
+            code.call(code.routine(name, types, self._multiply_complex), arguments)
 
     def _multiply_reals(self, given: _Product) -> None:
         code = given.rows.code
@@ -151,33 +150,17 @@ class StripKernel(Elements):
         first = load(advance(given.row_table, 1, I64), I64)  # Where the rows start in the target.
 
         def by_doubling() -> Carries:
-            self.call(
-                "double_rows",
-                self._double_rows,
-                given.right,
-                given.depth_table,
-                spare,
-                table,
-                given.depth,
-                sign,
-            )
-            self._multiply_reals(
-                given._replace(right=spare, depth_table=table, depth=2 * given.depth)
-            )
+            arrays, depth = (given.right, given.depth_table, spare, table), given.depth
+            self.call("double_rows", self._double_rows, *arrays, depth, sign)
+            self._multiply_reals(given._replace(right=spare, depth_table=table, depth=2 * depth))
             return ()
 
         def by_parts() -> Carries:
             imag, no = advance(given.left, 1, self.real), code.constant(False, BOOL)
             self._multiply_reals(given)
             self._multiply_reals(given._replace(left=imag, target=advance(spare, -first), adds=no))
-            self.call(
-                "add_times_i",
-                self._add_times_i,
-                spare,
-                advance(given.target, first),
-                given.rows,
-                sign,
-            )
+            target = advance(given.target, first)
+            self.call("add_times_i", self._add_times_i, spare, target, given.rows, sign)
             return ()
 
         code.branch(given.depth <= given.rows, by_doubling, by_parts)
@@ -189,9 +172,8 @@ class StripKernel(Elements):
             vectors, offset = self.load_row(strip, row), load(advance(table, row, I64), I64)
             for part, each in enumerate([vectors, [self.times_i(x) * sign for x in vectors]]):
                 self.store_row(each, doubled, 2 * row + part)
-                store(
-                    offset + part * self.real.itemsize, advance(doubled_table, 2 * row + part, I64)
-                )
+                entry = advance(doubled_table, 2 * row + part, I64)
+                store(offset + part * self.real.itemsize, entry)
 
         strip.code.each(0, rows, 1, one_row)
 

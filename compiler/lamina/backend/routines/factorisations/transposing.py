@@ -34,7 +34,7 @@ def as_columns(
     shape: tuple[Reg, Reg],
     sign: int = 1,
 ) -> Iterator[None]:
-    """Meanwhile `turned` has the transpose, with zeros to whole vectors. It then goes to `target`."""
+    """Meanwhile `turned` has the transpose, with zeros to whole vectors. Then `target` gets it."""
     (rows, columns), (pointer, step), code = shape, turned, turned[0].code
     zeros, last = elements.zeros(code), (rows - 1) & -elements.width
     code.each(
