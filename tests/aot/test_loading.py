@@ -94,13 +94,16 @@ def test_every_kind_of_dtype_passes_through_the_least_cpu(tmp_path):
     np.testing.assert_array_equal(floors, arrays[5] // 3)
 
 
-def test_lapack_is_a_dependency_only_of_a_large_factorisation(tmp_path):
-    for size, unit in ((3, 1), (60, 1j), (130, 1j), (131, 1)):
+def test_lapack_is_a_dependency_only_of_a_large_spectrum(tmp_path):
+    for size, unit in ((3, 1), (130, 1j), (131, 1)):
         a = normal(size, size) + size * unit * np.eye(size)
         saved = save(jnp.linalg.inv, [a], tmp_path / "libinverse.so")
         np.testing.assert_allclose(load(saved.library)(a) @ a, np.eye(size), atol=1e-12)
-        assert ("LAPACK" in " ".join(saved.notes)) == (size == 130)
-        assert (b"openblas" in saved.library.read_bytes()) == (size == 130)
+        assert "LAPACK" not in " ".join(saved.notes)
+        assert b"openblas" not in saved.library.read_bytes()
+    saved = save(jnp.linalg.svdvals, [a], tmp_path / "libvalues.so")
+    np.testing.assert_allclose(load(saved.library)(a), np.linalg.svdvals(a), rtol=1e-12)
+    assert "LAPACK" in " ".join(saved.notes) and b"openblas" in saved.library.read_bytes()
 
 
 def test_the_gradient_of_a_loop_of_unknown_length_allocates_and_says_so(tmp_path):

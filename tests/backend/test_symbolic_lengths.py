@@ -72,6 +72,7 @@ PROGRAMS = {
     "small solves": (lamina.vmap(lambda a: jnp.linalg.solve(positive_definite(a), a)), "n, 3, 3"),
     "solve": (lambda a, b: jnp.linalg.solve(positive_definite(a), b), "n, n", "n, m"),
     "many columns": (lambda a, b: jnp.linalg.solve(positive_definite(a), b), "60, 60", "60, n"),
+    "complex columns": (lambda a, b: jnp.linalg.solve(a + 20j * jnp.eye(60), b), "60, 60", "60, n"),
     "cholesky": (lambda a: jnp.linalg.cholesky(positive_definite(a)), "n, n"),
     "spectra": (lambda a: (jnp.linalg.svdvals(a), jnp.linalg.eigvalsh(a @ a.T)), "n, m"),
     "qr": (lambda a: jnp.abs(jnp.linalg.qr(a, mode="complete")[1]), "n, m"),

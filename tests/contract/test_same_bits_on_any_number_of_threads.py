@@ -29,11 +29,16 @@ def matmuls(a, b):  # Threads cut the tiles of these along both sides.
     masked = jnp.triu(a) @ b  # Where its sums start follows from a tile's first row.
     return a @ b, b.T @ a.T, a[:12] @ b, a[0] @ b, halves, masked
 
+def factors(a):
+    z = a[:150, :150] + 1j * a[-150:, :150]
+    return *jnp.linalg.qr(z), jnp.linalg.solve(z, z.T), jnp.linalg.cholesky(z @ z.conj().T)
+
 rng = np.random.default_rng(0)
 x, bins = jnp.array(rng.standard_normal((100_003, 37), "f")), rng.integers(0, 50, 100_003)
 results = *sums(x, bins), *lamina.jit(sums)(x, bins)
 results += lamina.jit(unsummed)(x, x.ravel()[:203 * 999].reshape(203, 999))
 results += lamina.jit(matmuls)(*(rng.standard_normal(s, "f") for s in ((333, 700), (700, 555))))
+results += lamina.jit(factors)(rng.standard_normal((300, 150)))
 print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in results)).hexdigest())
 """
 

@@ -1,6 +1,7 @@
-"""The factorisations that need no LAPACK, as artefacts and GPUs have them."""
+"""The factorisations that are made of ordinary ops, as GPUs have them."""
 
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ import pytest
 import lamina
 import lamina.numpy as jnp
 from lamina import lax
+from lamina.backend.passes import lower_linalg
+from lamina.backend.passes.lower_linalg import blocked
 from lamina.backend.pipeline import run_passes
 from lamina.backend.targets.cpu import host_target
 from lamina.backend.targets.gpu import gpu_target
@@ -18,12 +21,15 @@ from lamina.scipy import linalg as jsl
 from linalg.matrices import adjoint, assert_close, definite, general, invertible
 from random_programs.machines import GPUS
 
-CPU = dataclasses.replace(host_target(), largest_own_factorisation=999, largest_own_spectrum=32)
+CPU = dataclasses.replace(host_target(), largest_own_spectrum=32)
 
 
 def on_cpu(function, *arguments):
+    """A CPU would not choose them, but runs larger matrices than the simulated GPU has time for."""
     program, constants = lower(lamina.jit(function).lower(*arguments).traced.graph, "blocked")
-    code, sites = code_for(program, "a test", CPU)
+    choices = {"_has_routine": lambda *_: False, "_direct": lambda *_: blocked}
+    with mock.patch.multiple(lower_linalg, **choices):
+        code, sites = code_for(program, "a test", CPU)
     assert not code.functions
     return list(Executable(code, program.body.type, constants, sites)(*arguments))
 

@@ -1,4 +1,4 @@
-"""Each factorisation in each of its forms: unrolled, looped, one per lane, and by LAPACK."""
+"""Each factorisation in each of its forms: unrolled, looped, one per lane, and large."""
 
 import subprocess
 import sys
@@ -210,7 +210,7 @@ def test_lapack_is_loaded_only_for_a_large_matrix():
 import sys, lamina, lamina.numpy as jnp
 from lamina_runtime.lapack import library
 for size in (3, 50):
-    lamina.jit(jnp.linalg.inv)(jnp.eye(size) * 1j)
+    lamina.jit(jnp.linalg.eigh)(jnp.eye(size))
     print(library.cache_info().currsize, "scipy" in sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", program], text=True)

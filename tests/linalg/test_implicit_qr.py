@@ -13,7 +13,7 @@ from lamina.driver.cache import code_for
 from lamina.driver.executable import Executable
 from linalg.matrices import adjoint, assert_close, general
 
-CPU = dataclasses.replace(host_target(), largest_own_factorisation=999, largest_own_spectrum=999)
+CPU = dataclasses.replace(host_target(), largest_own_spectrum=999)
 
 
 def compiled(function, shape, dtype):

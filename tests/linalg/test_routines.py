@@ -1,4 +1,4 @@
-"""The routines that factor and solve real square matrices, against LAPACK."""
+"""The routines that factor and solve real and complex matrices, against LAPACK."""
 
 import itertools
 
@@ -9,13 +9,16 @@ import scipy.linalg
 import lamina
 import lamina.numpy as jnp
 from backend.guarded import Guards
+from backend.small_machines import shrunk
 from lamina import lax
+from lamina.backend.targets.cpu import host_target
 from lamina.scipy import linalg as jsl
-from linalg.matrices import assert_close, definite, general
+from linalg.matrices import adjoint, assert_close, definite, general, invertible
 from random_programs.machines import CPUS
 
 # One strip and a part, whole strips, several blocks, and panels of several strips on threads.
 CASES = [(17, "float64"), (24, "float32"), (64, "float64"), (131, "float32"), (403, "float64")]
+CASES += [(49, "complex64"), (57, "complex128"), (209, "complex128")]
 
 
 def factor_both(a, b):
@@ -31,10 +34,32 @@ def test_they_agree_with_lapack(size, dtype, machine, monkeypatch):
     compiled = lamina.jit(lambda a, b: factor_both(a, b))
     assert not compiled.lower(a, b).executable().code.functions
     lower, factors, pivots = compiled(unread, b)
-    wanted, wanted_pivots = scipy.linalg.lu_factor(b.astype("float64"))
+    wanted, wanted_pivots = scipy.linalg.lu_factor(b.astype(np.result_type(b, "float64")))
     np.testing.assert_array_equal(pivots, wanted_pivots)
     np.testing.assert_array_equal(np.triu(lower, 1), 0)
     assert_close([lower, factors], [np.linalg.cholesky(a), wanted.astype(dtype)])
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "machine"),
+    [
+        ((300, 2), "d", ""),
+        ((90, 56), "F", CPUS[-1]),
+        ((19, 35), "D", ""),
+        ((1, 70), "f", ""),
+        ((37, 200), "d", ""),
+        ((64, 129), "D", CPUS[len(CPUS) // 2]),
+        ((230, 65), "F", ""),
+        ((170, 97), "d", CPUS[-1]),
+    ],
+)
+def test_lu_of_a_matrix_that_is_not_square(shape, dtype, machine, monkeypatch):
+    monkeypatch.setenv("LAMINA_CPU", machine)
+    # The small model has these beyond its caches, and shares them among threads.
+    Guards(monkeypatch, at_end=True).target = shrunk(host_target())
+    a, compiled = general(*shape, dtype=dtype), lamina.jit(lambda a: lax.linalg.lu(a)[:2])
+    assert not compiled.lower(a).executable().code.functions
+    assert_close(compiled(a), scipy.linalg.lu_factor(a))
 
 
 def test_panels_of_several_strips():
@@ -44,16 +69,17 @@ def test_panels_of_several_strips():
     assert_close([(np.tril(factors, -1) + np.eye(1001)) @ np.triu(factors)], [b[order]])
 
 
-def test_a_bad_matrix_spoils_only_itself():
-    a, b = definite(6, 50, 50, dtype="float64"), general(6, 50, 50, dtype="float64")
+@pytest.mark.parametrize(("size", "dtype"), [(50, "float64"), (60, "complex64")])
+def test_a_bad_matrix_spoils_only_itself(size, dtype):
+    a, b = definite(6, size, size, dtype=dtype), general(6, size, size, dtype=dtype)
     a[1, 49, 49], a[2, 40, 3], a[3, 0, 0], a[4] = -1, np.nan, np.inf, 0
     b[1, 7], b[2, :, 33], b[3, 49, 0], b[4, 20, 20] = 0, 0, np.nan, np.inf
     lower, factors, pivots = map(np.asarray, lamina.jit(factor_both)(a, b))
-    np.testing.assert_array_equal(np.isnan(lower[1:5]), np.tile(np.tri(50), (4, 1, 1)))
+    np.testing.assert_array_equal(np.isnan(lower[1:5]), np.tile(np.tri(size), (4, 1, 1)))
     assert_close([lower[::5]], [np.linalg.cholesky(a[::5])])
-    assert ((pivots >= np.arange(50)) & (pivots < 50)).all()
+    assert ((pivots >= np.arange(size)) & (pivots < size)).all()
     assert not np.isfinite(factors[3:5]).all((1, 2)).any()
-    assert factors[1, 49, 49] == factors[2, 33, 33] == 0
+    assert factors[1, -1, -1] == factors[2, 33, 33] == 0
     assert np.isfinite(factors[:3]).all()
 
 
@@ -63,7 +89,9 @@ def test_the_first_of_equal_pivots_is_taken():
 
 
 @pytest.mark.parametrize("machine", CPUS)
-@pytest.mark.parametrize(("size", "dtype"), [(17, "float64"), (40, "float32"), (103, "float64")])
+@pytest.mark.parametrize(
+    ("size", "dtype"), [(17, "float64"), (40, "float32"), (103, "float64"), (23, "complex128")]
+)
 def test_solves_with_one_column(size, dtype, machine, monkeypatch):
     monkeypatch.setenv("LAMINA_CPU", machine)
     a, b = (
@@ -92,6 +120,10 @@ def test_solves_with_one_column(size, dtype, machine, monkeypatch):
         ((45, 131), "f", CPUS[-1]),
         ((260, 200), "d", CPUS[len(CPUS) // 2]),
         ((230, 130), "d", ""),
+        ((40, 1), "d", ""),
+        ((33, 33), "F", ""),
+        ((210, 37), "D", CPUS[-1]),
+        ((21, 70), "F", CPUS[len(CPUS) // 2]),
     ],
 )
 def test_qr_agrees_with_lapack(shape, dtype, machine, monkeypatch):
@@ -118,25 +150,51 @@ def test_qr_is_as_accurate_for_many_rows_as_for_few():
     assert np.linalg.norm(q @ r - a) < tolerance * np.linalg.norm(a)
 
 
-def test_qr_of_columns_that_are_dependent_or_of_any_scale():
-    a = general(70, 50, dtype="d") * np.logspace(-300, 300, 50)
+@pytest.mark.parametrize("dtype", ["d", "D"])
+def test_qr_of_columns_that_are_dependent_or_of_any_scale(dtype):
+    a = general(70, 50, dtype=dtype) * np.logspace(-300, 300, 50)
     a[:, 7], a[:, 40] = 0, a[:, 39]
     q, r = map(np.asarray, lamina.jit(jnp.linalg.qr)(a))
     sizes = abs(a).max(0).clip(1e-300)
-    assert_close([q.T @ q, q @ (r / sizes)], [np.eye(50), a / sizes])
+    assert_close([adjoint(q) @ q, q @ (r / sizes)], [np.eye(50, dtype=dtype), a / sizes])
+    assert not np.diag(r).imag.any()
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-def test_complex_solves_of_several_columns(dtype):
-    a, b = 1j * np.eye(37) + general(37, 37, dtype=dtype) / 37, general(37, 9, dtype=dtype)
+@pytest.mark.parametrize(
+    ("size", "columns", "dtype", "machine"),
+    [
+        (37, 9, "F", ""),
+        (49, 1, "F", ""),
+        (220, 17, "D", ""),
+        (49, 2, "D", CPUS[-1]),
+        (73, 33, "F", CPUS[len(CPUS) // 2]),
+    ],
+)
+def test_complex_solves(size, columns, dtype, machine, monkeypatch):
+    monkeypatch.setenv("LAMINA_CPU", machine)
+    Guards(monkeypatch, at_end=True)
+    a = 1j * np.eye(size) + general(size, size, dtype=dtype) / size
+    b = general(size, columns, dtype=dtype)
     forms = [(0, True, False), (1, True, True), (2, False, False), (0, False, True)]
 
     def solve_all(linalg, np, a, b):
         for trans, lower, unit in forms:
-            is_read = np.tri(37, k=-unit, dtype=bool)
+            is_read = np.tri(size, k=-unit, dtype=bool)
             half = np.where(is_read if lower else is_read.T, a.astype(dtype), np.nan)
             yield linalg.solve_triangular(half, b, trans, lower, unit, check_finite=False)
 
     compiled = lamina.jit(lambda a, b: list(solve_all(jsl, jnp, a, b)))
     assert not compiled.lower(a, b).executable().code.functions
     assert_close(compiled(a, b), list(solve_all(scipy.linalg, np, a, b)))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_pivots_of_any_scale(dtype):
+    a, b, limits = invertible(20, 20, dtype=dtype), general(20, 2, dtype=dtype), np.finfo(dtype)
+    solve, wanted = lamina.jit(jnp.linalg.solve), np.linalg.solve(a, b)
+    for scale in (limits.max / 16, limits.smallest_normal * 16):
+        assert_close(solve(a * scale, b * scale), wanted)
+    a[-1, 0] = np.inf  # As in LAPACK, its unknown is zero.
+    assert_close(solve(a, b)[1:], np.linalg.solve(a[:-1, 1:], b[:-1]))
+    a[:, 0] = 0
+    assert not np.isfinite(solve(a, b)).all()

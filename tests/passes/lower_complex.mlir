@@ -20,3 +20,18 @@ func.func @an_unused_part_is_not_computed(%arg0: tensor<4xf32>, %arg1: tensor<4x
   %2 = "lamina.imag"(%1) : (tensor<4xcomplex<f32>>) -> tensor<4xf32>
   return %2 : tensor<4xf32>
 }
+
+// CHECK-LABEL: func.func @a_batch_reaches_its_routine_interleaved(
+// CHECK-NEXT: "laminax.lanes"(%arg0)
+// CHECK-NOT: lamina.slice
+// CHECK: lamina.cholesky{{.*}}in_pairs = true{{.*}}tensor<20x40xf32>
+// CHECK-NOT: concatenate
+// CHECK: return
+func.func @a_batch_reaches_its_routine_interleaved(%arg0: tensor<3x20x20xcomplex<f32>>) -> tensor<3x20x20xcomplex<f32>> {
+  %0 = "laminax.lanes"(%arg0) ({
+  ^bb0(%a: tensor<20x20xcomplex<f32>>):
+    %l = "lamina.cholesky"(%a) : (tensor<20x20xcomplex<f32>>) -> tensor<20x20xcomplex<f32>>
+    "laminax.yield"(%l) : (tensor<20x20xcomplex<f32>>) -> ()
+  }) {count = 3 : i64} : (tensor<3x20x20xcomplex<f32>>) -> tensor<3x20x20xcomplex<f32>>
+  return %0 : tensor<3x20x20xcomplex<f32>>
+}

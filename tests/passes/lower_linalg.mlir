@@ -21,9 +21,17 @@ func.func @a_small_matrix_gets_a_loop(%a: tensor<10x10xf64>) -> tensor<10x10xf64
   return %l : tensor<10x10xf64>
 }
 
-// CHECK-LABEL: func.func @a_large_complex_matrix_goes_to_lapack
-// CHECK: routine = "zpotrf"
-func.func @a_large_complex_matrix_goes_to_lapack(%a: tensor<100x100xcomplex<f64>>) -> tensor<100x100xcomplex<f64>> {
+// CHECK-LABEL: func.func @a_large_spectrum_goes_to_lapack
+// CHECK: routine = "zheevd"
+func.func @a_large_spectrum_goes_to_lapack(%a: tensor<100x100xcomplex<f64>>) -> tensor<100xf64> {
+  %w = "lamina.eigh"(%a) {vectors = false} : (tensor<100x100xcomplex<f64>>) -> tensor<100xf64>
+  return %w : tensor<100xf64>
+}
+
+// CHECK-LABEL: func.func @a_large_complex_factorisation_stays
+// CHECK-NEXT: lamina.cholesky
+// CHECK-NEXT: return
+func.func @a_large_complex_factorisation_stays(%a: tensor<100x100xcomplex<f64>>) -> tensor<100x100xcomplex<f64>> {
   %l = "lamina.cholesky"(%a) : (tensor<100x100xcomplex<f64>>) -> tensor<100x100xcomplex<f64>>
   return %l : tensor<100x100xcomplex<f64>>
 }

@@ -33,6 +33,8 @@ def decay(x):
     return lax.fori_loop(0, 7, lambda _, x: jnp.tanh(x), x)
 def invert(a):
     return jnp.linalg.inv(a + 50 * jnp.eye(len(a), dtype=a.dtype))
+def spectrum(a):
+    return jnp.linalg.eigvalsh(a)
 """
 
 
@@ -84,8 +86,9 @@ def test_values_come_from_a_file_when_made_up_ones_fail(command):
 
 @pytest.mark.parametrize("type", ["c64[40,40]", "f64[40,40]", "i32[40,40]"])
 def test_other_dtypes_and_lapack(command, type):
-    part = "lapack: " if type.startswith("c") else " lu\n"
-    assert part in command(f"model.py:invert --arg {type}").output
+    assert " lu\n" in command(f"model.py:invert --arg {type}").output
+    if type.startswith("c"):
+        assert "lapack: " in command(f"model.py:spectrum --arg {type}").output
 
 
 def test_every_length_must_be_known(command):

@@ -7,6 +7,7 @@ and otherwise a vector that repeats it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -173,11 +174,12 @@ class Elements:
         limits, parts = np.finfo(self.real), self.parts_of(divisor)
         least, infinite = 1 << limits.nmant, (2 * limits.maxexp - 1) << limits.nmant
         exponents = [part.bitcast(self.bits) & infinite for part in parts]
-        scale = (
-            (infinite - 2 * least - exponents[0].max(exponents[1])).max(least).bitcast(self.real)
-        )
-        x, real, imag = (each * scale for each in (x, *parts))
-        return (x * real - self.times_i(x) * imag) / (real * real + imag * imag)
+        inverse = infinite - 2 * least - exponents[0].max(exponents[1])
+        x, *parts = (each * inverse.max(least).bitcast(self.real) for each in (x, *parts))
+        square = parts[0] * parts[0] + parts[1] * parts[1]
+        # Only the square stays infinite, so that the quotient is zero.
+        real, imag = (part.apply("math.absf").eq(math.inf).select(0, part) for part in parts)
+        return (x * real - self.times_i(x) * imag) / square
 
     def rough_magnitude(self, x: Reg) -> Reg:
         """`|real| + |imag|` in each lane of an element. LAPACK too chooses pivots by it."""
