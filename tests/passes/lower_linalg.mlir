@@ -24,7 +24,7 @@ func.func @a_small_matrix_gets_a_loop(%a: tensor<10x10xf64>) -> tensor<10x10xf64
 // CHECK-LABEL: func.func @a_large_spectrum_goes_to_lapack
 // CHECK: routine = "zheevd"
 func.func @a_large_spectrum_goes_to_lapack(%a: tensor<100x100xcomplex<f64>>) -> tensor<100xf64> {
-  %w = "lamina.eigh"(%a) {vectors = false} : (tensor<100x100xcomplex<f64>>) -> tensor<100xf64>
+  %w = "laminax.eigh"(%a) {vectors = false} : (tensor<100x100xcomplex<f64>>) -> tensor<100xf64>
   return %w : tensor<100xf64>
 }
 
