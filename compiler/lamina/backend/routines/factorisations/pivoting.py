@@ -13,11 +13,12 @@ from lamina.backend.emit.code import Carries
 from lamina.backend.emit.memory import advance, load, store
 from lamina.backend.emit.register import Reg
 from lamina.backend.routines.factorisations.elements import Elements
+from lamina.backend.routines.factorisations.transposing import Rows
 from lamina_dialects.types import I32, I64
 
 
 def factor_columns(
-    elements: Elements, turned: tuple[Reg, int], shape: tuple[Reg, Reg], pivots: Reg, top: Reg
+    elements: Elements, turned: Rows, shape: tuple[Reg, Reg], pivots: Reg, top: Reg
 ) -> None:
     """Leave `-L` and `U`. Columns have zeros up to whole vectors, and pivots count from `top`."""
 
@@ -39,9 +40,8 @@ class _Columns:
     top: Reg
 
     def at(self, row: Reg, column: Reg) -> Reg:
-        return advance(
-            advance(self.data, row, self.elements.dtype), column * self.step, self.elements.dtype
-        )
+        dtype = self.elements.dtype
+        return advance(advance(self.data, row, dtype), column * self.step, dtype)
 
     def element(self, row: Reg, column: Reg) -> Reg:
         return self.elements.load_number(self.at(row, column))
@@ -69,10 +69,9 @@ class _Columns:
             store(displaced, self.at(best, column))
 
         def some_rows(row: Reg) -> None:
-            is_below, own = self.elements.since(k + 1 - row), self.vector(row, k)
-            multipliers = elements.divide(
-                own, divisor
-            )  # So a copy of the pivot's row cancels exactly.
+            is_below, own = elements.since(k + 1 - row), self.vector(row, k)
+            # Divided, and not multiplied, a row that equals the pivot's cancels exactly.
+            multipliers = elements.divide(own, divisor)
             store(is_below.select(multipliers, own), self.at(row, k))
 
             def update(column: Reg) -> None:
