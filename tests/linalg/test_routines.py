@@ -123,6 +123,7 @@ def test_solves_with_one_column(size, dtype, machine, monkeypatch):
         ((40, 1), "d", ""),
         ((33, 33), "F", ""),
         ((210, 37), "D", CPUS[-1]),
+        ((109, 100), "D", CPUS[len(CPUS) // 2]),
         ((21, 70), "F", CPUS[len(CPUS) // 2]),
     ],
 )

@@ -28,16 +28,17 @@ from lamina_dialects.ir import Op
 from lamina_dialects.types import BOOL
 
 PLAIN_DEPTH = 8 * DEPTH  # Rows. The products of a taller strip are summed with compensation.
+# A strip's width is the depth of its matmuls, which short vectors alone would leave too shallow.
+FEWEST_REFLECTORS, LARGE = 12, 100  # In a strip, of a matrix with so many rows and columns.
 
 
 def emit_qr(frame: Frame, op: Op, results: list[Memory]) -> None:
     """For `qr` and `packed_qr`."""
     micro = StripKernel.of(op)
-    (rows, columns), row_bytes = micro.shape_of(op.operands[0]), micro.row_bytes
-    count, (matrix, *results) = (
-        blocks_in(columns, micro.columns),
-        map(micro.matrix, (frame.memory(op.operands[0]), *results)),
-    )
+    rows, columns = micro.shape_of(op.operands[0])
+    micro = micro.widened(FEWEST_REFLECTORS) if min(rows, columns) >= LARGE else micro
+    count, row_bytes = blocks_in(columns, micro.columns), micro.row_bytes
+    matrix, *results = map(micro.matrix, (frame.memory(op.operands[0]), *results))
     with (
         frame.scratch(count * rows * row_bytes) as data,
         frame.scratch(count * micro.columns * row_bytes) as corners,

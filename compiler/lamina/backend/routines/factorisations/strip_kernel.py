@@ -1,4 +1,4 @@
-"""A matmul's micro-kernel, on strips of real or complex elements that are as wide as it is.
+"""A matmul's micro-kernel, on strips of real or complex elements.
 
 A complex product is made of real ones, with no more multiplications than complex arithmetic has.
 The left factor is read where it lies, a part at a time, and `(x + iy) B` is found in one of two
@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lamina.backend.emit.code import Carries
 from lamina.backend.emit.frame import Frame
 from lamina.backend.emit.memory import advance, load, store
 from lamina.backend.emit.register import Reg
+from lamina.backend.rounding import blocks_in
 from lamina.backend.routines.factorisations.elements import Elements, dtype_of
 from lamina.backend.routines.matmul.micro_kernels import Arguments, Feature, TypedMicroKernel
 from lamina.backend.schedule.legality import all_of, allow, require
@@ -54,6 +55,7 @@ class _Product(NamedTuple):
 class StripKernel(Elements):
     kernel: TypedMicroKernel
     deepest: int  # Of any of its matmuls.
+    blocks: int = 1  # Of the micro-kernel, side by side in a strip.
 
     @staticmethod
     def of(op: Op) -> StripKernel:
@@ -65,10 +67,15 @@ class StripKernel(Elements):
         deepest = max(min(op.operands[0].shape[0], DEPTH), kernel.columns)
         return StripKernel(dtype, kernel.width * real.itemsize // dtype.itemsize, kernel, deepest)
 
+    def widened(self, columns: int) -> StripKernel:
+        """For strips that have at least so many."""
+        blocks = blocks_in(columns, self.columns)
+        return replace(self, blocks=blocks, deepest=max(self.deepest, blocks * self.columns))
+
     @property
     def across(self) -> int:
         """Vectors in a row."""
-        return self.kernel.across
+        return self.blocks * self.kernel.across
 
     @property
     def columns(self) -> int:
@@ -132,18 +139,18 @@ class StripKernel(Elements):
         ):
             sign = code.constant(-1 if left.is_conjugated else 1, self.real)
             arguments = [spare, table, sign, *given]
-            name, types = f"complex_{self.kernel.name}", [x.dtype for x in arguments]
+            name, types = f"complex_{self.blocks}x_{self.kernel.name}", [x.dtype for x in arguments]
             code.call(code.routine(name, types, self._multiply_complex), arguments)
 
     def _multiply_reals(self, given: _Product) -> None:
         code = given.rows.code
         arguments = Arguments(
             **given._asdict(),
-            columns=code.index(self.kernel.columns),
+            columns=code.index(self.across * self.lanes),
             right_step=code.index(self.row_bytes),
             keeps_zeros=code.constant(False, BOOL),
         )
-        self.kernel.multiply(arguments, [Feature.ADDS])
+        self.kernel.multiply(arguments, [Feature.ADDS, *[Feature.WIDE] * (self.blocks > 1)])
 
     def _multiply_complex(self, spare: Reg, table: Reg, sign: Reg, *others: Reg) -> None:
         code, given = sign.code, _Product(*others)
