@@ -83,3 +83,12 @@ func.func @rows_in_l2_are_one_stream(%a: tensor<200x200xf64>, %x: tensor<200xf64
   %y = "lamina.dot_general"(%a, %x) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<200x200xf64>, tensor<200xf64>) -> tensor<200xf64>
   return %y : tensor<200xf64>
 }
+
+// A vector of 16 would take a few lanes from each piece.
+// CHECK-LABEL: func.func @narrow_pieces_get_narrow_vectors(
+// CHECK: width = 4
+// CHECK-SAME: peel = {at = array<i64: 3, 7, 10>
+func.func @narrow_pieces_get_narrow_vectors(%arg0: tensor<500x3xf32>, %arg1: tensor<500x4xf32>) -> tensor<500x13xf32> {
+  %0 = "laminax.concatenate"(%arg0, %arg1, %arg0, %arg0) {axis = 1 : i64} : (tensor<500x3xf32>, tensor<500x4xf32>, tensor<500x3xf32>, tensor<500x3xf32>) -> tensor<500x13xf32>
+  return %0 : tensor<500x13xf32>
+}

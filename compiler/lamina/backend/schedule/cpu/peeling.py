@@ -16,7 +16,7 @@ from lamina.backend.analysis.affine import Axis, Term, undecided
 from lamina.backend.analysis.ranges import Range
 from lamina.backend.kernels.kernel import Kernel, cost_of
 from lamina.backend.kernels.terms import Choose, reachable
-from lamina.backend.rounding import round_up
+from lamina.backend.rounding import power_above, round_up
 from lamina.backend.schedule.budgets import CHEAP_BODY
 from lamina.backend.schedule.instances import Extent
 from lamina.backend.schedule.nests import Loop
@@ -32,6 +32,9 @@ def peeled(kernel: Kernel, loops: list[Loop[Extent]]) -> list[Loop[Extent]]:
     if not choices or kernel.running:
         return loops
     size = _size(kernel, [])
+    narrow = _in_narrow_pieces(kernel, choices, loops)
+    if narrow and _size(kernel, narrow) <= GROWTH * size:
+        return narrow
     for number, loop in sorted(enumerate(loops), key=lambda pair: pair[1].width):
         if loop.steps == 1 or loop.segment:
             continue
@@ -42,6 +45,19 @@ def peeled(kernel: Kernel, loops: list[Loop[Extent]]) -> list[Loop[Extent]]:
                 loops, size = trial, grown
                 break
     return loops
+
+
+def _in_narrow_pieces(
+    kernel: Kernel, choices: list[Choose], loops: list[Loop[Extent]]
+) -> list[Loop[Extent]] | None:
+    """A short vector for each piece of a row, where a whole one would load from several pieces."""
+    if not loops or kernel.reductions or kernel.scatter or not is_static(loops[-1].axis.extent):
+        return None
+    row = replace(loops[-1], peels=_edges(choices, loops[-1].axis, 1))
+    widest = power_above(max(stop - start for start, stop in row.parts))
+    spared = 2 if row.tail == "predicated" else SEVERAL  # Elsewhere masks cost more.
+    is_narrow = len(row.peels) > 1 and 1 < widest <= row.width // spared
+    return [*loops[:-1], replace(row, width=widest)] if is_narrow else None
 
 
 def _ways_to_peel(
