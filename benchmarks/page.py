@@ -58,8 +58,9 @@ def print_figures(figures, picture=None):
         if name in figures:
             print_one(figures[name])
     for name in filter(figures.get, SCRIPTS):
+        title = name.replace("_", " ").capitalize()
         text = figures[name].get("markdown") or f"Not measured: {figures[name]['problem']}"
-        print(f"\n{text}" if text.startswith("#") else f"\n### {name.capitalize()}\n\n{text}")
+        print(f"\n{text}" if text.startswith("#") else f"\n### {title}\n\n{text}")
 
 
 def _print_machine(machine):

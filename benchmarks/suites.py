@@ -33,6 +33,8 @@ SCRIPTS = {
     "startup": (),
     "recompiles": (),
     "symbolic": (),
+    "operations": (),
+    "matmul_shapes": (),
     "artefacts": (),
     "graph": (),
     "sparse": ("--entries", "1000000"),
