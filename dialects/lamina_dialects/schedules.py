@@ -235,10 +235,14 @@ class MicroKernel(_Record):
 
 
 class Tile(_Record):
-    """Take a matmul's rows, columns or depth `size` steps of this loop at a time."""
+    """Take a matmul's rows, columns or depth `size` steps of this loop at a time.
+
+    A packed left factor meets a tile's columns a `strip` at a time, or else a micro-kernel's.
+    """
 
     axis: int
     size: int
+    strip: int = 0
 
 
 class Accumulate(_Record):

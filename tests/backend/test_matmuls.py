@@ -105,6 +105,20 @@ def test_a_convolution_and_its_gradients_equal_eager_ones(seed, machine, monkeyp
         np.testing.assert_array_equal(actual, wanted, strict=True)
 
 
+@pytest.mark.parametrize("has_epilogue", [False, True])
+@pytest.mark.parametrize("labels", ["ik,kj", "ki,kj", "ik,jk", "ki,jk"])
+def test_a_matmul_beyond_the_l2_cache_equals_einsum(labels, has_epilogue):
+    rng, extents = np.random.default_rng(0), {"i": 541, "j": 803, "k": 600}
+    a, b = (rng.integers(-2, 3, [extents[x] for x in side]) * 1.0 for side in labels.split(","))
+
+    def product(numpy, x, y):
+        total = numpy.einsum(f"{labels}->ij", x, y, optimize=True)
+        return numpy.maximum(total, -3) if has_epilogue else total
+
+    actual = lamina.jit(functools.partial(product, jnp))(a, b)
+    np.testing.assert_array_equal(actual, product(np, a, b), strict=True)
+
+
 @pytest.mark.parametrize("shape", [(96, 600, 96), (50, 300, 40)])
 def test_a_matmuls_bits_do_not_depend_on_its_neighbours(shape):
     rows, depth, columns = shape

@@ -121,6 +121,21 @@ class Roles(Generic[E]):
         dense = self.depth[-1] if is_along_depth else self.rows[-1]
         return Pack(self.number_of(self.left), dense.axis.number)
 
+    @property
+    def transposing_left_pack(self) -> Pack | None:
+        """The copy is dense along the depth, though the factor is dense along the rows."""
+        strides, last = self.left.strides, self.depth[-1].axis
+        can = strides[self.rows[-1].axis] == 1 and strides[last] != 1
+        return Pack(self.number_of(self.left), last.number) if can else None
+
+    @property
+    def left_prefetch(self) -> Prefetch | None:
+        """Of the next micro-kernel's rows. It needs the left factor to be a plain matrix."""
+        strides, sides = self.left.strides, (self.rows, self.depth)
+        is_even = all(even_run(loops, strides) == len(loops) for loops in sides)
+        can = is_even and any(strides[loops[-1].axis] == 1 for loops in sides)
+        return Prefetch(self.rows[-1].axis.number, 1, (self.number_of(self.left),)) if can else None
+
     def prefetch(self, depth: Blocks[E], *, is_prepacked: bool) -> Prefetch | None:
         """It needs the right factor's blocks to be runs of memory, evenly apart."""
         strides, loops = self.right.strides, depth.loops

@@ -19,6 +19,7 @@ from lamina_dialects.types import F64
 
 SLIGHT = 16  # A cost or a saving of one part in so many is not worth a choice.
 LONGEST_SUM = 1 << 14  # Of a matmul, between additions to a wider partial result.
+UNEVENNESS = 1.125  # The largest tile of a matmul, over the mean.
 
 
 def tiles_of_result(group: Tileable) -> int:

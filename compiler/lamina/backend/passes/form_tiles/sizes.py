@@ -13,11 +13,13 @@ from lamina.backend.kernels.sizes import FEWEST_TILES, SHORT_AXIS, VECTOR
 from lamina.backend.passes.form_tiles.dots import (
     LONGEST_SUM,
     SLIGHT,
+    UNEVENNESS,
     factors,
     other_side,
     repaid_partials,
     tiles_of_result,
 )
+from lamina.backend.passes.form_tiles.matmuls import large_tile
 from lamina.backend.passes.form_tiles.tileable import SharedAxis, Tileable
 from lamina.backend.rounding import blocks_in, even_block, power_below, round_up
 from lamina_dialects.annotations import NOT_TILED
@@ -26,7 +28,6 @@ from lamina_dialects.types import F32
 
 MATMUL_ROWS = 96  # Enough to pay for packing the other factor again for each tile.
 MATMUL_TASK = 256  # Times the work of another task, since smaller tiles repeat more packing.
-UNEVENNESS = 1.125  # The largest tile of a matmul, over the mean.
 
 
 class Split(NamedTuple):
@@ -62,6 +63,9 @@ def choose_splits(group: Tileable, *, threads: bool) -> tuple[list[Split], int]:
         return [], 1
     axes = group.preferred_axes()
     if count := tiles_of_result(group):
+        if tasks > 1 and (tile := large_tile(group)):
+            splits = [Split(axis, group.extent(axis), size) for axis, size in tile]
+            return splits, power_below(math.prod(blocks_in(x.extent, x.size) for x in splits))
         free = [axis for axis in axes if not group.is_reduced(axis)]
         splits, some = _along(group, free, min(tasks, power_below(count)), keeps_own_blocks=True)
         side = other_side(group, splits[0].axis) if len(splits) == 1 and some > 1 else None

@@ -6,7 +6,7 @@
                 pack the left factor's block, unless it will do as it lies
                 for each strip of the columns:
                     pack the right factor's strip, likewise
-                    multiply, into the sums, and prefetch the next strip
+                    multiply, into the sums, and prefetch the next strip or the next rows
             run the epilogue on the sums
 
 Unless the left factor is packed, a block is one strip, and a depth of one block is packed before
@@ -38,7 +38,7 @@ from lamina.backend.kernels.kernel import Store
 from lamina.backend.kernels.terms import Load
 from lamina.backend.rounding import blocks_in, lanes_for, round_up
 from lamina.backend.routines.matmul import narrow, panels
-from lamina.backend.routines.matmul.micro_kernels import Ahead, Arguments
+from lamina.backend.routines.matmul.micro_kernels import ENTRY_BYTES, Ahead, Arguments
 from lamina.backend.routines.matmul.panels import TRANSPOSED_COLUMNS, Matrix
 from lamina.backend.routines.matmul.plan import Plan
 from lamina.backend.routines.matmul.prepacked import Prepacked
@@ -116,7 +116,8 @@ class _Emitter:
         self.prepacked = plan.prepack and Prepacked(plan.prepack, self.roles, origin)
         self.itemsize, self.transposes = plan.micro.dtype.itemsize, plan.into and not plan.is_direct
         self.steps = self.roles.depth_steps(plan.depth.loops, plan.micro)
-        self.left_is_by_rows = self.roles.left_pack.axis != self.roles.depth[-1].axis.number
+        is_by_rows = self.roles.left_pack.axis != self.roles.depth[-1].axis.number
+        self.left_is_by_rows = is_by_rows and not plan.transposes_left
         # Then one copy of the right factor serves all the rows.
         self.packs_first = plan.depth.is_single and not plan.packs_left
 
@@ -235,7 +236,9 @@ class _Emitter:
         left_length = self.pitch(round_up(left_length, micro.width) + micro.width)
         length, height = self.pitch(length), self.pitch(rows)
         sizes = [
-            left_lines * left_length * plan.packs_left,
+            (left_lines + TRANSPOSED_COLUMNS * plan.transposes_left)
+            * left_length
+            * plan.packs_left,
             (lines + TRANSPOSED_COLUMNS) * length * plan.packs_right,
             (rows * columns + micro.width) * (not plan.is_direct),
             ((columns + TRANSPOSED_COLUMNS) * height + micro.width) * bool(self.transposes),
@@ -338,7 +341,16 @@ class _Emitter:
         )
         if plan.steps_ahead:
             ahead = Ahead.of_each_load(arguments, code.index(down * plan.steps_ahead))
-        micro.multiply(arguments, plan.features, ahead, may_underflow)
+        if not plan.prefetches_left:
+            return micro.multiply(arguments, plan.features, ahead, may_underflow)
+
+        def some_rows(top: Reg) -> None:
+            table, count = advance(self.row_table, top * ENTRY_BYTES), arguments.rows - top
+            part = arguments._replace(row_table=table, rows=count.min(micro.height))
+            following = self.rows_ahead(arguments.left, top + micro.height)
+            micro.multiply(part, plan.features, following, may_underflow)
+
+        code.each(0, arguments.rows, micro.height, some_rows)
 
     def steps_through(self, depth: Loops) -> Reg:
         """Of the micro-kernel, in one block."""
@@ -379,16 +391,34 @@ class _Emitter:
         is_open = not is_static(*map(whole_length, self.roles.rows))
         count = _length_of(rows).max(1) if is_open else code.index(plan.rows.longest)
         blocks = (count + (micro.height - 1)) / micro.height * (plan.strip // micro.columns)
-        unit = micro.width if micro.dots else 1
+        # A run that is not aligned shares its first line with the strip before it.
+        return self.paced(advance(start, line - 1), run, stride, runs, blocks)
+
+    def rows_ahead(self, left: Reg, top: Reg) -> Ahead:
+        """What a micro-kernel reads of the left factor's block, from the row `top` on."""
+        plan, micro, line = self.plan, self.micro, self.code.target.model.line_bytes
+        lane, strides = micro.lanes[0].itemsize, self.left.strides
+        down, along = (strides[x[-1].axis] * lane for x in (self.roles.rows, self.roles.depth))
+        if plan.packs_left:
+            pitch = self.left_panel.row_step * self.left_panel.dtype.itemsize
+            down, along = (lane, pitch) if self.left_is_by_rows else (pitch, lane)
+        start, blocks = advance(left, top * down), self.code.index(plan.strip // micro.columns)
+        if along == lane:
+            return self.paced(start, self.steps * lane + line, down, micro.height, blocks)
+        return self.paced(advance(start, line), line, along, self.steps, blocks)
+
+    def paced(self, start: Reg, run: int, stride: int, runs: int, blocks: Reg) -> Ahead:
+        """Spread the prefetching of some runs of bytes over so many blocks of sums."""
+        code, line = self.code, self.code.target.model.line_bytes
+        unit = self.micro.width if self.micro.dots else 1
         steps, lines = blocks_in(self.steps, unit), blocks_in(run, line)
         period = blocks * (steps * PREFETCHED_LINES) / (runs * lines)
         period = period.max(PREFETCHED_LINES).min(steps)
         periods = blocks * ((period + (steps - 1)) / period)
         pieces = (periods / runs).max(1)
         piece = (pieces + (lines - 1)) / pieces * line
-        # A run that is not aligned shares its first line with the strip before it.
         pace = period * unit, piece, (periods + (runs - 1)) / periods
-        return Ahead(advance(start, line - 1), code.index(run), code.index(stride), *pace)
+        return Ahead(start, code.index(run), code.index(stride), *pace)
 
     def each_run(
         self, depth: Loops, factor: Factor, body: Callable[[Place, Loops, Reg], None]
@@ -441,6 +471,8 @@ class _Emitter:
                 if self.left_is_by_rows:
                     target = panel.at(first, top * group)
                     panels.copy(source.transposed, target, length, count, count, width, group)
+                elif self.plan.transposes_left:
+                    panels.transpose(source.transposed, panel.at(top, first), length, count, length)
                 else:
                     target = panel.at(top, first * group)
                     panels.copy(source, target, count, length, length, width * group)

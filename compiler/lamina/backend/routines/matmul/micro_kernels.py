@@ -39,6 +39,7 @@ class Feature(enum.Enum):
     KEEPS_ZEROS = enum.auto()  # A zero factor gives zero, whatever the other is.
     PREFETCHES = enum.auto()  # Another block, a little at a time.
     LOOKS_AHEAD = enum.auto()  # Each line of the right factor prefetches one, a `stride` on.
+    PREFETCHES_TARGET = enum.auto()  # Of each block that is deep enough to hide that.
 
 
 class Ahead(NamedTuple):
@@ -174,6 +175,9 @@ class _Routine:
 
     def one_block(self, rows: list[Reg], starts: list[Reg], first: Reg) -> None:
         given, code = self.given, first.code
+        if Feature.PREFETCHES_TARGET in self.features:
+            is_deep = given.depth >= code.target.model.reuse
+            code.when(is_deep, lambda: self.prefetch_target(rows, first))
         totals = (self.dots if self.micro.dots else self.outer_products)(starts, first)
         if Feature.KEEPS_ZEROS not in self.features:
             self.store(totals, rows, first)
@@ -186,6 +190,21 @@ class _Routine:
             lambda: self.again_with_care(rows[0], first),
             lambda: self.store(totals, rows, first),
         )
+
+    def prefetch_target(self, rows: list[Reg], first: Reg) -> None:
+        """Its rows are too short and far apart for the hardware to foresee."""
+        micro, given, line = self.micro, self.given, first.code.target.model.line_bytes
+        corner, nbytes = (
+            advance(given.target, first, micro.dtype),
+            micro.columns * micro.dtype.itemsize,
+        )
+
+        def one_row(row: Reg) -> None:
+            start = advance(corner, _pair(given.row_table, row, 1))
+            for at in (*range(0, nbytes, line), nbytes - 1):
+                prefetch(advance(start, at))
+
+        first.code.each(rows[0], rows[-1] + 1, ENTRY_BYTES, one_row)
 
     def masks(self, first: Reg, feature: Feature, width: int) -> list[Reg | None]:
         starts = range(0, self.micro.columns, width)
@@ -344,7 +363,7 @@ class _Routine:
         small = replace(micro, height=1, across=micro.across if micro.dots else 1, instruction=None)
 
         def body(*parameters: Reg) -> None:
-            features = set(Feature) - {Feature.KEEPS_ZEROS}
+            features = set(Feature) - {Feature.KEEPS_ZEROS, Feature.PREFETCHES_TARGET}
             _Routine(small, features, Arguments(*parameters), is_careful=True).write()
 
         right = (

@@ -39,19 +39,30 @@ class Plan:
         )
         require(not sizes, "a matmul has at most one tile each for its rows, columns and depth")
         self.prepack = self._prepack(shapes[0], one_of(steps, Prepack))
-        self.packs_left, self.packs_right = self._packs(shapes[0], all_of(steps, Pack))
+        packs = all_of(steps, Pack)
+        self.packs_left, self.packs_right = self._packs(shapes[0], packs)
+        self.transposes_left = self.packs_left and roles.left_pack not in packs
         self.micro = micro = self._typed(shapes[0])
         is_whole = self.columns.is_single or self.columns.size % micro.columns == 0
         require(is_whole, f"a tile of columns must be whole micro-kernels, of {micro.columns} each")
         self.padded_columns = round_up(self.columns.longest, micro.columns)
         # The columns of a block that are packed and multiplied at a time.
         self.strip = micro.columns if self.packs_left else self.padded_columns
+        for tile in (x for x in all_of(steps, Tile) if x.strip):
+            is_whole = tile.axis == step.columns and tile.strip % micro.columns == 0
+            rule = "a strip is the columns of whole micro-kernels, and needs a packed left factor"
+            require(is_whole and self.packs_left, rule, tile)
+            self.strip = min(tile.strip, self.padded_columns)
         self.into = one_of(steps, Accumulate)
         self.is_direct = self.into == Accumulate("result")
         can_be = roles.can_sum_in_result or not self.is_direct
         require(can_be, "the result is not just the sums, dense along the columns", self.into)
         self.keeps_zeros = kernel.reductions[0].combine == "dot_keeping_zeros"
-        self.prefetches_strip, self.steps_ahead = self._prefetches(all_of(steps, Prefetch))
+        prefetches = all_of(steps, Prefetch)
+        self.prefetches_left = prefetches == [roles.left_prefetch] and not micro.dots
+        self.prefetches_strip, self.steps_ahead = (
+            (False, 0) if self.prefetches_left else self._prefetches(prefetches)
+        )
 
     def _prefetches(self, steps: list[Prefetch]) -> tuple[bool, int]:
         """Whether the next strip is asked for, or else by how many steps each load looks ahead."""
@@ -65,7 +76,7 @@ class Plan:
             roles.depth[-1].axis.number, steps[0].ahead, (roles.number_of(roles.right),)
         )
         is_in_place = not self.packs_right and not self.micro.dots
-        rule = f"it can be {by_strip}, or along the depth of a right factor that is not packed"
+        rule = f"it can be {by_strip}, {roles.left_prefetch}, or down a right factor in place"
         require(steps == [wanted] and is_in_place, rule, steps[0])
         return False, wanted.ahead
 
@@ -84,6 +95,8 @@ class Plan:
             require(is_dense, "dots need dense factors, tiled along the depth's last loop")
         right = None if self.prepack else roles.right_pack(micro)
         left = None if micro.dots else roles.left_pack
+        if left and micro.group == 1 and left not in packs:
+            left = roles.transposing_left_pack or left
         require({*packs} <= {left, right}, f"this matmul packs by {right} and {left or 'no other'}")
         can_read = self.prepack or not roles.must_pack(self.depth, micro)
         require(right in packs or can_read, f"it needs {right}")
@@ -113,13 +126,15 @@ class Plan:
     @property
     def features(self) -> list[Feature]:
         is_ragged = self.roles.columns.span.multiple % self.micro.columns != 0
+        prefetches = self.prefetches_strip or self.prefetches_left
         wanted = {
             Feature.ADDS: not self.depth.is_single,
             Feature.WIDE: self.strip > self.micro.columns,
             Feature.MASKS_LOADS: is_ragged and not (self.packs_right or self.prepack),
             Feature.MASKS_STORES: is_ragged and self.is_direct,
             Feature.LOOKS_AHEAD: self.steps_ahead > 0,
-            Feature.PREFETCHES: self.prefetches_strip,
+            Feature.PREFETCHES: prefetches,
+            Feature.PREFETCHES_TARGET: prefetches,
             Feature.KEEPS_ZEROS: self.keeps_zeros,
         }
         return [feature for feature, is_wanted in wanted.items() if is_wanted]

@@ -5,6 +5,11 @@ left factor pass it, and a block of sums stays in the L2 cache while the depth p
 micro-kernel reads the left factor a scalar at a time, so that is packed only if it must change its
 type, or if each step along its depth would touch another page. Blocks are then about square, so
 that both copies are used many times.
+
+That needs the left factor to wait in the L2 cache. Where it is too large, the two change places, as
+in BLIS: a deep and wide block of the right factor fills half of that cache, and a micro-kernel's
+rows of the left factor stay in L1 while the whole block passes them. The next rows are prefetched
+meanwhile. A transposed left factor is first transposed back, a block at a time, into the L3 cache.
 """
 
 from __future__ import annotations
@@ -19,7 +24,7 @@ from lamina.backend.kernels.sizes import SHORT_AXIS
 from lamina.backend.rounding import blocks_in, even_block, power_below, round_up
 from lamina.backend.schedule.instances import Extent
 from lamina.backend.schedule.matmuls import Blocks, Roles
-from lamina.backend.schedule.nests import Loop, extent_of
+from lamina.backend.schedule.nests import Loop, extent_of, whole_length
 from lamina.backend.schedule.prepacking import prepack_step
 from lamina_dialects.schedules import Accumulate, MicroKernel, Prefetch, Prepack, Step, Tile
 
@@ -52,6 +57,18 @@ def is_streamed(roles: Roles[Extent], micro: MicroKernel) -> bool:
     return is_streamed and not prepacking(roles, micro)
 
 
+def is_large(roles: Roles[Extent], micro: MicroKernel) -> bool:
+    """Whether the left factor is too large to wait in the L2 cache for each strip of the right."""
+    model, rows, depth = roles.instance.model, extent_of(roles.rows), extent_of(roles.depth)
+    if micro.dots or micro.group > 1 or roles.left.load.dtype != roles.dtype:
+        return False
+    # A transposed one is read a line for each step, so it gains only with more of both.
+    times = 1 if roles.left.strides[roles.depth[-1].axis] == 1 else 2
+    is_reused = rows >= 3 * model.reuse and roles.columns.span.longest >= times * model.reuse
+    overflows = rows * depth * roles.dtype.itemsize > times**2 * model.tile_bytes
+    return is_reused and overflows and depth >= 2 * model.reuse and bool(roles.left_prefetch)
+
+
 def packs_left(roles: Roles[Extent], micro: MicroKernel) -> bool:
     (load, strides), model = roles.left, roles.instance.model
     if micro.group > 1 or micro.dots:
@@ -59,14 +76,81 @@ def packs_left(roles: Roles[Extent], micro: MicroKernel) -> bool:
     columns, along = roles.columns.span.longest, abs(estimate(strides[roles.depth[-1].axis]))
     if load.dtype != roles.dtype:
         return 1 in (along, strides[roles.rows[-1].axis]) and not is_streamed(roles, micro)
+    if is_large(roles, micro):
+        is_wide = columns >= 6 * model.reuse and not roles.instance.kernel.upper_triangle
+        return is_wide and roles.transposing_left_pack is not None
     is_scattered = along * load.dtype.itemsize >= model.page_bytes
-    is_large = (
+    is_distant = (
         typical_type(load.array).nbytes > CACHES * model.l2_bytes and columns >= 4 * model.reuse
     )
-    return is_large and is_scattered and strides[roles.rows[-1].axis] == 1
+    return is_distant and is_scattered and strides[roles.rows[-1].axis] == 1
 
 
 def blocking_steps(roles: Roles[Extent], micro: MicroKernel) -> list[Step]:
+    is_direct = roles.can_sum_in_result and _can_end(roles, micro)
+    choose = _block_steps if is_large(roles, micro) else _strip_steps
+    steps = choose(roles, micro, is_direct=is_direct)
+    if is_direct:
+        steps.append(Accumulate("result"))
+    elif roles.result[roles.rows[-1].axis] == 1 and extent_of(roles.depth) < SCATTERED_DEPTH:
+        steps.append(Accumulate("transposed"))
+    return steps
+
+
+def _can_end(roles: Roles[Extent], micro: MicroKernel) -> bool:
+    """Whether a micro-kernel can stop at the last column, at little cost."""
+    return roles.instance.target.has_cheap_masks or roles.columns.span.multiple % micro.columns == 0
+
+
+def _block_steps(roles: Roles[Extent], micro: MicroKernel, *, is_direct: bool) -> list[Step]:
+    """A block of the right factor stays in the L2 cache, while the left factor streams past."""
+    model, itemsize, transposes = (
+        roles.instance.model,
+        roles.dtype.itemsize,
+        packs_left(roles, micro),
+    )
+    depth, kept = _deep_blocks(roles, micro), model.l3_share_bytes // 2 // itemsize
+    fitting = model.tile_bytes * (3 if transposes else 4) // 4 // (depth.longest * itemsize)
+    if roles.instance.kernel.upper_triangle:  # Half of each block on the diagonal is wasted.
+        fitting = min(fitting, max(estimate(whole_length(roles.columns)) // 16, model.reuse))
+
+    def in_columns(loops: Sequence[Loop[Extent]], most: int) -> Blocks[Extent]:
+        return _blocks(loops, max(most, micro.columns), micro.columns)
+
+    steps: list[Step | None]
+    if transposes:  # One copy of the left factor serves all the columns whose sums can wait.
+        height = max(min(kept // depth.longest, MOST_ROWS), 1)
+        columns = in_columns([roles.columns], CACHES * MOST_ROWS if is_direct else kept // height)
+        strip = round_up(in_columns(columns.loops, fitting).size, micro.columns)
+        steps = [Tile(roles.columns.axis.number, columns.size, strip), roles.transposing_left_pack]
+    else:
+        columns = in_columns([roles.columns], fitting)
+        sums = power_below(model.l1_bytes) // itemsize if depth.is_single else kept
+        height = MOST_ROWS if is_direct else min(sums // columns.longest, MOST_ROWS)
+        steps = [*_tiles(columns)]
+    steps += _tiles(_blocks(roles.rows, max(height, 2 * micro.height), micro.height), depth)
+    steps += [prepacking(roles, micro) or roles.right_pack(micro), roles.left_prefetch]
+    return list(filter(None, steps))
+
+
+def _deep_blocks(roles: Roles[Extent], micro: MicroKernel) -> Blocks[Extent]:
+    """Deeper than the block is wide, since the sums are both read and written for each.
+
+    The left factor's rows, and the next ones, must fit L1: a dozen of the widest type.
+    """
+    model = roles.instance.model
+    most = min(2 * math.isqrt(model.tile_bytes // 8), model.l1_bytes // (12 * 8))
+    if roles.left.strides[roles.depth[-1].axis] != 1 and not packs_left(roles, micro):
+        most //= 2  # Each step brings a whole line.
+    return _blocks(roles.depth, max(most, 1), micro.width)
+
+
+def _tiles(*tiled: Blocks[Extent]) -> list[Step]:
+    return [Tile(x.tiled.axis.number, x.size) for x in tiled if x.outer or not x.is_single]
+
+
+def _strip_steps(roles: Roles[Extent], micro: MicroKernel, *, is_direct: bool) -> list[Step]:
+    """A strip of the right factor stays in the nearest caches, and the next one is prefetched."""
     instance, itemsize, streams = roles.instance, roles.dtype.itemsize, is_streamed(roles, micro)
     near, far = power_below(instance.model.l1_bytes), instance.model.l2_bytes // 4
     depth, is_square = _depth_blocks(roles, micro), packs_left(roles, micro)
@@ -78,8 +162,6 @@ def blocking_steps(roles: Roles[Extent], micro: MicroKernel) -> list[Step]:
         most = far // side * (CACHES if roles.can_sum_in_result else 1)
     columns = _blocks([roles.columns], max(most // itemsize, micro.columns), micro.columns)
     padded = round_up(columns.longest, micro.columns)
-    can_end = instance.target.has_cheap_masks or roles.columns.span.multiple % micro.columns == 0
-    is_direct = roles.can_sum_in_result and can_end
     most = (near if depth.is_single and not is_direct else far) // (padded * itemsize)
     if is_square:
         most = (
@@ -90,10 +172,9 @@ def blocking_steps(roles: Roles[Extent], micro: MicroKernel) -> list[Step]:
     rows = _blocks(roles.rows, min(max(most, 2 * micro.height), MOST_ROWS), micro.height)
     if streams:  # A second block would stream the factor again.
         rows = _blocks(roles.rows, 2 * SHORT_AXIS)
-    tiled = (x for x in (columns, rows, depth) if x.outer or not x.is_single)
-    steps: list[Step] = [Tile(blocks.tiled.axis.number, blocks.size) for blocks in tiled]
-    steps += [roles.left_pack] * is_square
+    steps = _tiles(columns, rows, depth) + [roles.left_pack] * is_square
     strip = micro.columns if is_square else padded
+    can_end = _can_end(roles, micro)
     is_worthwhile = not micro.dots and (not can_end or _repays_packing(roles, micro, depth, strip))
     prepack = prepacking(roles, micro)
     if is_packed := prepack or is_worthwhile or roles.must_pack(depth, micro):
@@ -105,10 +186,6 @@ def blocking_steps(roles: Roles[Extent], micro: MicroKernel) -> list[Step]:
         steps.append(Prefetch(roles.depth[-1].axis.number, ahead, (right,)))
     elif instance.is_far(roles.right.load.array) and prefetch:
         steps.append(prefetch)
-    if is_direct:
-        steps.append(Accumulate("result"))
-    elif roles.result[roles.rows[-1].axis] == 1 and extent_of(roles.depth) < SCATTERED_DEPTH:
-        steps.append(Accumulate("transposed"))
     return steps
 
 

@@ -123,7 +123,10 @@ def _candidates(
 
 def _rank(roles: Roles[Extent], micro: MicroKernel) -> tuple[bool, float]:
     """Among shapes. One that fits the panels of weights lets an artefact hold nothing else."""
-    return not prepacking(roles, micro), _multiplying(roles, micro)
+    span, run = roles.columns.span, roles.instance.model.run
+    # Many threads cut the columns down to single runs. Few leave them whole, so that counts more.
+    waste = round_up(run, micro.columns) / run - 1 if span.grid == run < span.longest else 0
+    return not prepacking(roles, micro), _multiplying(roles, micro) * (1 + waste / 4)
 
 
 def _assignments(instance: Instance[Extent], loops: list[Loop[Extent]]) -> Iterator[Matmul]:
