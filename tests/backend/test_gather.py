@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lamina
+import lamina.numpy as jnp
 
 LENGTH, COUNT = 301, 203
 PATTERNS = {
@@ -29,3 +30,24 @@ def test_elements_are_those_of_numpy(dtype, length):
         row, rows = read(table, places)
         np.testing.assert_array_equal(row, table[1, places], name, strict=True)
         np.testing.assert_array_equal(rows, table[:, places], name, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("mode", ["clip", "fill"])
+def test_a_few_indices_may_wrap_or_lie_outside(mode, dtype):
+    rng = np.random.default_rng(0)
+    table, updates = (rng.integers(1, 100, count).astype("float32") for count in (LENGTH, COUNT))
+
+    def read_and_add(table, places, updates):
+        at = jnp.asarray(table).at[places]
+        return at.get(mode=mode, fill_value=0), at.add(updates, mode=mode)
+
+    compiled = lamina.jit(read_and_add)
+    for name, pattern in PATTERNS.items():
+        places = pattern(rng).astype(dtype)
+        places[rng.integers(0, COUNT, 4)] = -1, -LENGTH - 1, LENGTH, np.iinfo(dtype).max - LENGTH
+        pairs = zip(
+            compiled(table, places, updates), read_and_add(table, places, updates), strict=True
+        )
+        for actual, expected in pairs:
+            np.testing.assert_array_equal(actual, expected, name, strict=True)

@@ -2,35 +2,77 @@
 
 A gather costs over a cycle for each lane. A small table is better held in registers and permuted.
 In a larger one, sorted indices and those that resample it lie close together, so each vector
-first tests whether plain loads can serve it.
+first tests whether plain loads can serve it. Places that are far apart are loaded one by one where
+the instruction is slow, and with least work if they are `Listed`.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from lamina.backend.analysis.ranges import Range
+from lamina.backend.emit.listed import Listed
 from lamina.backend.emit.memory import advance, load, store
 from lamina.backend.emit.permutations import can_permute, permute
 from lamina.backend.emit.register import Reg, pack
 from lamina.backend.emit.strided import runs_at
 from lamina.backend.rounding import power_below
-from lamina_dialects.types import BOOL, I32, I64, U32, DType
+from lamina_dialects.types import BOOL, I32, I64, U32, U64, DType
 
 
 def gather(
-    pointer: Reg, places: Reg, table: Range | None, dtype: DType, mask: Reg | None, since: Reg
+    pointer: Reg,
+    places: Reg,
+    table: Range | None,
+    dtype: DType,
+    mask: Reg | None,
+    since: Reg,
+    listed: Listed | None,
 ) -> Reg:
     """`table` has the least and greatest place, if everything between them may be read."""
+    code, width = places.code, places.width
+    any_places = functools.partial(_gathered, pointer, places, table, dtype, mask, since)
+    if not listed or code.target.has_quick_gather or is_permuted(table, places, dtype):
+        return any_places(by_instruction=code.target.has_quick_gather)
+
+    def are_apart() -> list[Reg]:
+        first, *others = (listed.lane(lane).resize(I64) for lane in (0, width // 2, width - 1))
+        middle, last = (other - first + 2 * width for other in others)
+        return [(middle | last).bitcast(U64) >= 4 * width]
+
+    def one_by_one() -> list[Reg]:
+        starts = (advance(pointer, listed.lane(lane).resize(I64), dtype) for lane in range(width))
+        return [pack([load(start, dtype) for start in starts])]
+
+    def are_unchanged() -> list[Reg]:
+        return [~listed.changed.any()]
+
+    # An idle lane's index may not exist. Otherwise the cheaper test comes first.
+    first, second = (are_apart, are_unchanged) if mask is None else (are_unchanged, are_apart)
+    (is_plain,) = code.branch(first()[0], second, lambda: [code.constant(False, BOOL)])
+    return code.branch(is_plain, one_by_one, lambda: [any_places(by_instruction=True)])[0]
+
+
+def _gathered(
+    pointer: Reg,
+    places: Reg,
+    table: Range | None,
+    dtype: DType,
+    mask: Reg | None,
+    since: Reg,
+    *,
+    by_instruction: bool,
+) -> Reg:
     code, width = places.code, places.width
 
     def at(place: Reg) -> Reg:
         return advance(pointer, place.resize(I64), dtype)
 
     def one_by_one() -> list[Reg]:
-        if code.target.has_quick_gather or (mask is not None and table is None):
+        if by_instruction or (mask is not None and table is None):
             return [load(advance(pointer, places, dtype), dtype, width, mask, since)]
         safe = places if mask is None else mask.select(places, table[0] if table else 0)
         return [pack([load(at(safe.lane(lane)), dtype, since=since) for lane in range(width)])]

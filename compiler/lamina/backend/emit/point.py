@@ -22,6 +22,7 @@ from lamina.backend.analysis.ranges import Range
 from lamina.backend.emit import elementwise
 from lamina.backend.emit.frame import Frame
 from lamina.backend.emit.gather import gather, gather_runs, is_permuted
+from lamina.backend.emit.listed import Listed, guarded_load
 from lamina.backend.emit.memory import advance, load, prefetch, store
 from lamina.backend.emit.register import Reg, pack
 from lamina.backend.emit.spans import Span
@@ -363,7 +364,22 @@ class Point:
             first = advance(base, offset - copy, dtype)
             return self.reader.runs(gather_runs, first, places, dtype, copies, self.mask)[copy]
         pointer = advance(base, offset, dtype)
-        return gather(pointer, places, table, dtype, self.mask, self.reader.start)
+        return gather(pointer, places, table, dtype, self.mask, self.reader.start, self.listed(own))
+
+    def listed(self, places: Affine) -> Listed | None:
+        """If the lanes' places come from neighbouring indices, which are all inside their array."""
+        term = guarded_load(places)
+        if not term or isinstance(self.reader.frame.held[term.array], Registers):
+            return None
+        if presumed(term.index) or bounds_tests(term.index, term.array.shape, self.bounds):
+            return None
+        base, offset, stride = self.address(self.reader.memory(term.array), term.index)
+        if base.width > 1 or stride != 1:
+            return None
+        indices, wide = self.value(term), I64 if places.parts[0][0].dtype == I64 else term.dtype
+        changed = indices.resize(wide).ne(self.number(places, wide))
+        changed = changed if self.mask is None else changed | ~self.mask
+        return Listed(advance(base, offset, term.dtype), indices, changed)
 
     def fetch_ahead(self, array: Value, index: Index, pointer: Reg) -> None:
         for wanted, axis, ahead in self.reader.prefetches:

@@ -11,17 +11,20 @@ from typing import Protocol
 
 from lamina.backend.analysis.affine import bounds_tests, flatten
 from lamina.backend.analysis.extents import most
+from lamina.backend.analysis.ranges import limits
 from lamina.backend.emit.accumulators import combine, combine_lanes, neutral
 from lamina.backend.emit.code import Carries
 from lamina.backend.emit.conversions import convert
+from lamina.backend.emit.listed import Listed
 from lamina.backend.emit.memory import advance, load, store
 from lamina.backend.emit.point import Point
 from lamina.backend.emit.register import Reg
 from lamina.backend.emit.storage import Memory
 from lamina.backend.kernels.kernel import Store
-from lamina_dialects.types import BF16, BOOL, F16, I32, I64
+from lamina_dialects.types import BF16, BOOL, F16, I32, I64, U32, U64
 
 DROPPED = -1
+LOOKED_AT = 3  # Lanes, beside the ends, which show that most vectors have more than two places.
 MOST_WRITTEN_OUT = 16  # Updates. Taking lanes from registers spares two loads for each.
 
 
@@ -71,6 +74,8 @@ class _Scatter:
         # The rounding of a half-precision float would show a change of order.
         elif others or self.how == "set" or self.memory.dtype in (F16, BF16):
             self.lane_by_lane([self.places(each) for each in self.points])
+        elif listed := self.listed(point):
+            self.as_listed_if_plain(point, listed)
         else:
             self.in_totals_if_sorted(point)
 
@@ -123,7 +128,40 @@ class _Scatter:
                 self.places(point)
             self.commit(value, pointer, point.active(inside))
 
-    def in_totals_if_sorted(self, point: Point) -> None:
+    def listed(self, point: Point) -> Listed | None:
+        is_flat = len(self.update.index) == 1 and self.frame.width == 1
+        is_whole = point.mask is None and 2 * LOOKED_AT < self.width <= MOST_WRITTEN_OUT
+        return point.listed(self.offsets) if is_flat and is_whole else None
+
+    def as_listed_if_plain(self, point: Point, listed: Listed) -> None:
+        """That is, if the indices are the places, lie in the window, and are not just two."""
+        code, width, values, indices = self.code, self.width, self.value(point), listed.indices
+        low, high = code.index(0), code.index(self.update.array.shape[0])
+        if isinstance(self.memory, Windowed):
+            low, high = self.memory.window.read()
+        greatest = limits(indices.dtype)[1]
+        low, high = (end.min(greatest).resize(indices.dtype) for end in (low, high))
+        unsigned = U64 if indices.dtype == I64 else U32
+        is_outside = (indices - low).bitcast(unsigned) >= (high - low).bitcast(unsigned)
+        first, *others, last = (
+            listed.lane(n * (width - 1) // (LOOKED_AT + 1)) for n in range(LOOKED_AT + 2)
+        )
+        # LLVM would make a branch of each comparison, and none could be predicted.
+        strays = functools.reduce(operator.or_, ((x - first) * (x - last) for x in others))
+
+        def one_by_one() -> tuple[()]:
+            for lane in range(width):
+                self.commit_at(listed.lane(lane), values.lane(lane), drops=False)
+            return ()
+
+        (is_special,) = code.branch(
+            strays.eq(0),
+            lambda: [code.constant(True, BOOL)],
+            lambda: [(listed.changed | is_outside).any()],
+        )
+        code.branch(is_special, lambda: self.in_totals_if_sorted(point, is_rare=True), one_by_one)
+
+    def in_totals_if_sorted(self, point: Point, *, is_rare: bool = False) -> tuple[()]:
         """Sorted indices repeat, and each repeat would wait for the store before it."""
         places, values = self.places(point), self.value(point)
         first, last = places.lane(0), places.lane(self.width - 1)
@@ -138,12 +176,13 @@ class _Scatter:
 
         def as_several() -> Carries:
             as_two = functools.partial(in_totals, (first, is_first), (last, ~is_first))
-            as_many = functools.partial(self.lane_by_lane, [places])
+            as_many = functools.partial(self.lane_by_lane, [places], is_rare=is_rare)
             return self.code.branch((~is_first & places.ne(last)).any(), as_many, as_two)
 
         self.code.branch((~is_first).any(), as_several, lambda: in_totals((first, None)))
+        return ()
 
-    def lane_by_lane(self, places: Sequence[Reg]) -> tuple[()]:
+    def lane_by_lane(self, places: Sequence[Reg], *, is_rare: bool = False) -> tuple[()]:
         code, width = self.code, self.width
         pairs = list(zip(places, map(self.value, self.points), strict=True))
 
@@ -165,7 +204,7 @@ class _Scatter:
             code.each(0, width, 1, one_lane)
             return ()
 
-        if width * len(pairs) > MOST_WRITTEN_OUT:
+        if is_rare or width * len(pairs) > MOST_WRITTEN_OUT:
             return in_a_loop()
         if not self.drops or self.how == "set" or width == 1:
             return written_out(drops=self.drops)
