@@ -67,6 +67,10 @@ def choose_splits(group: Tileable, *, threads: bool) -> tuple[list[Split], int]:
             splits = [Split(axis, group.extent(axis), size) for axis, size in tile]
             return splits, power_below(math.prod(blocks_in(x.extent, x.size) for x in splits))
         free = [axis for axis in axes if not group.is_reduced(axis)]
+        if len(free) == 3 and group.extent(free[0]) < VECTOR and group.is_matmul_rows(free[0]):
+            # A few sequences would be as few tasks, but threads can cut the other two axes.
+            can_cut = all(other_side(group, axis) for axis in free[1:])
+            free = [*free[1:], free[0]] if can_cut else free
         splits, some = _along(group, free, min(tasks, power_below(count)), keeps_own_blocks=True)
         side = other_side(group, splits[0].axis) if len(splits) == 1 and some > 1 else None
         if side:  # It is one tile, until there are threads to cut it for.
