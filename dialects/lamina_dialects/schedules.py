@@ -94,7 +94,8 @@ class Prefetch(_Record):
     """Each vector load of these inputs asks for what it will load `ahead` steps of a loop later.
 
     Inputs are the arrays that the loops move through, counted in the order of their first use. A
-    matmul names its columns and its right factor, and asks for the block that comes next.
+    matmul names its columns and its right factor, or its rows and its left factor, and asks for the
+    block that comes next. It then also prefetches the sums.
     """
 
     axis: int

@@ -121,3 +121,24 @@ func.func @cheap_partial_results_get_many_tasks(%arg0: tensor<480x640xf32>) -> t
   %3 = "lamina.reduce"(%2) {axes = array<i64: 0>, combine = "add"} : (tensor<480x640xf32>) -> tensor<640xf32>
   return %3 : tensor<640xf32>
 }
+
+// Tiles would each fetch both large factors. Alone, a matmul's tile has all the rows.
+// CHECK-LABEL: func.func @chained_matmuls_stay_apart(
+// CHECK: laminax.tiles
+// CHECK: sizes = array<i64: 128, 1000>
+// CHECK: laminax.tiles
+func.func @chained_matmuls_stay_apart(%arg0: tensor<1000x900xf32>, %arg1: tensor<900x1100xf32>, %arg2: tensor<1100x800xf32>) -> tensor<1000x800xf32> {
+  %0 = "lamina.dot_general"(%arg0, %arg1) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<1000x900xf32>, tensor<900x1100xf32>) -> tensor<1000x1100xf32>
+  %1 = "lamina.dot_general"(%0, %arg2) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<1000x1100xf32>, tensor<1100x800xf32>) -> tensor<1000x800xf32>
+  return %1 : tensor<1000x800xf32>
+}
+
+// CHECK-LABEL: func.func @unless_what_passes_between_them_is_far_larger(
+// CHECK: laminax.tiles
+// CHECK-NOT: laminax.tiles
+// CHECK: return
+func.func @unless_what_passes_between_them_is_far_larger(%arg0: tensor<8192x256xf32>, %arg1: tensor<256x8192xf32>, %arg2: tensor<8192x256xf32>) -> tensor<8192x256xf32> {
+  %0 = "lamina.dot_general"(%arg0, %arg1) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<8192x256xf32>, tensor<256x8192xf32>) -> tensor<8192x8192xf32>
+  %1 = "lamina.dot_general"(%0, %arg2) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<8192x8192xf32>, tensor<8192x256xf32>) -> tensor<8192x256xf32>
+  return %1 : tensor<8192x256xf32>
+}
