@@ -24,7 +24,7 @@ from lamina.backend.kernels.kernel import Store
 from lamina_dialects.types import BF16, BOOL, F16, I32, I64, U32, U64
 
 DROPPED = -1
-LOOKED_AT = 3  # Lanes, beside the ends, which show that most vectors have more than two places.
+FEWEST_LISTED = 8  # Lanes. Five are sampled to show that a vector has more than two places.
 MOST_WRITTEN_OUT = 16  # Updates. Taking lanes from registers spares two loads for each.
 
 
@@ -130,7 +130,7 @@ class _Scatter:
 
     def listed(self, point: Point) -> Listed | None:
         is_flat = len(self.update.index) == 1 and self.frame.width == 1
-        is_whole = point.mask is None and 2 * LOOKED_AT < self.width <= MOST_WRITTEN_OUT
+        is_whole = point.mask is None and FEWEST_LISTED <= self.width <= MOST_WRITTEN_OUT
         return point.listed(self.offsets) if is_flat and is_whole else None
 
     def as_listed_if_plain(self, point: Point, listed: Listed) -> None:
@@ -143,22 +143,21 @@ class _Scatter:
         low, high = (end.min(greatest).resize(indices.dtype) for end in (low, high))
         unsigned = U64 if indices.dtype == I64 else U32
         is_outside = (indices - low).bitcast(unsigned) >= (high - low).bitcast(unsigned)
-        first, *others, last = (
-            listed.lane(n * (width - 1) // (LOOKED_AT + 1)) for n in range(LOOKED_AT + 2)
-        )
+        first, middle, last = map(listed.lane, (0, width // 2, width - 1))
+
         # LLVM would make a branch of each comparison, and none could be predicted.
-        strays = functools.reduce(operator.or_, ((x - first) * (x - last) for x in others))
+        def is_not_plain() -> Carries:
+            samples = listed.lane(1), middle, listed.lane(width - 3)
+            strays = functools.reduce(operator.or_, ((x - first) * (x - last) for x in samples))
+            return [(listed.changed | is_outside).any() | strays.eq(0)]
 
         def one_by_one() -> tuple[()]:
             for lane in range(width):
                 self.commit_at(listed.lane(lane), values.lane(lane), drops=False)
             return ()
 
-        (is_special,) = code.branch(
-            strays.eq(0),
-            lambda: [code.constant(True, BOOL)],
-            lambda: [(listed.changed | is_outside).any()],
-        )
+        may_be_one = ((first ^ middle) | (first ^ last)).eq(0)  # The least work for sorted ones.
+        (is_special,) = code.branch(may_be_one, lambda: [code.constant(True, BOOL)], is_not_plain)
         code.branch(is_special, lambda: self.in_totals_if_sorted(point, is_rare=True), one_by_one)
 
     def in_totals_if_sorted(self, point: Point, *, is_rare: bool = False) -> tuple[()]:
