@@ -21,6 +21,7 @@ from lamina.backend.analysis.loops import LOOPS, Loop
 from lamina.backend.kernels.footprints import footprint
 from lamina.backend.kernels.sizes import FEWEST_TILES
 from lamina.backend.kernels.work import work
+from lamina.backend.passes.form_tiles.chains import repeats_factors
 from lamina.backend.passes.form_tiles.dots import costs_dots_more_than_it_saves
 from lamina.backend.passes.form_tiles.loops import tile_loop
 from lamina.backend.passes.form_tiles.sizes import Split, choose_splits, mark_tiled, tiles_op
@@ -136,7 +137,7 @@ def _is_worthwhile(one: Tileable, other: Tileable, merged: Tileable) -> bool:
         return False
     # A small producer, such as a row of weights, must not cost a large group its best axis.
     passed = one.bytes_from(other) + other.bytes_from(one)
-    if costs_dots_more_than_it_saves(one, other, merged):
+    if costs_dots_more_than_it_saves(one, other, merged) or repeats_factors(one, other, merged):
         return False
     return passed >= merged.model.tile_bytes or all(
         _keeps_best_axis(part, merged) for part in (one, other)

@@ -19,7 +19,6 @@ from lamina_dialects.types import F64
 
 SLIGHT = 16  # A cost or a saving of one part in so many is not worth a choice.
 LONGEST_SUM = 1 << 14  # Of a matmul, between additions to a wider partial result.
-MATMUL_ROWS = 96  # Enough to pay for packing the other factor again for each tile.
 UNEVENNESS = 1.125  # The largest tile of a matmul, over the mean.
 
 
@@ -68,7 +67,7 @@ def other_side(matmul: Tileable, split: SharedAxis) -> SharedAxis | None:
 
 
 def costs_dots_more_than_it_saves(one: Tileable, other: Tileable, merged: Tileable) -> bool:
-    """Whether a merge would leave dots with partial results, few tiles or more to fetch."""
+    """Whether to refuse a merge that would leave dots with partial results, or with few tiles."""
     dots, model = [member for member in merged.members.values() if member.is_dot], merged.model
     if not dots:
         return False
@@ -80,38 +79,10 @@ def costs_dots_more_than_it_saves(one: Tileable, other: Tileable, merged: Tileab
         for value in member.writes
         if axis[op] in member.reduced
     )
-    if saved < FEWEST_TILES * partial or _repeats_factors(one, other, merged, saved):
+    if saved < FEWEST_TILES * partial:
         return True
     tiles = merged.extent(axis) // merged.smallest_tile(axis)
     is_narrow = merged.is_reused_along(axis) and FEWEST_TILES * tiles < model.plenty_of_tasks
     cycles = model.cycles(sum(member.work for member in dots))
     is_slight = SLIGHT * saved * model.memory_line < cycles * model.line_bytes
     return is_slight and (partial > 0 or is_narrow)
-
-
-def _repeats_factors(one: Tileable, other: Tileable, merged: Tileable, saved: int) -> bool:
-    """Whether tiles would fetch more of their factors again than they save writing and reading.
-
-    An array that dwarfs all that the group reads and gives, as attention's scores may, is never
-    worth storing: memory would grow as the square of a length.
-    """
-    if _read_again(merged) - _read_again(one) - _read_again(other) <= 2 * saved:
-        return False
-    read = {value for member in merged.members.values() for value, _ in member.reads}
-    written = {value for member in merged.members.values() for value in member.writes}
-    return saved <= 2 * sum(merged.touched_bytes[value] for value in read ^ written)
-
-
-def _read_again(group: Tileable) -> int:
-    """The bytes of factors that each tile but the first fetches from beyond the L2 cache."""
-    if group.is_lone_matmul or not group.matmuls or not group.axes:
-        return 0
-    axis, model = group.preferred_axes()[0], group.model
-    along = group.arrays_along(axis)
-    whole = {x for matmul in group.matmuls.values() for x in factors(matmul)} - along.keys()
-    nbytes = sum(group.touched_bytes[x] for x in whole)
-    if nbytes <= model.tile_bytes:
-        return 0
-    by_bytes = sum(group.touched_bytes[x] for x in along) // model.tile_bytes
-    tiles = min(by_bytes, group.extent(axis) // group.steps_for(MATMUL_ROWS, axis))
-    return nbytes * max(tiles - 1, 0)

@@ -12,7 +12,6 @@ from lamina.backend.kernels.footprints import Footprint
 from lamina.backend.kernels.sizes import FEWEST_TILES, SHORT_AXIS, VECTOR
 from lamina.backend.passes.form_tiles.dots import (
     LONGEST_SUM,
-    MATMUL_ROWS,
     SLIGHT,
     UNEVENNESS,
     factors,
@@ -27,6 +26,7 @@ from lamina_dialects.annotations import NOT_TILED
 from lamina_dialects.ir import Block, Op, Value
 from lamina_dialects.types import F32
 
+MATMUL_ROWS = 96  # Enough to pay for packing the other factor again for each tile.
 MATMUL_TASK = 256  # Times the work of another task, since smaller tiles repeat more packing.
 
 

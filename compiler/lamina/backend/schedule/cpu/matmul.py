@@ -33,6 +33,7 @@ from lamina.backend.schedule.nests import (
     numbers_of,
     partition,
     steps_of,
+    whole_length,
 )
 from lamina.backend.targets.target import Target
 from lamina_dialects.ir import Op
@@ -124,8 +125,9 @@ def _candidates(
 def _rank(roles: Roles[Extent], micro: MicroKernel) -> tuple[bool, float]:
     """Among shapes. One that fits the panels of weights lets an artefact hold nothing else."""
     span, run = roles.columns.span, roles.instance.model.run
-    # Many threads cut the columns down to single runs. Few leave them whole, so that counts more.
-    waste = round_up(run, micro.columns) / run - 1 if span.grid == run < span.longest else 0
+    # Many threads cut a wide matmul down to single runs. Few do not, and that counts more.
+    is_cut = span.grid == run < span.longest and estimate(whole_length(roles.columns)) >= 8 * run
+    waste = round_up(run, micro.columns) / run - 1 if is_cut else 0
     return not prepacking(roles, micro), _multiplying(roles, micro) * (1 + waste / 4)
 
 
