@@ -117,14 +117,14 @@ def test_a_length_whose_bound_is_small(name, monkeypatch):
 
 @pytest.mark.parametrize(("fewest", "groups"), [(0, 2), (2000, 1)])
 def test_matmuls_that_may_have_few_rows_keep_their_own_tiles(fewest, groups):
-    weights = np.random.default_rng(0).integers(-1, 2, (512, 2048)).astype("f4")
+    weights = np.random.default_rng(0).integers(-1, 2, (64, 2048)).astype("f4")
     back = weights.T.copy()
 
     def layer(x):
         return nn.relu(x @ weights) @ back
 
-    compiled = lamina.jit(layer, shapes="n, 512", constraints=f"n >= {fewest}")
-    lowered = compiled.lower(x := np.ones((fewest + 3, 512), "f4"))
+    compiled = lamina.jit(layer, shapes="n, 64", constraints=f"n >= {fewest}")
+    lowered = compiled.lower(x := np.ones((fewest + 3, 64), "f4"))
     program, _ = program_of(lowered, lowered.types)
     tiled = after_passes(program, host_target(), stages(last="form-tiles"))
     assert [op.name for op in tiled.body.ops].count("tiles") == groups
