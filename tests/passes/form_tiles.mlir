@@ -122,10 +122,10 @@ func.func @cheap_partial_results_get_many_tasks(%arg0: tensor<480x640xf32>) -> t
   return %3 : tensor<640xf32>
 }
 
-// Tiles would each fetch both large factors. Alone, a matmul's tile has all the rows.
+// Tiles would each fetch both large factors. Alone, a matmul has tall tiles.
 // CHECK-LABEL: func.func @chained_matmuls_stay_apart(
 // CHECK: laminax.tiles
-// CHECK: sizes = array<i64: 128, 1000>
+// CHECK: sizes = array<i64: 128, 512>
 // CHECK: laminax.tiles
 func.func @chained_matmuls_stay_apart(%arg0: tensor<1000x900xf32>, %arg1: tensor<900x1100xf32>, %arg2: tensor<1100x800xf32>) -> tensor<1000x800xf32> {
   %0 = "lamina.dot_general"(%arg0, %arg1) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<1000x900xf32>, tensor<900x1100xf32>) -> tensor<1000x1100xf32>

@@ -36,6 +36,11 @@ def large_tile(group: Tileable) -> list[tuple[SharedAxis, int]]:
     wide = 4 * reuse if width >= 32 * reuse else 2 * reuse
     if round_up(width, wide) > UNEVENNESS * width:
         wide = _even_part(group, width, max(across, power_below(width // wide)))
+    # The columns that one of two threads would have more. Halves of the rows are shared evenly,
+    # for packing the right factor twice, which takes as long as some `VECTOR` more rows.
+    excess = min(width % (2 * wide), -width % (2 * wide))
+    if down == 1 and excess * height > 2 * VECTOR * width:
+        tall = round_up(blocks_in(height, 2), VECTOR)
     return [(columns, wide), (rows, tall)]
 
 
