@@ -84,7 +84,7 @@ def _segment_steps(scatter: Instance[Extent]) -> Steps:
     return *steps(longest), Specialise(SHORT_SEGMENT, steps(SHORT_SEGMENT))
 
 
-def may_pack(instance: Instance[Extent]) -> bool:
+def _may_pack(instance: Instance[Extent]) -> bool:
     """Only a kernel that would fill a task repays the time to compile a copy."""
     kernel, model = instance.kernel, instance.model
     is_plain = instance.setting.width == 1 and not (kernel.segment or kernel.scatter)
@@ -103,7 +103,7 @@ def _packed(instance: Instance[Extent]) -> tuple[list[Pack], Instance[Extent]]:
         instance.setting,
         instance.spans,
     )
-    if not may_pack(instance):
+    if not _may_pack(instance):
         return [], instance
     loads, rereads = {}, dict[Value, int]()
     for load in kernel.body_terms:

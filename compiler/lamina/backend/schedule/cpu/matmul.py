@@ -22,7 +22,6 @@ from lamina.backend.schedule.cpu.cache_blocking import (
     packs_left,
     prepacking,
 )
-from lamina.backend.schedule.cpu.kernels import may_pack
 from lamina.backend.schedule.instances import Access, Extent, Instance
 from lamina.backend.schedule.legality import all_of
 from lamina.backend.schedule.matmuls import Roles, even_run, factor_loads
@@ -110,16 +109,33 @@ def _candidates(
         rows, width = extent_of(roles.rows), lanes_for(roles.columns.span.longest, widest)
         fitting = [MicroKernel(even_block(rows, high, 1), across, width) for across, high in shapes]
         best = min(fitting, key=functools.partial(_rank, roles))
-        if rows <= SHORT_AXIS and not (is_streamed(roles, best) or prepacking(roles, best)):
-            continue
-        yield roles, best
-        if roles.instruction and not is_small:
+        has_rows = rows > SHORT_AXIS or is_streamed(roles, best) or prepacking(roles, best)
+        is_thin = not (has_rows and _fills_vectors(roles))
+        if not is_thin:
+            yield roles, best
+        if roles.instruction and not is_small and not is_thin:
             grouped = (replace(x, width=widest, group=roles.instruction.group) for x in fitting)
             yield roles, min(grouped, key=functools.partial(_rank, roles))
-        inner, left, right = roles.depth[-1], roles.left.strides, roles.right.strides
-        is_dense = left[inner.axis] == 1 and 1 in (right[inner.axis], right[roles.columns.axis])
-        if is_dense and inner.span.longest >= widest and not is_small:
+        if not is_small and _suits_dots(roles, widest, is_thin=is_thin):
             yield roles, MicroKernel(registers // 8, min(widest, 4), widest, dots=True)
+
+
+def _fills_vectors(roles: Roles[Extent]) -> bool:
+    """Plain loops take a few columns faster than a vector that is mostly empty."""
+    is_dense = roles.result[roles.columns.axis] == 1
+    return roles.columns.span.longest > (LONGEST_RUN // 2 if is_dense else SHORT_AXIS)
+
+
+def _suits_dots(roles: Roles[Extent], width: int, *, is_thin: bool) -> bool:
+    """Plain loops suit a thin matmul that is shallow, or whose large factor would be copied."""
+    inner, left, right = roles.depth[-1], roles.left.strides, roles.right.strides
+    rows, columns = extent_of(roles.rows), roles.columns.span.longest
+    can_pack = right[roles.columns.axis] == 1 and (not is_thin or rows > SHORT_AXIS)
+    if left[inner.axis] != 1 or not (right[inner.axis] == 1 or can_pack):
+        return False
+    if not is_thin:
+        return inner.span.longest >= width
+    return inner.span.longest >= 6 * width and min(rows, columns) > 2 and max(rows, columns) > width
 
 
 def _rank(roles: Roles[Extent], micro: MicroKernel) -> tuple[bool, float]:
@@ -135,8 +151,6 @@ def _assignments(instance: Instance[Extent], loops: list[Loop[Extent]]) -> Itera
     parallel, reducing = partition(loops, instance.kernel.reduced)
     factors = [instance.access(load) for load in factor_loads(instance)]
     result = instance.access(instance.kernel.epilogue[0])
-    # Plain loops take a few columns faster than a vector that is partly empty, if they may pack.
-    too_few = SHORT_AXIS if may_pack(instance) else LONGEST_RUN // 2
     for side, (left, right) in enumerate((factors, factors[::-1])):
         # The right factor is read in the order of its memory. Weights can have that of the left's.
         backwards = numbers_of(loop for loop in reducing if estimate(right.stride(loop.axis)) < 0)
@@ -149,8 +163,7 @@ def _assignments(instance: Instance[Extent], loops: list[Loop[Extent]]) -> Itera
             rows.sort(key=lambda loop: loop.span.is_fixed)  # Only a block's first loop may vary.
         for columns in parallel:
             is_shared = not left.axes & columns.axis.axes
-            fewest = too_few if result.stride(columns.axis) == 1 else SHORT_AXIS
-            if is_shared and columns not in rows and columns.span.longest > fewest:
+            if is_shared and columns not in rows and columns.span.longest > 1:
                 for depth in orders:
                     yield Matmul(side, numbers_of(rows), columns.axis.number, depth, backwards)
 
