@@ -61,6 +61,11 @@ class Model:
         return self.l2_bytes // 2
 
     @property
+    def many_threads(self) -> int:
+        """Those that work is cut for, where the cuts cannot follow the threads that exist."""
+        return max(self.plenty_of_tasks // 4, 1)
+
+    @property
     def run(self) -> int:
         """The neighbouring elements, of the widest type, that the prefetcher needs to see."""
         return self.stream_lines * self.line_bytes // 8

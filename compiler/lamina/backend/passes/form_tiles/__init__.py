@@ -133,6 +133,10 @@ def _try_merge(
 def _is_worthwhile(one: Tileable, other: Tileable, merged: Tileable) -> bool:
     if not merged.has_tiles(FEWEST_TILES) or _may_have_few_rows(merged):
         return False
+    many = merged.model.many_threads
+    is_long = merged.work >= FEWEST_TILES * many * merged.model.task_work
+    if is_long and not merged.has_tiles(many) and one.has_tiles(many) and other.has_tiles(many):
+        return False  # Many cores would lose more than a pass over memory takes.
     if _stays_in_cache(merged) and merged.work < 2 * merged.model.task_work:
         return False
     # A small producer, such as a row of weights, must not cost a large group its best axis.

@@ -34,7 +34,7 @@ def tiles_of_result(group: Tileable) -> int:
         return 0
     free = [axis for axis in group.axes if not group.is_reduced(axis)]
     finest = math.prod(blocks_in(group.extent(axis), group.steps_for(run, axis)) for axis in free)
-    is_repaid = repaid_partials(group) >= (FEWEST_TILES if dot.is_matmul else finest)
+    is_repaid = repaid_partials(group, group.axes) >= (FEWEST_TILES if dot.is_matmul else finest)
     is_long = math.prod(dot.extents[loop] for loop in dot.reduced) > LONGEST_SUM
     if len(free) < len(group.axes) and (is_long or is_repaid):
         return 0
@@ -44,12 +44,16 @@ def tiles_of_result(group: Tileable) -> int:
     return count if count > 1 else 0
 
 
-def repaid_partials(group: Tileable) -> int:
-    """The tasks of a lone dot whose partial results would add only slightly to its time."""
-    (dot,), model = group.members.values(), group.model
-    cycles = max(model.cycles(dot.work), group.nbytes / model.line_bytes * model.memory_line)
-    results = math.prod(n for loop, n in enumerate(dot.extents) if loop not in dot.reduced)
-    return int(cycles / (SLIGHT * max(results, 1) * model.memory_line / 2))
+def repaid_partials(group: Tileable, axes: list[SharedAxis]) -> int:
+    """The tasks along these axes whose partial results would add only slightly to the time."""
+    model = group.model
+    cycles = max(model.cycles(group.work), group.nbytes / model.line_bytes * model.memory_line)
+    results = sum(
+        math.prod(n for loop, n in enumerate(member.extents) if loop not in member.reduced)
+        for op, member in group.members.items()
+        if any(axis[op] in member.reduced for axis in axes)
+    )
+    return int(cycles / (SLIGHT * max(results * model.memory_line / 2, model.memory_latency)))
 
 
 def factors(dot: Footprint) -> list[Value]:
@@ -82,7 +86,7 @@ def costs_dots_more_than_it_saves(one: Tileable, other: Tileable, merged: Tileab
     if saved < FEWEST_TILES * partial:
         return True
     tiles = merged.extent(axis) // merged.smallest_tile(axis)
-    is_narrow = merged.is_reused_along(axis) and FEWEST_TILES * tiles < model.plenty_of_tasks
+    is_narrow = merged.is_reused_along(axis) and tiles < model.many_threads
     cycles = model.cycles(sum(member.work for member in dots))
     is_slight = SLIGHT * saved * model.memory_line < cycles * model.line_bytes
     return is_slight and (partial > 0 or is_narrow)

@@ -48,7 +48,7 @@ def tile_loop(loop: Loop, model: Model, *, threads: bool) -> Op | None:
         split = Split(axis, group.extent(axis), _tile_size(loop, group))
         count = blocks_in(split.extent, split.size)
         # The kernels may have more work for threads along their other axes.
-        wanted = min(group.work // model.task_work, 2 if group.matmuls else _enough_tiles(model))
+        wanted = min(group.work // model.task_work, 2 if group.matmuls else model.many_threads)
         if count >= max(2, wanted):
             for op, member in members.items():
                 mark_tiled(op, member, [axis[op]])
@@ -59,10 +59,6 @@ def tile_loop(loop: Loop, model: Model, *, threads: bool) -> Op | None:
             tiles = tiles_op(Block([], [loop.op], [*loop.op.results]), [split], tasks)
             return share_tiles(tiles, group, [split], work(loop.op))
     return None
-
-
-def _enough_tiles(model: Model) -> int:
-    return max(model.plenty_of_tasks // 4, 1)
 
 
 def _is_large(op: Op) -> bool:
@@ -176,7 +172,7 @@ def _tile_size(loop: Loop, group: Tileable) -> int:
         return blocks_in(extent, power_below(parts)) if shared <= model.l2_bytes else extent
     if fewest * step_bytes > model.tile_bytes:
         return extent
-    size = max(fewest, min(int(model.l1_bytes / 2 / step_bytes), extent // _enough_tiles(model)))
+    size = max(fewest, min(int(model.l1_bytes / 2 / step_bytes), extent // model.many_threads))
     return even_block(extent, size, VECTOR if size >= VECTOR else 1)
 
 

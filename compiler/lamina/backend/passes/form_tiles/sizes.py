@@ -113,7 +113,7 @@ def _along(
             # Each tile ends by reading and writing all its partial results.
             size = max(size, group.steps_for(2 * model.reuse, axis))
             # Splitting its rows as well would keep them from being read in order.
-            most = min(extent // size, repaid_partials(group))
+            most = min(extent // size, repaid_partials(group, [axis]))
             tasks = min(tasks, max(power_below(most), FEWEST_TILES))
         size = _rounded(group, axis, size, step_bytes)
         if (group.matmuls or keeps_own_blocks) and tasks > 1:
@@ -127,7 +127,26 @@ def _along(
         shares |= {array: shares.get(array, 1) * size / extent for array in arrays}
         if 2 * tiles > tasks and size * step_bytes <= largest:
             break
-    return splits, _affordable(group, splits, min(tasks, tiles))
+    tasks = _affordable(group, splits, min(tasks, tiles))
+    if group.matmuls and tasks > 1 and all(x.size == 1 for x in splits):
+        splits = _through_the_batch(group, axes, splits)
+    return splits, tasks
+
+
+def _through_the_batch(group: Tileable, axes: list[SharedAxis], splits: list[Split]) -> list[Split]:
+    """Matmuls have few tasks, but more threads could each take fewer of a batch, at no cost."""
+    taken, model = [split.axis for split in splits], group.model
+    if any(map(group.is_reduced, taken)):
+        return splits
+    wanted = min(2 * group.work // model.task_work, 2 * model.many_threads)
+    for axis in (x for x in axes if x not in taken):
+        pieces, extent = math.prod(blocks_in(x.extent, x.size) for x in splits), group.extent(axis)
+        packs_again = group.is_reused_along(axis) and group.inner_rows(axis) < 4 * MATMUL_ROWS
+        if 2 * pieces > wanted or packs_again or group.is_reduced(axis):
+            continue
+        if (size := max(extent * pieces // wanted, group.smallest_tile(axis))) < extent:
+            splits = [*splits, Split(axis, extent, size)]
+    return splits
 
 
 def _wanted_tasks(group: Tileable) -> int:

@@ -11,9 +11,9 @@ import math
 
 from lamina.backend.analysis.loops import LOOPS
 from lamina.backend.kernels.sizes import VECTOR
-from lamina.backend.passes.form_tiles.dots import SLIGHT
+from lamina.backend.passes.form_tiles.dots import repaid_partials
 from lamina.backend.passes.form_tiles.sizes import Split
-from lamina.backend.passes.form_tiles.tileable import SharedAxis, Tileable
+from lamina.backend.passes.form_tiles.tileable import Tileable
 from lamina.backend.rounding import blocks_in, power_above, power_below
 from lamina_dialects.ir import Op
 from lamina_dialects.lengths import is_static
@@ -63,25 +63,15 @@ def _add_parts(tiles: Op, group: Tileable, splits: list[Split], pieces: int) -> 
     if whole_parts := next(iter(group.members.values())).most_partials:
         affordable = whole_parts * (1 if others else BANDED_PARTS)
     else:
-        affordable = repaid_parts(group, [split.axis for split in splits])
-    wanted = model.worthwhile_tasks(IDLE_DISCOUNT * group.work // model.task_work)
+        affordable = repaid_partials(group, [split.axis for split in splits])
+    shortest = group.work // model.task_work
+    wanted = min(IDLE_DISCOUNT * shortest, model.many_threads)
+    wanted = max(wanted, model.worthwhile_tasks(shortest // model.long_task))
     parts = power_below(max(min(wanted, affordable, pieces), 1))
     if parts > tiles.attributes["tasks"]:
         tiles.attributes["tasks"] = parts
         if whole_parts and parts > whole_parts:
             tiles.annotations.fewest_tasks = whole_parts
-
-
-def repaid_parts(group: Tileable, axes: list[SharedAxis]) -> int:
-    """The tasks along these axes whose partial results would add only slightly to the time."""
-    model = group.model
-    cycles = max(model.cycles(group.work), group.nbytes / model.line_bytes * model.memory_line)
-    results = sum(
-        math.prod(n for loop, n in enumerate(member.extents) if loop not in member.reduced)
-        for op, member in group.members.items()
-        if any(axis[op] in member.reduced for axis in axes)
-    )
-    return int(cycles / (SLIGHT * (results * model.memory_line / 2 + model.memory_latency)))
 
 
 def _skips_terms(tiles: Op) -> bool:
