@@ -92,3 +92,18 @@ func.func @narrow_pieces_get_narrow_vectors(%arg0: tensor<500x3xf32>, %arg1: ten
   %0 = "laminax.concatenate"(%arg0, %arg1, %arg0, %arg0) {axis = 1 : i64} : (tensor<500x3xf32>, tensor<500x4xf32>, tensor<500x3xf32>, tensor<500x3xf32>) -> tensor<500x13xf32>
   return %0 : tensor<500x13xf32>
 }
+
+// As the left factor, the large matrix would be read from main memory a line for each page.
+// CHECK-LABEL: func.func @few_rows_leave_a_large_matrix_on_the_right(
+// CHECK: matmul = {columns = 1 : i64, depth = array<i64: 2>, left = 0
+func.func @few_rows_leave_a_large_matrix_on_the_right(%arg0: tensor<48x3000xf32>, %arg1: tensor<3000x3000xf32>) -> tensor<48x3000xf32> {
+  %0 = "lamina.dot_general"(%arg0, %arg1) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 0>} : (tensor<48x3000xf32>, tensor<3000x3000xf32>) -> tensor<48x3000xf32>
+  return %0 : tensor<48x3000xf32>
+}
+
+// CHECK-LABEL: func.func @a_deep_and_thin_matmul_is_made_of_dots(
+// CHECK: micro_kernel = {across = 4 : i64, dots = true
+func.func @a_deep_and_thin_matmul_is_made_of_dots(%arg0: tensor<2000x2000xf32>, %arg1: tensor<4x2000xf32>) -> tensor<2000x4xf32> {
+  %0 = "lamina.dot_general"(%arg0, %arg1) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 1>} : (tensor<2000x2000xf32>, tensor<4x2000xf32>) -> tensor<2000x4xf32>
+  return %0 : tensor<2000x4xf32>
+}

@@ -179,14 +179,10 @@ def _cycles(roles: Roles[Extent], micro: MicroKernel) -> float:
 
 def _multiplying(roles: Roles[Extent], micro: MicroKernel) -> float:
     """A step takes as long as its FMAs, its loads or its latency, whichever is longest."""
-    model, (left, strides), last = roles.instance.model, roles.left, roles.depth[-1]
+    model, last = roles.instance.model, roles.depth[-1]
     sums, depth = micro.across * micro.height, roles.depth_steps(roles.depth, micro)
     loads = (micro.across + micro.height) * (model.unaligned_load if micro.dots else model.load)
-    is_far = abs(estimate(strides[last.axis])) * left.dtype.itemsize >= model.far_bytes
-    misses = (
-        is_far and typical_type(left.array).nbytes > model.l2_bytes and not packs_left(roles, micro)
-    )
-    each = max(_arithmetic(roles, micro), loads, model.fma_latency, model.memory_line * misses)
+    each = max(_arithmetic(roles, micro), loads, model.fma_latency, _waiting(roles, micro))
     each += model.loop_step + micro.across * model.exposed_load
     steps, ending = depth, model.call + sums * model.store
     if micro.dots:  # Each sum's lanes take two rounds of two shuffles and an addition.
@@ -195,6 +191,18 @@ def _multiplying(roles: Roles[Extent], micro: MicroKernel) -> float:
         ending = runs * (model.call + sums * 6 * model.op)
     count = blocks_in(extent_of(roles.rows), micro.height)
     return count * blocks_in(roles.columns.span.longest, micro.columns) * (steps * each + ending)
+
+
+def _waiting(roles: Roles[Extent], micro: MicroKernel) -> float:
+    """For each step's line of a transposed left factor, which no prefetcher foresees."""
+    model, (left, strides) = roles.instance.model, roles.left
+    step_bytes = abs(estimate(strides[roles.depth[-1].axis])) * left.dtype.itemsize
+    nbytes = typical_type(left.array).nbytes
+    if step_bytes < model.far_bytes or nbytes <= model.l2_bytes or packs_left(roles, micro):
+        return 0
+    # From main memory, the first pass over a block has only a few of them in flight.
+    passes = blocks_in(roles.columns.span.longest, micro.columns)
+    return max(model.memory_line, (2 * nbytes > model.l3_bytes) * model.memory_latency / 4 / passes)
 
 
 def _arithmetic(roles: Roles[Extent], micro: MicroKernel) -> float:
