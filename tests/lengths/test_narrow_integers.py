@@ -56,3 +56,17 @@ def test_a_negative_length_is_not_unsigned():
     np.testing.assert_array_equal(compiled(np.ones(7, np.uint64)), np.full(7, 3))
     with pytest.raises(ValueError, match="the length -2 does not fit in uint64"):
         compiled(np.ones(3, np.uint64))
+
+
+def test_a_length_beyond_int32_need_not_pass_through_it():
+    def uses(x):
+        pairs = x.shape[0] * (x.shape[0] - 1)
+        whole = x < pairs, jnp.clip(x, -pairs, pairs), jnp.less(pairs, x)
+        floats = x / pairs, jnp.sqrt(pairs), pairs / 2, 1.0 * pairs, 1 / pairs, pairs / (2 * pairs)
+        return *whole, *map(jnp.asarray, floats), x * 0.5 < pairs
+
+    x = values(1 << 16)  # So each float is exact, or rounded once.
+    with lamina.enable_x64(False):
+        found = lamina.jit(uses, shapes="n")(x)
+        for one, wanted in zip(found, lamina.jit(uses)(x), strict=True):
+            np.testing.assert_array_equal(one, wanted, strict=True)

@@ -104,16 +104,18 @@ def _unlike(length: int, other: Any) -> Any:
 
 def _as_numbers(name: str, x: Any, y: Any) -> Any:
     """With a float or an array, a length is a weakly typed integer."""
-    from lamina.core.conversion import to_array
+    from lamina.core.conversion import scalar, to_array
+    from lamina.core.dtypes import default_dtype
 
     if not all(isinstance(v, numbers.Number) or hasattr(v, "dtype") for v in (x, y)):
         return NotImplemented
-    # An array's own method takes the length, and so checks that its dtype can hold it.
-    if hasattr(y, "dtype"):
-        return getattr(to_array(y), f"__{_REFLECTED.get(name, 'r' + name)}__")(x)
-    if hasattr(x, "dtype"):
-        return getattr(operator, name)(to_array(x), y)
-    return getattr(operator, name)(*(to_array(v) if type(v) is Symbolic else v for v in (x, y)))
+    # The other's own method takes the length, which so goes straight to the result's dtype.
+    is_first = type(x) is Symbolic
+    length, other = (x, y) if is_first else (y, x)
+    if name == "truediv" and type(other) in (int, Symbolic):
+        other = scalar(other, default_dtype(float))
+    method = _REFLECTED.get(name, "r" + name) if is_first else name
+    return getattr(to_array(other), f"__{method}__")(length)
 
 
 def _apparent_class(length: Symbolic) -> type:

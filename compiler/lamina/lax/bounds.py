@@ -67,7 +67,7 @@ def position(value: int) -> Array:
 
 def as_positions(index: ArrayLike) -> Array:
     """The same integer values in int64, which is the one type that primitives index by."""
-    if isinstance(index, int):
+    if isinstance(index, int | Symbolic):
         return position(index)
     index = to_array(index)
     if index.dtype not in INTEGERS:

@@ -32,6 +32,7 @@ from lamina.numpy.ufuncs import ufunc
 from lamina.primitives import elementwise, transcendental
 from lamina.primitives.elementwise import convert, div, eq, lt, mul, ne, neg, rem, select, sub
 from lamina.primitives.indexing import Check
+from lamina_dialects import lengths
 from lamina_dialects.lengths import Symbolic
 from lamina_dialects.types import BOOL, F64, FLOATS, INEXACT, INTEGERS, SIGNED, UNSIGNED, DType
 
@@ -216,7 +217,9 @@ def _within(bound: ArrayLike | None, dtype: DType) -> ArrayLike | None:
     limits = np.iinfo(dtype)
     if type(bound) is int:
         return max(limits.min, min(bound, limits.max))
-    bound = to_array(bound) if type(bound) is Symbolic else bound
+    if type(bound) is Symbolic:
+        highest = min(limits.max, np.iinfo(np.int64).max)  # Lengths are computed in int64.
+        return lengths.maximum(limits.min, lengths.minimum(bound, highest))
     if isinstance(bound, Array) and bound.weak_type and bound.dtype in SIGNED:
         own = np.iinfo(bound.dtype)
         return lax.clamp(max(limits.min, own.min), bound, min(limits.max, own.max))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lamina.core.array import Array, ArrayLike
-from lamina.core.conversion import to_array
+from lamina.core.conversion import NUMBERS, to_array
 from lamina.core.dtypes import promote
 from lamina.core.lengths import are_equal
 from lamina.lax.arguments import ShapeError
@@ -55,8 +55,9 @@ def _compared_by_value(compare: Callable[[Array, Array], Array], x: Array, y: Ar
 
 def _comparison(name: str, compare: Callable[[Array, Array], Array]) -> Binary:
     def function(x: ArrayLike, y: ArrayLike, /) -> Array:
-        if type(x) is Symbolic or type(y) is Symbolic:
-            x, y = (to_array(z) if type(z) is Symbolic else z for z in (x, y))
+        if Symbolic in (type(x), type(y)) and all(kind_of(z)[0] in INTEGERS for z in (x, y)):
+            wide = (as_positions(z) if type(z) in NUMBERS else to_array(z) for z in (x, y))
+            return _compared_by_value(compare, *aligned(wide))
         if getattr(y, "dtype", None) in INTEGERS and getattr(x, "dtype", None) in INTEGERS:
             x, y = to_array(x), to_array(y)
             if x.dtype != y.dtype and not _promote_exactly(x, y):

@@ -14,6 +14,7 @@ from lamina.core.naming import published
 from lamina.lax.arguments import broadcast_shapes
 from lamina.primitives.elementwise import convert
 from lamina.primitives.shapes import broadcast_to
+from lamina_dialects.lengths import Symbolic
 from lamina_dialects.types import BF16, BOOL, F16, F32, F64, I32, INEXACT, DType
 
 # Moves a promoted dtype up to one that a function is defined for.
@@ -41,6 +42,8 @@ def kind_of(value: ArrayLike) -> tuple[DType, bool]:
     """The dtype, and whether it is weak."""
     if type(value) in PYTHON_SCALARS:
         return default_dtype(type(value)), type(value) is not bool
+    if type(value) is Symbolic:  # As an array, it would have to fit the default integer.
+        return default_dtype(int), True
     known = to_array(value).type
     return known.dtype, known.weak
 
