@@ -35,6 +35,7 @@ SCRIPTS = {
     "symbolic": (),
     "operations": (),
     "matmul_shapes": (),
+    "factorisations": ("--all",),
     "artefacts": (),
     "graph": (),
     "sparse": ("--entries", "1000000"),
