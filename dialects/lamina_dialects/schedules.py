@@ -109,6 +109,10 @@ class Stream(_Record):
     ahead: int
 
 
+class Reload(_Record):
+    """Gathers and scatters load their indices again as scalars, where none wraps or is clamped."""
+
+
 class Bind(_Record):
     """On a GPU: a thread block shares out the steps of all the loops, `batch` at a time each.
 
@@ -122,7 +126,17 @@ class Bind(_Record):
 
 
 LoopStep: TypeAlias = (
-    Bound | Collapse | Reorder | Vectorise | Unroll | Peel | PeelMask | Prefetch | Stream | Bind
+    Bound
+    | Collapse
+    | Reorder
+    | Vectorise
+    | Unroll
+    | Peel
+    | PeelMask
+    | Prefetch
+    | Stream
+    | Reload
+    | Bind
 )
 
 

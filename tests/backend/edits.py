@@ -28,7 +28,7 @@ def random_step(rng, extents):
             steps.Prefetch(axis, size, (rng.randint(0, 1),)),
             steps.Pack(rng.randint(0, 1), axis),
             steps.Split(size, rng.choice([(), (steps.Bind(64),)])),
-            rng.choice([steps.Speculate(), steps.Outline()]),
+            rng.choice([steps.Speculate(), steps.Outline(), steps.Reload()]),
         ]
     )
 

@@ -5,6 +5,9 @@ import pytest
 
 import lamina
 import lamina.numpy as jnp
+from backend.guarded import Guards
+from backend.small_machines import shrunk
+from lamina.backend.targets.cpu import host_target
 
 LENGTH, COUNT = 301, 203
 PATTERNS = {
@@ -34,7 +37,9 @@ def test_elements_are_those_of_numpy(dtype, length):
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 @pytest.mark.parametrize("mode", ["clip", "fill"])
-def test_a_few_indices_may_wrap_or_lie_outside(mode, dtype):
+def test_a_few_indices_may_wrap_or_lie_outside(mode, dtype, monkeypatch):
+    # On a small machine, these kernels are long enough to reload their indices.
+    Guards(monkeypatch, at_end=True).target = shrunk(host_target())
     rng = np.random.default_rng(0)
     table, updates = (rng.integers(1, 100, count).astype("float32") for count in (LENGTH, COUNT))
 

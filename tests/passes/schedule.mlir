@@ -107,3 +107,17 @@ func.func @a_deep_and_thin_matmul_is_made_of_dots(%arg0: tensor<2000x2000xf32>, 
   %0 = "lamina.dot_general"(%arg0, %arg1) {keeps_zeros = false, lhs_batch = array<i64>, lhs_contract = array<i64: 1>, rhs_batch = array<i64>, rhs_contract = array<i64: 1>} : (tensor<2000x2000xf32>, tensor<4x2000xf32>) -> tensor<2000x4xf32>
   return %0 : tensor<2000x4xf32>
 }
+
+// CHECK-LABEL: func.func @a_long_scatter_reloads_its_indices(
+// CHECK: {reload = {}}
+func.func @a_long_scatter_reloads_its_indices(%x: tensor<300xi32>, %new: tensor<9000xi32>, %at: tensor<9000xi64>) -> tensor<300xi32> {
+  %y = "laminax.scatter"(%x, %new, %at) {axes = array<i64: 0>, combine = "add"} : (tensor<300xi32>, tensor<9000xi32>, tensor<9000xi64>) -> tensor<300xi32>
+  return %y : tensor<300xi32>
+}
+
+// CHECK-LABEL: func.func @but_a_short_one_saves_the_code(
+// CHECK-NOT: {reload
+func.func @but_a_short_one_saves_the_code(%x: tensor<300xi32>, %new: tensor<900xi32>, %at: tensor<900xi64>) -> tensor<300xi32> {
+  %y = "laminax.scatter"(%x, %new, %at) {axes = array<i64: 0>, combine = "add"} : (tensor<300xi32>, tensor<900xi32>, tensor<900xi64>) -> tensor<300xi32>
+  return %y : tensor<300xi32>
+}

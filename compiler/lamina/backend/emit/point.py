@@ -45,7 +45,7 @@ from lamina.backend.schedule.legality import all_of, one_of, require
 from lamina.backend.targets.target import GpuTarget
 from lamina_dialects.ir import Value
 from lamina_dialects.lengths import Length, is_static, typical
-from lamina_dialects.schedules import Prefetch, Steps, Stream
+from lamina_dialects.schedules import Prefetch, Reload, Steps, Stream
 from lamina_dialects.types import I32, I64, DType, Shape
 from lamina_runtime.convention import DEVICE_ALIGNMENT
 
@@ -77,6 +77,7 @@ class Reader:
     start: Reg = field(init=False)  # The kernel's inputs do not change after this.
     prefetches: list[tuple[Value, Axis, int]] = field(default_factory=list)  # With steps ahead.
     stream: Stream | None = None
+    reloads: bool = False
     is_written_out: bool = False  # Then vectors are packed from registers, and not loaded.
     segment_start: Reg | None = None  # Of the ragged segment that is being walked.
     decided: Mapping[Term, bool] = field(default_factory=dict)  # In this stretch of a loop.
@@ -89,9 +90,10 @@ class Reader:
 
     @staticmethod
     def of(frame: Frame, instance: Instance[Span], steps: Steps) -> Reader:
-        """One that obeys the steps that prefetch."""
+        """One that obeys the steps that prefetch and reload."""
         reader, kernel = Reader(frame, stream=one_of(steps, Stream)), instance.kernel
         require(kernel.segment or not reader.stream, "the kernel has no segments", reader.stream)
+        reader.reloads = Reload() in steps
         for step in all_of(steps, Prefetch):
             axes = [axis for axis in kernel.axes if axis.number == step.axis]
             require(axes, "the kernel has no such axis", step)
@@ -368,7 +370,7 @@ class Point:
 
     def listed(self, places: Affine) -> Listed | None:
         """If the lanes' places come from neighbouring indices, which are all inside their array."""
-        term = guarded_load(places)
+        term = guarded_load(places) if self.reader.reloads else None
         if not term or isinstance(self.reader.frame.held[term.array], Registers):
             return None
         if presumed(term.index) or bounds_tests(term.index, term.array.shape, self.bounds):

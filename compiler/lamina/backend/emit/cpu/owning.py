@@ -24,14 +24,14 @@ from lamina.backend.schedule.instances import Instance
 from lamina.backend.schedule.legality import allow, require
 from lamina.backend.schedule.nests import NestStep, serial_nest
 from lamina_dialects.lengths import is_static
-from lamina_dialects.schedules import Own, Prefetch, Steps
+from lamina_dialects.schedules import Own, Prefetch, Reload, Steps
 from lamina_dialects.types import I64
 
 BLOCK = 512
 
 
 def emit_by_owners(frame: Frame, instance: Instance[Span], own: Own, steps: Steps) -> None:
-    allow(steps, NestStep | Prefetch | Own, "a scatter by owners")
+    allow(steps, NestStep | Prefetch | Reload | Own, "a scatter by owners")
     kernel, code, axis = instance.kernel, frame.code, owned_axis(instance.kernel)
     require(axis is not None and frame.width == 1, "it is no scatter of rows", own)
     assert axis is not None and kernel.scatter

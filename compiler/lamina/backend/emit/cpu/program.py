@@ -38,6 +38,7 @@ from lamina_dialects.schedules import (
     Own,
     Pack,
     Prefetch,
+    Reload,
     Speculate,
     Steps,
     Stream,
@@ -80,7 +81,7 @@ class Cpu(Frame):
         if totals_segments(kernel):
             emit_segment_totals(self, instance, steps)
             return
-        allow(steps, NestStep | Prefetch | Stream | Pack | Speculate, "a CPU's loops")
+        allow(steps, NestStep | Prefetch | Stream | Reload | Pack | Speculate, "a CPU's loops")
         if step := one_of(steps, Speculate):
             can = [one.combine for one in kernel.reductions] == ["dot_keeping_zeros"]
             require(can and self.width == 1 and not kernel.segment, "it is no lone dot", step)

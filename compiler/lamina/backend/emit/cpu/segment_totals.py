@@ -21,12 +21,12 @@ from lamina.backend.schedule.derived import segment_reduction
 from lamina.backend.schedule.instances import Instance
 from lamina.backend.schedule.legality import allow, one_of
 from lamina.backend.schedule.nests import NestStep, serial_nest
-from lamina_dialects.schedules import Specialise, Steps, Stream
+from lamina_dialects.schedules import Reload, Specialise, Steps, Stream
 
 
 def emit_segment_totals(frame: Frame, scatter: Instance[Span], steps: Steps) -> None:
     kernel, short = segment_reduction(scatter.kernel), one_of(steps, Specialise)
-    allow(steps, NestStep | Stream | Specialise, "a reduction by segments")
+    allow(steps, NestStep | Stream | Reload | Specialise, "a reduction by segments")
     (along,), segment, tile = kernel.reduced, kernel.segment, scatter.spans[kernel.reduced[0]]
     assert segment is not None
 
@@ -44,7 +44,7 @@ def emit_segment_totals(frame: Frame, scatter: Instance[Span], steps: Steps) -> 
         general = partial(reduce, most(along.extent), steps)
         if short is None:
             return general()
-        allow(short.steps, NestStep | Stream, "a reduction by segments")
+        allow(short.steps, NestStep | Stream | Reload, "a reduction by segments")
         return frame.code.branch(
             length <= short.most, partial(reduce, short.most, short.steps), general
         )

@@ -5,20 +5,29 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from lamina.backend.analysis.affine import axes_of
 from lamina.backend.analysis.extents import estimate
 from lamina.backend.kernels.kernel import cost_of, totals_segments
 from lamina.backend.kernels.terms import Load
 from lamina.backend.rounding import blocks_in, lanes_for, power_below
 from lamina.backend.schedule.budgets import CHEAP_BODY
-from lamina.backend.schedule.cpu.loops import SHORT_SEGMENT, NestChooser, is_bare
+from lamina.backend.schedule.cpu.loops import SHORT_SEGMENT, NestChooser, is_bare, runs_long
 from lamina.backend.schedule.cpu.narrowing import peeled_at_mask
 from lamina.backend.schedule.cpu.peeling import peeled
 from lamina.backend.schedule.cpu.prefetching import prefetches
 from lamina.backend.schedule.derived import can_pack, packing, segment_reduction
 from lamina.backend.schedule.instances import Extent, Instance
-from lamina.backend.schedule.nests import partition, steps_of
+from lamina.backend.schedule.nests import Loop, partition, steps_of
 from lamina_dialects.ir import Value
-from lamina_dialects.schedules import LoopStep, Pack, Specialise, Speculate, Steps, Vectorise
+from lamina_dialects.schedules import (
+    LoopStep,
+    Pack,
+    Reload,
+    Specialise,
+    Speculate,
+    Steps,
+    Vectorise,
+)
 
 
 def kernel_steps(instance: Instance[Extent]) -> Steps:
@@ -44,7 +53,15 @@ def loop_steps(instance: Instance[Extent], *, unrolls_ragged: bool = True) -> tu
         parallel, reducing = partition(loops, kernel.reduced)
         loops = parallel + [x if unrolls_ragged else replace(x, copies=1) for x in reducing]
         loops = peeled_at_mask(instance, loops)
-    return *steps_of(loops), *prefetches(instance, loops)
+    return *steps_of(loops), *prefetches(instance, loops), *_reloads(instance, loops)
+
+
+def _reloads(instance: Instance[Extent], loops: list[Loop[Extent]]) -> list[Reload]:
+    """It adds up to a half to the time to compile a kernel, which only a long one repays."""
+    vectors = axes_of(loop.axis for loop in loops if loop.width > 1)
+    is_slow = instance.kernel.scatter or not instance.target.has_quick_gather
+    is_indirect = any(access.indirect & vectors for access in instance.accesses)
+    return [Reload()] if is_slow and is_indirect and runs_long(instance) else []
 
 
 def tiny_matmul_steps(instance: Instance[Extent]) -> Steps:

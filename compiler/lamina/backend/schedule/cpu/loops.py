@@ -37,10 +37,14 @@ def is_large(instance: Instance[Extent]) -> bool:
     return instance.kernel.size >= instance.model.task
 
 
+def runs_long(instance: Instance[Extent]) -> bool:
+    """Whether a kernel is large over all its runs."""
+    return instance.kernel.size * instance.setting.repeats >= instance.model.task
+
+
 def is_bare(instance: Instance[Extent]) -> bool:
     """Whether a kernel does little but load and accumulate, and over all its runs is large."""
-    points = instance.kernel.size * instance.setting.repeats
-    return points >= instance.model.task and instance.kernel.body_cost <= CHEAP_BODY
+    return runs_long(instance) and instance.kernel.body_cost <= CHEAP_BODY
 
 
 class NestChooser:
