@@ -22,6 +22,12 @@ PATTERNS = {
 }
 
 
+@pytest.fixture
+def slow_gathers(monkeypatch):
+    """As on AMD's CPUs, whose gathers reload their indices."""
+    monkeypatch.setattr(type(host_target()), "has_quick_gather", property(lambda _: False))
+
+
 @pytest.mark.parametrize("length", [9, 33, 100, 256, LENGTH])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint64", "int8", "bool"])
 def test_elements_are_those_of_numpy(dtype, length):
@@ -37,7 +43,7 @@ def test_elements_are_those_of_numpy(dtype, length):
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 @pytest.mark.parametrize("mode", ["clip", "fill"])
-def test_a_few_indices_may_wrap_or_lie_outside(mode, dtype, monkeypatch):
+def test_a_few_indices_may_wrap_or_lie_outside(mode, dtype, slow_gathers, monkeypatch):
     # On a small machine, these kernels are long enough to reload their indices.
     Guards(monkeypatch, at_end=True).target = shrunk(host_target())
     rng = np.random.default_rng(0)
@@ -56,3 +62,17 @@ def test_a_few_indices_may_wrap_or_lie_outside(mode, dtype, monkeypatch):
         )
         for actual, expected in pairs:
             np.testing.assert_array_equal(actual, expected, name, strict=True)
+
+
+def test_a_kernel_may_overwrite_the_indices_that_it_gathers_by(slow_gathers):
+    table = np.arange(3000, dtype="float32")
+    places = np.random.default_rng(0).integers(0, 2900, 9000, "int32")
+
+    def walk(table, places):
+        def step(_, carry):
+            at, total = carry
+            return at + 1, total + table.at[at].get(mode="clip")
+
+        return lamina.lax.fori_loop(0, 5, step, (places, jnp.zeros(len(places), table.dtype)))
+
+    np.testing.assert_array_equal(lamina.jit(walk)(table, places)[1], 5 * places + 10)

@@ -39,10 +39,14 @@ def store_all(stores: Sequence[Store], points: list[Point]) -> None:
     if len(stores) > 1:
         # A result may replace an input of its type, so those are loaded first. Other values are
         # computed only when their store is due, which keeps fewer of them in registers.
-        types = {store.array.type for store in stores}
+        types, reloads = {store.array.type for store in stores}, points[0].reader.reloads
         for term in reachable(store.term for store in stores):
-            for point in points if isinstance(term, Load) and term.array.type in types else ():
-                point.value(term)
+            if not isinstance(term, Load):
+                continue
+            read = reachable([term]) if reloads else [term]  # A gather reads its indices again.
+            if any(isinstance(x, Load) and x.array.type in types for x in read):
+                for point in points:
+                    point.value(term)
     for store in stores:
         values = [(point, point.value(store.term)) for point in points]
         store_points(points[0].reader.memory(store.array), store.index, values)
