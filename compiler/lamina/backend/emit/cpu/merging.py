@@ -125,6 +125,8 @@ def parts_for_indices(frame: Frame, scatter: Kernel, along: Axis, fewest: int, m
     would update. Only the number of parts depends on it, and so only how sums round.
     """
     code, (update,) = frame.code, scatter.stores
+    has_samples = all(is_static(x.extent) and x.extent > 0 for x in scatter.axes)
+    require(has_samples, "fewest_tasks needs a fixed number of updates to sample")
     size, stretch = update.array.type.size, along.extent // most
     offsets = flatten(update.index, dense_strides(update.array.shape))
     origin = Reader(frame).origin()
