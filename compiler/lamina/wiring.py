@@ -26,6 +26,12 @@ def length_array(length: int, dtype: Any, weak: bool) -> Any:
     return length_as(length, dtype, weak)
 
 
+def length_operator(name: str, x: Any, y: Any) -> Any:
+    from lamina.numpy.length_operators import length_operator
+
+    return length_operator(name, x, y)
+
+
 def is_tracing() -> bool:
     from lamina.core.interpreter import EVALUATOR, stack
 

@@ -179,9 +179,9 @@ def test_a_program_goes_with_its_executable_but_outlasts_a_queued_call(accelerat
         return x
 
     gate = jax.jit(lambda x: jax.pure_callback(wait, x[0], x[0]))(queued_input())
-    before = set(registry._programs)
+    before = dict(registry._programs)  # A collection may free a place, which is then taken again.
     result = jax.jit(lambda x: x * 3)(gate)
-    (place,) = set(registry._programs) - before
+    (place,) = (n for n, guest in list(registry._programs.items()) if guest is not before.get(n))
     failure = weakref.ref(registry._programs[place].program.fail)
     jax.clear_caches()
     gc.collect()

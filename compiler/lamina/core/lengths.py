@@ -21,7 +21,6 @@ from lamina_dialects.lengths import Symbolic, UndecidedError, bounds, may_equal,
 _LIBRARIES = frozenset(
     {"numpy", "lax", "nn", "random", "scipy", "image", "ops", "solve", "sparse", "experimental"}
 )
-_REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq"}
 
 
 class UndecidedLengthError(UndecidedError, ConcretizationTypeError):
@@ -104,18 +103,9 @@ def _unlike(length: int, other: Any) -> Any:
 
 def _as_numbers(name: str, x: Any, y: Any) -> Any:
     """With a float or an array, a length is a weakly typed integer."""
-    from lamina.core.conversion import scalar, to_array
-    from lamina.core.dtypes import default_dtype
-
     if not all(isinstance(v, numbers.Number) or hasattr(v, "dtype") for v in (x, y)):
         return NotImplemented
-    # The other's own method takes the length, which so goes straight to the result's dtype.
-    is_first = type(x) is Symbolic
-    length, other = (x, y) if is_first else (y, x)
-    if name == "truediv" and type(other) in (int, Symbolic):
-        other = scalar(other, default_dtype(float))
-    method = _REFLECTED.get(name, "r" + name) if is_first else name
-    return getattr(to_array(other), f"__{method}__")(length)
+    return upcalls.above.length_operator(name, x, y)
 
 
 def _apparent_class(length: Symbolic) -> type:

@@ -18,6 +18,9 @@ class Upcalls(Protocol):
     def length_array(self, length: int, dtype: Any, weak: bool) -> Any:
         """A symbolic length as a scalar."""
 
+    def length_operator(self, name: str, x: Any, y: Any) -> Any:
+        """An operator, by its name in `operator`, of which one operand is a symbolic length."""
+
     def is_tracing(self) -> bool:
         """Whether any transformation is active on this thread."""
 
