@@ -51,9 +51,11 @@ def _in_narrow_pieces(
     kernel: Kernel, choices: list[Choose], loops: list[Loop[Extent]]
 ) -> list[Loop[Extent]] | None:
     """A short vector for each piece of a row, where a whole one would load from several pieces."""
-    if not loops or kernel.reductions or kernel.scatter or not is_static(loops[-1].axis.extent):
+    if not loops or kernel.reductions or kernel.scatter:
         return None
     row = replace(loops[-1], peels=_edges(choices, loops[-1].axis, 1))
+    if not is_static(row.axis.extent, *row.peels):
+        return None
     widest = power_above(max(stop - start for start, stop in row.parts))
     spared = 2 if row.tail == "predicated" else SEVERAL  # Elsewhere masks cost more.
     is_narrow = len(row.peels) > 1 and 1 < widest <= row.width // spared
