@@ -59,7 +59,8 @@ def _add_parts(tiles: Op, group: Tileable, splits: list[Split], pieces: int) -> 
     """
     ((axis, extent, _), *others), model = splits, group.model
     if not others and not group.is_reused_along(axis):
-        pieces = max(pieces, blocks_in(extent, group.smallest_tile(axis)))
+        # A long chain of ops takes two vectors at a time.
+        pieces = max(pieces, extent // max(group.smallest_tile(axis), 2 * VECTOR))
     if whole_parts := next(iter(group.members.values())).most_partials:
         affordable = whole_parts * (1 if others else BANDED_PARTS)
     else:
