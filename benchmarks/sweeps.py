@@ -13,7 +13,7 @@ from benchmarks.measure import started
 
 ROUNDS, ROUND_SECONDS, LISTED = 3, 0.008, 8
 WARM_CALLS = 16  # The L3 cache takes about ten to forget the other system's arrays.
-PAUSE_SECONDS = 0.002  # For the other system's threads to stop spinning.
+PAUSE_SECONDS = 0.005
 
 
 def values(*shape, dtype=np.float32):
@@ -21,12 +21,21 @@ def values(*shape, dtype=np.float32):
     return (drawn * (20 if np.dtype(dtype).kind == "i" else 1)).astype(dtype)
 
 
+def wait_until_idle():
+    """OpenBLAS's threads spin long after a call, which would take a core from the next system."""
+    while True:
+        start = time.process_time()
+        time.sleep(PAUSE_SECONDS)
+        if time.process_time() - start < PAUSE_SECONDS / 10:
+            return
+
+
 def fastest_in_turns(calls):
     """Systems take turns, so that a disturbance meets them all."""
     best = dict.fromkeys(calls, np.inf)
     for _ in range(ROUNDS):
         for system, call in calls.items():
-            time.sleep(PAUSE_SECONDS)
+            wait_until_idle()
             times = []
             while sum(times) < ROUND_SECONDS * (1 if len(times) >= WARM_CALLS else 4):
                 start = time.perf_counter()
