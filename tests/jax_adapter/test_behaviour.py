@@ -172,13 +172,16 @@ def test_there_is_one_pool(accelerated):
 
 
 def test_a_program_goes_with_its_executable_but_outlasts_a_queued_call(accelerated):
-    may_finish = threading.Event()
+    may_finish, caller = threading.Event(), threading.get_ident()
 
     def wait(x):
-        may_finish.wait(60)
+        if threading.get_ident() != caller:
+            may_finish.wait(60)
         return x
 
-    gate = jax.jit(lambda x: jax.pure_callback(wait, x[0], x[0]))(queued_input())
+    # If the copy wins its race with the call, XLA runs that at once, and nothing is queued.
+    gated = jax.jit(lambda x: jax.pure_callback(wait, x[0], x[0]))
+    gate = next(x for x in (gated(queued_input()) for _ in range(200)) if not x.is_ready())
     before = dict(registry._programs)  # A collection may free a place, which is then taken again.
     result = jax.jit(lambda x: x * 3)(gate)
     (place,) = (n for n, guest in list(registry._programs.items()) if guest is not before.get(n))
